@@ -1,0 +1,82 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dsl/expr.h"
+
+namespace tc::dsl {
+
+/// What the compiler must know of one argument to settle types and ranges.
+struct ArgumentType {
+  /// Absent for a plain number, which takes the declared type.
+  std::optional<Type> type;
+  Shape shape;
+  /// A scalar's value, where the host knows it. Only those in `Graph::fixed_parameters` matter.
+  std::optional<Scalar> value;
+};
+
+/// A call of a definition, without its data.
+struct Signature {
+  std::vector<ArgumentType> parameters;
+  /// Per output, the caller's buffer, if it holds starting values. May be shorter than the outputs.
+  std::vector<std::optional<ArgumentType>> starts;
+};
+
+struct TensorInfo {
+  std::string name;           ///< For messages; not unique.
+  Type type = Type::float32;  ///< An argument's own type; a held type for every other tensor.
+  Shape shape;
+};
+
+/// For each point of the indices' ranges where `condition` holds, writes `value` to `target`.
+struct Statement {
+  std::vector<Expr> indices;    ///< Variables with ids 0, 1, ... A range may be empty or start below zero.
+  Expr condition;               ///< Affine; true unless a range depends on another index.
+  Expr target;                  ///< A read node. It is checked if a subscript is not affine.
+  std::optional<Op> reduction;  ///< add, multiply, min or max. Absent for `=`.
+  bool restarts = false;        ///< The `!`: first sets what the target ranges over to the identity.
+  Expr value;                   ///< Of the target's type. A `pad` has become a `select`.
+  /// Not empty exactly for a recurrence: affine times, the first most significant, such that each element is
+  /// finished at an earlier time than any point that reads it.
+  std::vector<Expr> times;
+  std::string place;  ///< `FILE:LINE:COLUMN`, for errors at run time.
+};
+
+struct Output {
+  std::string name;
+  TensorId tensor = 0;
+  Type type = Type::float32;  ///< The tensor is cast to this as it leaves.
+  /// The caller's starting values, where the program reads them. No statement writes this tensor.
+  std::optional<TensorId> start;
+};
+
+/// One call of a definition with calls inlined, and types, shapes and ranges settled and checked.
+/// Statements take effect in order, and every tensor that is not an argument starts as zeros.
+struct Graph {
+  std::string name;
+  std::vector<TensorInfo> tensors;
+  std::vector<TensorId> parameters;  ///< In declared order. A scalar is a tensor of rank 0.
+  std::vector<Output> outputs;       ///< In declared order.
+  std::vector<Statement> statements;
+  /// Positions of the integer scalars whose values shaped this graph: another value needs another graph.
+  std::vector<int> fixed_parameters;
+};
+
+/// What a caller wants done with an output.
+enum class Request : uint8_t { skip, write, add };
+
+/// A call's arguments lie in numbered slots: the parameters, each output's start, then each output.
+/// With `Request::add`, the output's old value is read from the output's own slot.
+[[nodiscard]] inline int start_slot(const Graph& graph, size_t output) {
+  return static_cast<int>(graph.parameters.size() + output);
+}
+[[nodiscard]] inline int output_slot(const Graph& graph, size_t output) {
+  return start_slot(graph, graph.outputs.size() + output);
+}
+[[nodiscard]] inline int slot_count(const Graph& graph) { return output_slot(graph, graph.outputs.size()); }
+
+[[nodiscard]] std::string to_string(const Graph& graph);
+
+}  // namespace tc::dsl

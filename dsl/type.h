@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace tc::dsl {
+
+enum class Type : uint8_t {
+  boolean,
+  int8,
+  uint8,
+  int16,
+  uint16,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  half,
+  bfloat16,
+  float32,
+  float64,
+};
+
+/// A value whose type is known from elsewhere. Floating types use the `double`, already rounded to the
+/// type. The others use the `int64_t`; a `uint64` keeps its bits there.
+using Scalar = std::variant<int64_t, double>;
+
+using Shape = std::vector<int64_t>;
+using Strides = std::vector<int64_t>;  ///< In elements; any sign.
+
+/// The language's spelling: `float`, `int32`, `bool`.
+[[nodiscard]] std::string_view name_of(Type type);
+[[nodiscard]] int size_in_bytes(Type type);
+[[nodiscard]] bool is_floating(Type type);
+[[nodiscard]] bool is_unsigned(Type type);
+/// The type that values of `type` are computed and held in: `float` or `int32` for the storage types.
+[[nodiscard]] Type held_type(Type type);
+
+/// The product of the extents, saturating at the largest `int64_t`.
+[[nodiscard]] int64_t element_count(const Shape& shape);
+[[nodiscard]] Strides row_major_strides(const Shape& shape);
+/// As in `float(8,30,30)`.
+[[nodiscard]] std::string describe(Type type, const Shape& shape);
+
+/// Memory that somebody else owns.
+struct TensorView {
+  void* data = nullptr;  ///< The element whose subscripts are all zero.
+  Type type = Type::float32;
+  Shape shape;
+  Strides strides;
+};
+
+}  // namespace tc::dsl

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "dsl/graph.h"
+#include "polyhedral/ir.h"
+
+namespace tc::polyhedral {
+
+struct Tensor {
+  std::string name;           ///< For people; not unique.
+  Type type = Type::float32;  ///< As stored. A temporary has a held type.
+  Shape shape;
+  std::optional<int> slot;  ///< The caller's slot (dsl/graph.h). Absent for a temporary.
+  Strides strides;          ///< Empty until `lower` lays the tensor out.
+  int alignment_bytes = 16;
+  bool is_by_value = false;  ///< A scalar that kernels take as a number.
+};
+
+/// Each element is `value` at its subscripts.
+struct Map {};
+
+/// As `Map`, but `value` also reads the stage's own tensor, at elements of earlier `times`.
+struct Recurrence {
+  std::vector<Expr> times;  ///< Affine in the indices, the first most significant.
+};
+
+/// The tensor starts as `initial`. Then each point of the indices where `condition` holds combines `value`
+/// into the element at `subscripts`. `condition` implies that these are in range.
+struct Scatter {
+  Expr initial;  ///< In terms of `element_variables(shape)`.
+  std::vector<Expr> subscripts;
+  Expr condition;
+  std::optional<Op> reduction;  ///< Absent: one of the values wins.
+};
+
+/// Defines no tensor. The call fails if `condition` holds at a point; `value` is then the bad subscript.
+struct Check {
+  Expr condition;
+  std::string message;  ///< With `{}` where the subscript's value goes.
+};
+
+inline constexpr TensorId kNoTensor = -1;
+
+struct Stage {
+  TensorId tensor = kNoTensor;
+  /// Variables with ids 0, 1, ... and ranges from 0, none empty. For a `Map` or a `Recurrence` they are
+  /// `element_variables` of the tensor's shape.
+  std::vector<Expr> indices;
+  Expr value;  ///< Of the tensor's held type; the store narrows it. May hold `reduce` nodes.
+  std::variant<Map, Recurrence, Scatter, Check> form;
+};
+
+/// A call as pure functions: one stage defines the whole of each tensor that is not an input, and comes
+/// before the stages that read it. A tensor without elements has no stage, and nothing reads it.
+///
+/// Expressions are simplified (algebra/simplify.h) and free of effects. A read out of range is harmless and
+/// its value unspecified, so either arm of a `select` may be evaluated; `Check` stages raise the errors.
+/// An output of a storage type is read by no stage. For `Request::add`, an input shares its output's slot.
+struct Flow {
+  std::vector<Tensor> tensors;
+  std::vector<Stage> stages;
+};
+
+/// One variable per dimension, with the dimension's number as its id and its extent as its range.
+[[nodiscard]] std::vector<Expr> element_variables(const Shape& shape);
+/// Every expression that `stage` evaluates.
+[[nodiscard]] std::vector<Expr> expressions_of(const Stage& stage);
+/// Replaces each of `expressions_of(stage)` by what `change` makes of it.
+void change_expressions(Stage& stage, const std::function<Expr(const Expr&)>& change);
+/// Adds a temporary, still without a stage.
+TensorId add_temporary(Flow& flow, std::string name, Type type, Shape shape);
+[[nodiscard]] Expr read_of(const Flow& flow, TensorId tensor, std::vector<Expr> subscripts);
+[[nodiscard]] std::string to_string(const Flow& flow);
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,22 @@
+#include "polyhedral/options.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace tc::polyhedral {
+
+int64_t Choices::pick(const std::string& name, int64_t suggested, std::vector<int64_t> candidates) {
+  candidates.push_back(suggested);
+  std::ranges::sort(candidates);
+  candidates.erase(std::unique(candidates.begin(), candidates.end()), candidates.end());
+  const auto given = options_.find(name);
+  const bool is_allowed = given != options_.end() && std::ranges::binary_search(candidates, given->second);
+  const int64_t value = is_allowed ? given->second : suggested;
+  if (candidates.size() > 1) decisions_.push_back({name, value, suggested, std::move(candidates)});
+  return value;
+}
+
+std::string option_name(int tensor, const std::string& knob) { return fmt::format("s{}.{}", tensor, knob); }
+
+}  // namespace tc::polyhedral

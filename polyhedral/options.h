@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tc::polyhedral {
+
+/// Departures from the heuristic, by name: `SCOPE.KNOB`, as in `s3.threads`. A scope is a stage's number, so
+/// it depends on no name in the program. Any content is safe: see `Choices::pick`.
+using Options = std::map<std::string, int64_t>;
+
+/// One choice that lowering made.
+struct Decision {
+  std::string name;
+  int64_t value = 0;
+  int64_t suggested = 0;            ///< The heuristic's value, given the decisions before this one.
+  std::vector<int64_t> candidates;  ///< Ascending; holds `value` and `suggested`.
+};
+
+/// Thrown where options that are each allowed do not go together. The heuristic's own never are refused.
+class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The one door through which options reach the passes.
+class Choices {
+ public:
+  explicit Choices(Options options) : options_(std::move(options)) {}
+
+  /// The option called `name` if it is `suggested` or among `candidates`, else `suggested`.
+  int64_t pick(const std::string& name, int64_t suggested, std::vector<int64_t> candidates);
+  bool pick_flag(const std::string& name, bool suggested) {
+    return pick(name, suggested ? 1 : 0, {0, 1}) != 0;
+  }
+
+  [[nodiscard]] const std::vector<Decision>& decisions() const { return decisions_; }
+
+ private:
+  Options options_;
+  std::vector<Decision> decisions_;
+};
+
+/// The name of `knob` in the scope of the stage that defines `tensor`.
+[[nodiscard]] std::string option_name(int tensor, const std::string& knob);
+
+}  // namespace tc::polyhedral
