@@ -1,0 +1,38 @@
+#include "dsl/evaluate.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "dsl/operations.h"
+
+namespace tc::dsl {
+
+Scalar convert(Scalar value, Type from, Type to) {
+  return to_scalar(conversion_for(from, to)(to_word(value), {}), to);
+}
+
+Scalar evaluate(const Node& node, std::span<const Scalar> operands) {
+  if (node.kind == Kind::call) {
+    std::array<Word, Call::kMaxArguments> arguments{};
+    std::ranges::transform(operands, arguments.begin(), to_word);
+    return to_scalar(Call(node)(arguments.data()), node.type);
+  }
+  if (node.op == Op::select) return operands[std::get<int64_t>(operands[0]) != 0 ? 1 : 2];
+  const Type type = node.operands.front()->type;
+  if (node.op == Op::cast) return convert(operands[0], type, node.type);
+  return to_scalar(operation_for(node.op, type)(to_word(operands.front()), to_word(operands.back())),
+                   node.type);
+}
+
+Scalar identity_of(Op op, Type type) {
+  if (op == Op::add || op == Op::multiply) return convert(op == Op::add ? 0.0 : 1.0, Type::float64, type);
+  if (type == Type::boolean) return int64_t{op == Op::min ? 1 : 0};
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return convert(op == Op::min ? kInfinity : -kInfinity, Type::float64, type);
+}
+
+Scalar load_scalar(const void* address, Type type) { return to_scalar(loader_for(type)(address, 0), type); }
+void store_scalar(void* address, Type type, Scalar value) { storer_for(type)(address, 0, to_word(value)); }
+
+}  // namespace tc::dsl
