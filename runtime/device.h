@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "polyhedral/plan.h"
+#include "polyhedral/target.h"
+#include "runtime/compiler.h"
+#include "runtime/executable.h"
+
+namespace tc::runtime {
+
+/// Memory on a device, aligned to 256 bytes and freed with its last owner.
+using Buffer = std::shared_ptr<void>;
+
+/// An image of compiled kernels, loaded on a device.
+class Module {
+ public:
+  virtual ~Module() = default;
+};
+
+/// Where plans run. A device lasts as long as the process, and all its functions are thread-safe. They throw
+/// `DeviceError`; after one for lack of memory the device still works. On the cpu, streams are ignored and
+/// all work is done when a function returns.
+class Device {
+ public:
+  struct Properties {
+    std::string name;   ///< `cpu` or `cuda:0`.
+    std::string model;  ///< `cpu` or `NVIDIA H100 80GB HBM3`.
+    int ordinal = -1;   ///< CUDA's; -1 for the cpu.
+    polyhedral::Target target;
+    Toolchain toolchain;
+  };
+
+  virtual ~Device() = default;
+
+  [[nodiscard]] const Properties& properties() const { return properties_; }
+  [[nodiscard]] bool is_cuda() const { return properties_.ordinal >= 0; }
+
+  /// Memory for use on any stream. Freeing it waits for the device.
+  [[nodiscard]] virtual Buffer allocate(int64_t bytes) = 0;
+  /// Memory that is taken and given back in the order of `stream`, which must outlive it. Nothing waits.
+  [[nodiscard]] virtual Buffer allocate_on(Stream stream, int64_t bytes) = 0;
+  /// Either end may be on the host, where it is done with on return. Within the device nothing waits.
+  virtual void copy_bytes(void* to, const void* from, int64_t bytes, Stream stream) = 0;
+  /// Waits for `stream`. Throws `ArgumentError`, once, if any call on this device has met a bad subscript.
+  virtual void synchronize(Stream stream) = 0;
+
+  /// Compiles the kernels of `plan`, or finds them in the per-user cache, and loads them.
+  [[nodiscard]] std::unique_ptr<Executable> load(polyhedral::Plan plan);
+
+  /// The two halves of `load`, for a caller who shares kernels between plans. `modules` holds for each of the
+  /// plan's kernels the module that contains it.
+  [[nodiscard]] virtual std::shared_ptr<Module> load_module(const std::string& image) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Executable> link(polyhedral::Plan plan,
+                                                         std::vector<std::shared_ptr<Module>> modules) = 0;
+
+ protected:
+  explicit Device(Properties properties) : properties_(std::move(properties)) {}
+
+ private:
+  Properties properties_;
+};
+
+/// Ways to expose faults in kernels that would be silent on the cpu. A barrier or shuffle that not all its
+/// threads reach is always reported, and shared memory always starts out poisoned.
+struct CpuChecks {
+  bool reverses_threads = false;  ///< Takes blocks and threads from last to first.
+  /// Builds kernels with UBSan, which also traps a misaligned vector, and with AddressSanitizer if the
+  /// process has its run time (link with `-fsanitize=address`, or preload it). A finding ends the process.
+  bool sanitizes = false;
+};
+
+[[nodiscard]] Device& cpu_device(CpuChecks checks);
+/// With the checks that the environment's `TC_CPU_CHECKS` names: `reverse`, `sanitize` or `reverse,sanitize`.
+[[nodiscard]] Device& cpu_device();
+/// Throws `DeviceError`, which says whether the driver or that card is missing.
+[[nodiscard]] Device& cuda_device(int ordinal);
+/// Zero without a working driver.
+[[nodiscard]] int cuda_device_count();
+/// `cpu`, `cuda` or `cuda:N`. Throws `ArgumentError` for any other name.
+[[nodiscard]] Device& device_named(std::string_view name);
+
+}  // namespace tc::runtime
