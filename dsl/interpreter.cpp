@@ -1,0 +1,217 @@
+#include "dsl/interpreter.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "dsl/evaluate.h"
+#include "dsl/statement.h"
+#include "dsl/tape.h"
+#include "tc/error.h"
+
+namespace tc::dsl {
+namespace {
+
+/// The tensors that statements write hold a `Word` per element. A `float` is rounded as it is read, which
+/// lets a reduction accumulate in `double`.
+using Elements = std::vector<Word>;
+
+Word load_word(const void* elements, int64_t offset) { return static_cast<const Word*>(elements)[offset]; }
+Word load_rounded(const void* elements, int64_t offset) {
+  return {.real = static_cast<float>(load_word(elements, offset).real)};
+}
+
+Expr offset_of(const std::vector<Expr>& subscripts, const Strides& strides) {
+  Expr offset = make_integer(0);
+  for (size_t d = 0; d < subscripts.size(); ++d)
+    offset =
+        make_apply(Op::add, {offset, make_apply(Op::multiply, {subscripts[d], make_integer(strides[d])})});
+  return offset;
+}
+
+/// The values of `indices`, which hold every variable of `times`, by ascending time.
+std::vector<std::vector<int64_t>> points_by_time(const std::vector<Expr>& indices,
+                                                 const std::vector<Expr>& times) {
+  Tape tape(indices, times, nullptr);
+  std::vector<const Word*> registers;
+  for (const Expr& time : times) registers.push_back(tape.value_of(time));
+  for (const Expr& index : indices) registers.push_back(tape.value_of(index));
+  std::vector<std::vector<int64_t>> points;
+  tape.for_each_point({}, [&] {
+    std::vector<int64_t>& point = points.emplace_back();
+    for (const Word* value : registers) point.push_back(value->integer);
+  });
+  std::ranges::sort(points);
+  for (std::vector<int64_t>& point : points) point.erase(point.begin(), point.begin() + std::ssize(times));
+  return points;
+}
+
+class Interpreter {
+ public:
+  Interpreter(const Graph& graph, std::span<const TensorView> slots)
+      : graph_(graph), arguments_(graph.tensors.size()), tensors_(graph.tensors.size()) {
+    for (size_t k = 0; k < graph.parameters.size(); ++k) arguments_[graph.parameters[k]] = &slots[k];
+    for (size_t k = 0; k < graph.outputs.size(); ++k) {
+      if (const auto start = graph.outputs[k].start) arguments_[*start] = &slots[start_slot(graph, k)];
+    }
+  }
+
+  void run(const Statement& statement) {
+    const TensorId target = statement.target->id;
+    const auto sees_old = [&](const Expr& read) {
+      return read->id == target && (statement.times.empty() || !is_recurrent(statement, read));
+    };
+    std::vector<Expr> roots = statement.target->operands;
+    roots.push_back(statement.value);
+    const Elements old =
+        std::ranges::any_of(collect(roots, Kind::read), sees_old) ? elements_of(target) : Elements{};
+    if (statement.restarts) restart(statement);
+    write_points(statement, [&](const Expr& read) {
+      return sees_old(read) ? source_in(old, target) : source_of(read->id);
+    });
+  }
+
+  void release(TensorId tensor) { tensors_[tensor] = Elements{}; }
+
+  void deliver(const Output& output, Request request, const TensorView& view) {
+    std::vector<Expr> indices;
+    for (const int64_t extent : view.shape)
+      indices.push_back(make_variable(static_cast<int>(indices.size()), {0, extent - 1}));
+    const Type held = held_type(output.type);
+    Expr value = make_read(output.tensor, graph_.tensors[output.tensor].type, indices);
+    if (value->type != held) value = make_cast(held, make_cast(output.type, value));
+    const Expr offset = offset_of(indices, view.strides);
+    Tape tape(indices, {value, offset}, [&](const Expr& read) { return source_of(read->id); });
+    const Word* place = tape.value_of(offset);
+    const Word* result = tape.value_of(value);
+    const Loader load = loader_for(output.type);
+    const Storer store = storer_for(output.type);
+    const Operation add = operation_for(Op::add, held);
+    tape.for_each_point({}, [&] {
+      store(view.data, place->integer,
+            request == Request::add ? add(load(view.data, place->integer), *result) : *result);
+    });
+  }
+
+ private:
+  Elements& elements_of(TensorId tensor) {
+    const TensorInfo& info = graph_.tensors[tensor];
+    try {
+      tensors_[tensor].resize(element_count(info.shape));
+    } catch (const std::exception&) {
+      throw DeviceError(
+          fmt::format("there is too little memory for {}, a {}", info.name, describe(info.type, info.shape)));
+    }
+    return tensors_[tensor];
+  }
+
+  [[nodiscard]] Source source_in(const Elements& elements, TensorId tensor) const {
+    const TensorInfo& info = graph_.tensors[tensor];
+    return {elements.data(), info.type == Type::float32 ? load_rounded : load_word, info.shape,
+            row_major_strides(info.shape)};
+  }
+
+  Source source_of(TensorId tensor) {
+    const TensorView* view = arguments_[tensor];
+    if (view == nullptr) return source_in(elements_of(tensor), tensor);
+    return {view->data, loader_for(view->type), view->shape, view->strides};
+  }
+
+  /// The offset of the element at `subscripts`, or -1 where `condition` fails or there is no such element.
+  static Expr place_of(const std::vector<Expr>& subscripts, const Shape& shape, Expr condition) {
+    for (size_t d = 0; d < shape.size(); ++d) {
+      if (!Interval{0, shape[d] - 1}.contains(subscripts[d]->bounds))
+        condition = make_apply(Op::logical_and, {condition, lies_within(subscripts[d], shape[d])});
+    }
+    return make_apply(Op::select,
+                      {condition, offset_of(subscripts, row_major_strides(shape)), make_integer(-1)});
+  }
+
+  void restart(const Statement& statement) {
+    const TensorInfo& info = graph_.tensors[statement.target->id];
+    const Region region = target_region(statement, info.shape);
+    const Expr offset = place_of(region.subscripts, info.shape, region.condition);
+    Tape tape(region.indices, {offset}, nullptr);
+    const Word* place = tape.value_of(offset);
+    const Word identity = to_word(identity_of(*statement.reduction, info.type));
+    Elements& elements = elements_of(statement.target->id);
+    tape.for_each_point({}, [&] {
+      if (place->integer >= 0) elements[place->integer] = identity;
+    });
+  }
+
+  static Operation combination_for(const Statement& statement) {
+    const Type type = statement.target->type;
+    if (!statement.reduction) return [](Word /*old*/, Word value) { return value; };
+    return operation_for(*statement.reduction, is_floating(type) ? Type::float64 : type);
+  }
+
+  /// A recurrence's points of one time read only finished elements, so they may come in any order.
+  void write_points(const Statement& statement, const std::function<Source(const Expr&)>& source_of) {
+    const std::vector<SubscriptCheck> checks = subscript_checks(graph_, statement);
+    Expr fails = make_boolean(false);
+    for (const SubscriptCheck& check : checks) fails = make_apply(Op::logical_or, {fails, check.fails});
+    const Expr offset =
+        place_of(statement.target->operands, graph_.tensors[statement.target->id].shape, statement.condition);
+
+    std::vector<Expr> indices = statement.indices;
+    const auto untimed =
+        std::ranges::stable_partition(indices, [&](const Expr& index) {
+          return std::ranges::any_of(statement.times, [&](const Expr& time) { return uses(time, index); });
+        }).begin();
+    Elements& elements = elements_of(statement.target->id);
+    Tape tape(indices, {fails, offset, statement.value}, source_of);
+    const Word* has_failed = tape.value_of(fails);
+    const Word* place = tape.value_of(offset);
+    const Word* value = tape.value_of(statement.value);
+    const Operation combine = combination_for(statement);
+    for (const std::vector<int64_t>& point : points_by_time({indices.begin(), untimed}, statement.times)) {
+      tape.for_each_point(point, [&] {
+        if (has_failed->integer != 0) report(checks, tape);
+        if (place->integer >= 0) elements[place->integer] = combine(elements[place->integer], *value);
+      });
+    }
+  }
+
+  [[noreturn]] static void report(const std::vector<SubscriptCheck>& checks, const Tape& tape) {
+    SubscriptCheck check = *std::ranges::find_if(
+        checks, [&](const SubscriptCheck& one) { return tape.value_of(one.fails)->integer != 0; });
+    throw ArgumentError(check.message.replace(check.message.rfind("{}"), 2,
+                                              std::to_string(tape.value_of(check.subscript)->integer)));
+  }
+
+  const Graph& graph_;
+  std::vector<const TensorView*> arguments_;  ///< Per tensor; null unless it is an argument.
+  std::vector<Elements> tensors_;
+};
+
+/// Per tensor, the last of `statements` that uses it, or null for an output.
+std::vector<const Statement*> last_uses(const Graph& graph, const std::vector<const Statement*>& statements) {
+  std::vector<const Statement*> last(graph.tensors.size());
+  for (const Statement* statement : statements) {
+    for (const Expr& read : collect({statement->target, statement->value}, Kind::read))
+      last[read->id] = statement;
+  }
+  for (const Output& output : graph.outputs) last[output.tensor] = nullptr;
+  return last;
+}
+
+}  // namespace
+
+void interpret(const Graph& graph, std::span<const Request> requests, std::span<const TensorView> slots) {
+  const std::vector<const Statement*> statements = needed_statements(graph, requests);
+  const std::vector<const Statement*> last = last_uses(graph, statements);
+  Interpreter interpreter(graph, slots);
+  for (const Statement* statement : statements) {
+    interpreter.run(*statement);
+    for (const Expr& read : collect({statement->target, statement->value}, Kind::read)) {
+      if (last[read->id] == statement) interpreter.release(read->id);
+    }
+  }
+  for (size_t k = 0; k < graph.outputs.size(); ++k) {
+    if (requests[k] != Request::skip)
+      interpreter.deliver(graph.outputs[k], requests[k], slots[output_slot(graph, k)]);
+  }
+}
+
+}  // namespace tc::dsl

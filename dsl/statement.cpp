@@ -1,0 +1,148 @@
+#include "dsl/statement.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace tc::dsl {
+namespace {
+
+bool is_always(const Expr& condition) { return condition == make_boolean(true); }
+
+Expr both(const Expr& left, const Expr& right) {
+  if (is_always(left) || is_always(right)) return is_always(left) ? right : left;
+  return make_apply(Op::logical_and, {left, right});
+}
+
+Expr either(const Expr& left, const Expr& right) {
+  if (!left || is_always(right)) return right;
+  return left == right || is_always(left) ? left : make_apply(Op::logical_or, {left, right});
+}
+
+Expr negation(const Expr& condition) { return make_apply(Op::logical_not, {condition}); }
+
+/// When `parent`, itself evaluated under `path`, evaluates its operand at `position`.
+Expr operand_path(const Expr& parent, size_t position, const Expr& path) {
+  const bool is_lazy =
+      is_apply(parent, Op::select) || is_apply(parent, Op::logical_and) || is_apply(parent, Op::logical_or);
+  if (!is_lazy || position == 0) return path;
+  const Expr& test = parent->operands[0];
+  return both(path, position == 2 || parent->op == Op::logical_or ? negation(test) : test);
+}
+
+bool is_affine_node(const Node& node) {
+  if (node.type != Type::int64) return false;
+  if (node.kind != Kind::apply)
+    return node.kind == Kind::constant || node.kind == Kind::variable || node.kind == Kind::linear;
+  const bool by_constant = node.operands.back()->variables.empty();
+  if (node.op == Op::multiply) return by_constant || node.operands[0]->variables.empty();
+  if (node.op == Op::divide || node.op == Op::modulo) return by_constant;
+  return node.op == Op::add || node.op == Op::subtract || node.op == Op::negate;
+}
+
+/// The terms of the conjunction `condition` that hold no variable but `indices`.
+Expr terms_over(const Expr& condition, const std::vector<Expr>& indices) {
+  if (is_apply(condition, Op::logical_and))
+    return both(terms_over(condition->operands[0], indices), terms_over(condition->operands[1], indices));
+  const auto held = std::ranges::count_if(indices, [&](const Expr& index) { return uses(condition, index); });
+  return held == std::ssize(condition->variables) ? condition : make_boolean(true);
+}
+
+}  // namespace
+
+Expr lies_within(const Expr& subscript, int64_t extent) {
+  return both(make_apply(Op::less_equal, {make_integer(0), subscript}),
+              make_apply(Op::less, {subscript, make_integer(extent)}));
+}
+
+bool is_affine(const Expr& expr) {
+  bool affine = true;
+  visit({expr}, [&](const Expr& node) { affine = affine && is_affine_node(*node); });
+  return affine;
+}
+
+bool has_affine_subscripts(const Expr& read) { return std::ranges::all_of(read->operands, is_affine); }
+
+std::vector<GuardedRead> guarded_reads(const Statement& statement) {
+  std::vector<Expr> roots = statement.target->operands;
+  roots.push_back(statement.value);
+  std::unordered_map<Expr, Expr> paths;
+  for (const Expr& root : roots) paths[root] = statement.condition;
+
+  std::vector<Expr> nodes;
+  visit(roots, [&](const Expr& node) { nodes.push_back(node); });
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const Expr path = paths.at(*node);
+    for (size_t k = 0; k < (*node)->operands.size(); ++k) {
+      const Expr& operand = (*node)->operands[k];
+      paths[operand] = either(paths[operand], operand_path(*node, k, path));
+    }
+  }
+
+  std::vector<GuardedRead> reads;
+  for (const Expr& node : nodes) {
+    if (node->kind == Kind::read) reads.push_back({node, paths.at(node)});
+  }
+  return reads;
+}
+
+bool is_recurrent(const Statement& statement, const Expr& read) {
+  return read->id == statement.target->id && read->operands != statement.target->operands &&
+         has_affine_subscripts(read);
+}
+
+std::vector<SubscriptCheck> subscript_checks(const Graph& graph, const Statement& statement) {
+  const auto is_checked = [](const Expr& read) { return read->is_checked; };
+  if (std::ranges::none_of(collect({statement.target, statement.value}, Kind::read), is_checked)) return {};
+  std::vector<GuardedRead> accesses = guarded_reads(statement);
+  accesses.push_back({statement.target, statement.condition});
+  std::vector<SubscriptCheck> checks;
+  for (const auto& [access, path] : accesses) {
+    const TensorInfo& tensor = graph.tensors[access->id];
+    for (size_t d = 0; access->is_checked && d < tensor.shape.size(); ++d) {
+      checks.push_back(
+          {.fails = both(path, negation(lies_within(access->operands[d], tensor.shape[d]))),
+           .subscript = access->operands[d],
+           .message = fmt::format(
+               "{0}: error: the subscript {{}} is out of range for {1}, whose extent {1}.{2} is {3}",
+               statement.place, tensor.name, d, tensor.shape[d])});
+    }
+  }
+  return checks;
+}
+
+Region target_region(const Statement& statement, const Shape& shape) {
+  Region region{.subscripts = statement.target->operands};
+  std::vector<Expr> added;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (is_affine(region.subscripts[d])) continue;
+    region.subscripts[d] = make_variable(static_cast<int>(statement.indices.size() + d), {0, shape[d] - 1});
+    added.push_back(region.subscripts[d]);
+  }
+  for (const Expr& index : statement.indices) {
+    if (std::ranges::any_of(region.subscripts, [&](const Expr& subscript) { return uses(subscript, index); }))
+      region.indices.push_back(index);
+  }
+  region.condition = terms_over(statement.condition, region.indices);
+  region.indices.insert(region.indices.end(), added.begin(), added.end());
+  return region;
+}
+
+std::vector<const Statement*> needed_statements(const Graph& graph, std::span<const Request> requests) {
+  std::vector<bool> is_needed(graph.tensors.size());
+  for (size_t k = 0; k < graph.outputs.size(); ++k) {
+    if (requests[k] != Request::skip) is_needed[graph.outputs[k].tensor] = true;
+  }
+  std::vector<const Statement*> needed;
+  for (auto statement = graph.statements.rbegin(); statement != graph.statements.rend(); ++statement) {
+    if (!is_needed[statement->target->id]) continue;
+    needed.push_back(&*statement);
+    for (const Expr& read : collect({statement->target, statement->value}, Kind::read))
+      is_needed[read->id] = true;
+  }
+  std::ranges::reverse(needed);
+  return needed;
+}
+
+}  // namespace tc::dsl

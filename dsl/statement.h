@@ -1,0 +1,57 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dsl/graph.h"
+
+// What a statement means, where the interpreter and the compiler must agree.
+namespace tc::dsl {
+
+/// The condition `0 <= subscript < extent`.
+[[nodiscard]] Expr lies_within(const Expr& subscript, int64_t extent);
+
+/// Whether an `int64` expression is made of indices, constants, sums, and `*`, `/` and `%` by constants.
+[[nodiscard]] bool is_affine(const Expr& expr);
+[[nodiscard]] bool has_affine_subscripts(const Expr& read);
+
+/// A read, and the condition under which the statement evaluates it.
+struct GuardedRead {
+  Expr read;
+  Expr condition;
+};
+
+/// The distinct reads in the statement's value and in its target's subscripts.
+[[nodiscard]] std::vector<GuardedRead> guarded_reads(const Statement& statement);
+
+/// Whether `read`, given a statement that is a recurrence, sees values that the statement itself gives.
+/// Every other read of the target sees the values from before the statement.
+[[nodiscard]] bool is_recurrent(const Statement& statement, const Expr& read);
+
+/// The call fails if `fails` holds at a point of the statement's indices.
+struct SubscriptCheck {
+  Expr fails;
+  Expr subscript;
+  std::string message;  ///< Its last `{}` stands for the subscript's value.
+};
+
+/// One check per subscript of each checked access.
+[[nodiscard]] std::vector<SubscriptCheck> subscript_checks(const Graph& graph, const Statement& statement);
+
+/// The elements that a target ranges over: those at `subscripts`, for the `indices` where `condition` holds.
+struct Region {
+  std::vector<Expr> indices;
+  Expr condition;
+  std::vector<Expr> subscripts;
+};
+
+/// The region ignores the indices that the affine subscripts do not hold, so an empty reduction leaves it
+/// whole. Any other subscript becomes a new index over its whole dimension.
+[[nodiscard]] Region target_region(const Statement& statement, const Shape& shape);
+
+/// The statements, in order, that write a tensor on which a requested output depends. The others do not run.
+[[nodiscard]] std::vector<const Statement*> needed_statements(const Graph& graph,
+                                                              std::span<const Request> requests);
+
+}  // namespace tc::dsl
