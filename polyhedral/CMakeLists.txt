@@ -1,7 +1,7 @@
 find_library(ISL_LIBRARY NAMES libisl.a isl REQUIRED)
 find_library(GMP_LIBRARY NAMES libgmp.a gmp REQUIRED)
 
-add_library(tc_polyhedral STATIC options.cpp)
+add_library(tc_polyhedral STATIC context.cpp options.cpp)
 target_link_libraries(tc_polyhedral PUBLIC tc_dsl PRIVATE ${ISL_LIBRARY} ${GMP_LIBRARY})
 
 foreach(folder algebra ranges dependences dataflow fusion mapping codegen)

@@ -1,7 +1,5 @@
 #include "polyhedral/options.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace tc::polyhedral {
@@ -16,7 +14,5 @@ int64_t Choices::pick(const std::string& name, int64_t suggested, std::vector<in
   if (candidates.size() > 1) decisions_.push_back({name, value, suggested, std::move(candidates)});
   return value;
 }
-
-std::string option_name(int tensor, const std::string& knob) { return fmt::format("s{}.{}", tensor, knob); }
 
 }  // namespace tc::polyhedral

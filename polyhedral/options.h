@@ -33,9 +33,6 @@ class Choices {
 
   /// The option called `name` if it is `suggested` or among `candidates`, else `suggested`.
   int64_t pick(const std::string& name, int64_t suggested, std::vector<int64_t> candidates);
-  bool pick_flag(const std::string& name, bool suggested) {
-    return pick(name, suggested ? 1 : 0, {0, 1}) != 0;
-  }
 
   [[nodiscard]] const std::vector<Decision>& decisions() const { return decisions_; }
 
@@ -43,8 +40,5 @@ class Choices {
   Options options_;
   std::vector<Decision> decisions_;
 };
-
-/// The name of `knob` in the scope of the stage that defines `tensor`.
-[[nodiscard]] std::string option_name(int tensor, const std::string& knob);
 
 }  // namespace tc::polyhedral

@@ -26,6 +26,12 @@ struct Sum {
 /// The factor of `atom` in `expr`, not counting uses inside other atoms.
 [[nodiscard]] int64_t coefficient_of(const Expr& expr, const Expr& atom);
 
+/// Rules that need exact integers, not wrapping ones, apply to expressions within this bound.
+inline constexpr int64_t kLargestBound = int64_t{1} << 60;
+[[nodiscard]] bool is_bounded(const Expr& expr);
+/// The positive constant that `expr` divides by, if it is an `int64` node of `op`: `divide` or `modulo`.
+[[nodiscard]] std::optional<int64_t> divisor_of(const Expr& expr, Op op);
+
 // Arithmetic on `int64` expressions in normal form.
 [[nodiscard]] Expr plus(const Expr& left, const Expr& right);
 [[nodiscard]] Expr plus(const Expr& left, int64_t right);

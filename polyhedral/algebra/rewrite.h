@@ -12,12 +12,23 @@ using Rule = std::function<Expr(const Expr&)>;
 
 /// Applies `rule` once to each distinct node, after its operands, and keeps the normal form.
 [[nodiscard]] Expr rewrite(const Expr& expr, const Rule& rule);
+[[nodiscard]] std::vector<Expr> rewrite(const std::vector<Expr>& roots, const Rule& rule);
 /// Replaces the outermost nodes for which `rule` has a replacement, and keeps the normal form.
 [[nodiscard]] Expr replace(const Expr& expr, const Rule& rule);
+[[nodiscard]] std::vector<Expr> replace(const std::vector<Expr>& roots, const Rule& rule);
 
 /// Replaces all `variables` at once by their `values`. Reductions rename what they bind where they must.
 [[nodiscard]] Expr substitute(const Expr& expr, const std::vector<Expr>& variables,
                               const std::vector<Expr>& values);
+[[nodiscard]] std::vector<Expr> substitute(const std::vector<Expr>& roots, const std::vector<Expr>& variables,
+                                           const std::vector<Expr>& values);
+
+/// `body` at every point of the variables' ranges, with the last variable running fastest.
+[[nodiscard]] std::vector<Expr> instances(const Expr& body, const std::vector<Expr>& variables);
+/// A `reduce` node written out.
+[[nodiscard]] Expr unroll(const Expr& reduction);
+/// `op` of all `terms`, from the left. There is at least one.
+[[nodiscard]] Expr fold(Op op, const std::vector<Expr>& terms);
 
 /// An id above that of every variable in `roots`, free or bound.
 [[nodiscard]] int unused_variable_id(const std::vector<Expr>& roots);

@@ -14,11 +14,11 @@ namespace tc::polyhedral {
 // - `int64` sums and constant multiples are `linear` nodes, with divisions and remainders reduced;
 // - an inequality of bounded `int64` values reads `constant <= sum` or `sum <= constant`.
 
-[[nodiscard]] Expr apply(Op op, std::vector<Expr> operands);
+[[nodiscard]] Expr compute(Op op, std::vector<Expr> operands);
 [[nodiscard]] Expr cast(Type type, const Expr& operand);
 [[nodiscard]] Expr select(const Expr& condition, const Expr& chosen, const Expr& otherwise);
 /// `op` of `body` over the ranges of `variables`.
-[[nodiscard]] Expr reduce(Op op, std::vector<Expr> variables, const Expr& body);
+[[nodiscard]] Expr reduce_over(Op op, std::vector<Expr> variables, const Expr& body);
 [[nodiscard]] Expr identity(Op op, Type type);
 
 [[nodiscard]] Expr at_most(const Expr& left, const Expr& right);

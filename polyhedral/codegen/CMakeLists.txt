@@ -1,0 +1,1 @@
+target_sources(tc_polyhedral PRIVATE accesses.cpp emitter.cpp reduction_loops.cpp spelling.cpp team.cpp)

@@ -1,0 +1,120 @@
+// How the emitter turns `reduce` nodes into loops.
+#include <algorithm>
+#include <unordered_set>
+
+#include "polyhedral/algebra/linear.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/codegen/emitter.h"
+#include "polyhedral/context.h"
+
+namespace tc::polyhedral {
+namespace {
+
+/// Whether the text holds all the free variables.
+bool is_closed(const Expr& expr) { return expr->variables.empty() || expr->variables.back() < 0; }
+
+/// How many points of a reduction to write out: fewer than `limit` where the body is long, or is a loop
+/// itself.
+int64_t points_to_unroll(const Expr& reduction, int64_t limit) {
+  constexpr int64_t kUsualBodyNodes = 24;
+  int64_t nodes = 1;
+  bool has_loop = false;
+  dsl::visit({reduction->operands.back()}, [&](const Expr& node) {
+    if (is_closed(node) || node->type == Type::int64) return;
+    ++nodes;
+    has_loop = has_loop || node->kind == Kind::reduce;
+  });
+  return has_loop ? 1 : std::clamp<int64_t>(limit * kUsualBodyNodes / nodes, 1, limit);
+}
+
+/// The closed reductions that need no other closed one first.
+std::vector<Expr> ready_reductions(const std::vector<Expr>& values) {
+  std::vector<Expr> ready;
+  std::unordered_set<Expr> waiting;
+  dsl::visit(values, [&](const Expr& node) {
+    const bool waits =
+        std::ranges::any_of(node->operands, [&](const Expr& operand) { return waiting.contains(operand); });
+    const bool is_loop = node->kind == Kind::reduce && is_closed(node);
+    if (is_loop && !waits) ready.push_back(node);
+    if (is_loop || waits) waiting.insert(node);
+  });
+  return ready;
+}
+
+/// The largest closed parts of the bodies.
+std::vector<Expr> invariants_of(const std::vector<Expr>& bodies) {
+  std::vector<Expr> invariants;
+  dsl::visit(bodies, [&](const Expr& node) {
+    if (!is_closed(node)) std::ranges::copy_if(node->operands, std::back_inserter(invariants), is_closed);
+  });
+  return invariants;
+}
+
+}  // namespace
+
+std::vector<Expr> Emitter::resolve_reductions(std::vector<Expr> values) {
+  values = rewrite(values, [&](const Expr& expr) -> Expr {
+    if (expr->kind != Kind::reduce) return nullptr;
+    const int64_t points = dsl::element_count(extents_of(bound_variables(expr)));
+    return points <= points_to_unroll(expr, unroll_limit_) ? unroll(expr) : nullptr;
+  });
+  for (std::vector<Expr> ready; !(ready = ready_reductions(values)).empty();) {
+    const Shape extents = extents_of(bound_variables(ready.front()));
+    std::erase_if(ready, [&](const Expr& other) { return extents_of(bound_variables(other)) != extents; });
+    const std::vector<Expr> results = run_together(ready);
+    std::unordered_map<Expr, Expr> result_of;
+    for (size_t k = 0; k < ready.size(); ++k) result_of.emplace(ready[k], results[k]);
+    values = replace(
+        values, [&](const Expr& expr) { return result_of.contains(expr) ? result_of.at(expr) : nullptr; });
+  }
+  return values;
+}
+
+std::vector<Expr> Emitter::run_together(const std::vector<Expr>& reductions) {
+  std::vector<Expr> variables;
+  for (const int64_t extent : extents_of(bound_variables(reductions.front())))
+    variables.push_back(placeholder(extent));
+  std::vector<Expr> identities;
+  std::vector<Expr> bodies;
+  std::vector<Op> ops;
+  for (const Expr& reduction : reductions) {
+    const std::vector<Expr> own = bound_variables(reduction);
+    std::vector<Expr> shifted;
+    for (size_t d = 0; d < own.size(); ++d) shifted.push_back(plus(variables[d], own[d]->bounds.min));
+    bodies.push_back(substitute(reduction->operands.back(), own, shifted));
+    identities.push_back(identity(reduction->op, reduction->type));
+    ops.push_back(reduction->op);
+  }
+  emit(invariants_of(bodies));
+  const std::vector<Expr> totals = make_registers(identities);
+  accumulate(totals, ops, bodies, variables, points_to_unroll(reductions.front(), unroll_limit_));
+  return hold(totals);
+}
+
+void Emitter::accumulate(const std::vector<Expr>& totals, const std::vector<Op>& ops,
+                         const std::vector<Expr>& bodies, std::vector<Expr> variables, int64_t limit) {
+  std::erase_if(variables, [](const Expr& variable) { return variable->bounds.size() == 1; });
+  const int64_t points = dsl::element_count(extents_of(variables));
+  if (points <= limit) {
+    std::vector<Expr> updated;
+    for (size_t k = 0; k < totals.size(); ++k) {
+      std::vector<Expr> terms = instances(bodies[k], variables);
+      terms.insert(terms.begin(), totals[k]);
+      updated.push_back(fold(ops[k], terms));
+    }
+    return assign(totals, updated);
+  }
+  // The outermost variable runs in strips that, with the inner variables, stay within the limit.
+  const Expr outer = variables.front();
+  const int64_t extent = outer->bounds.size();
+  const int64_t width = power_below(limit / (points / extent));
+  const auto run_strip = [&](const Expr& start, int64_t size) {
+    variables.front() = placeholder(size);
+    accumulate(totals, ops, substitute(bodies, {outer}, {plus(start, variables.front())}), variables, limit);
+  };
+  loop(extent / width, 1, [&](const Expr& strip) { run_strip(times(strip, width), width); });
+  if (extent % width != 0) run_strip(integer(extent - extent % width), extent % width);
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "polyhedral/codegen/emitter.h"
+
+namespace tc::polyhedral {
+
+/// The threads of a block that differ only in `thread / stride % size`. Both are powers of two, and the block
+/// is a whole number of warps and of teams.
+struct Team {
+  int64_t size = 1;
+  int64_t stride = 1;
+};
+
+/// Gives every thread the reduction of each value, by its `ops` entry, over the thread's team, in a fixed
+/// order. All threads of the block must come here, and in a loop a barrier must come between the visits.
+[[nodiscard]] std::vector<Expr> reduce_across(Emitter& emitter, Team team, const std::vector<Op>& ops,
+                                              std::vector<Expr> values);
+
+}  // namespace tc::polyhedral

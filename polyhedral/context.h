@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "polyhedral/dataflow/flow.h"
+#include "polyhedral/options.h"
+#include "polyhedral/target.h"
+
+namespace tc::polyhedral {
+
+/// What the passes of one lowering share.
+class Context {
+ public:
+  Context(Flow lowered, const Target& device, Options options);
+
+  /// `Choices::pick`, in the scope of the stage that defines `tensor`.
+  int64_t pick(TensorId tensor, const std::string& knob, int64_t suggested, std::vector<int64_t> candidates);
+  bool pick_flag(TensorId tensor, const std::string& knob, bool suggested);
+  [[nodiscard]] const std::vector<Decision>& decisions() const { return choices_.decisions(); }
+  [[nodiscard]] const std::string& scope_of(TensorId tensor) const { return scopes_.at(tensor); }
+
+  /// Adds a row-major temporary that serves `parent`. Its scope is the parent's with `role` appended, so that
+  /// it does not depend on what other passes chose; a parent has one temporary per role. References into
+  /// `flow.tensors` do not survive this.
+  TensorId derive_temporary(TensorId parent, const std::string& role, Type type, Shape shape);
+
+  /// A name for people that tells tensors apart.
+  [[nodiscard]] std::string name_of(TensorId tensor) const;
+
+  Flow flow;
+  Target target;
+  std::vector<std::string> notes;           ///< For `Plan::notes`.
+  std::vector<std::string> fault_messages;  ///< For `Plan::fault_messages`.
+
+ private:
+  Choices choices_;
+  std::vector<std::string> scopes_;  ///< Per tensor.
+};
+
+/// The powers of two from `least` to `most`, as candidates.
+[[nodiscard]] std::vector<int64_t> powers_of_two(int64_t least, int64_t most);
+/// The largest power of two that is at most `value`, or 1.
+[[nodiscard]] int64_t power_below(int64_t value);
+/// The smallest power of two that is at least `value`.
+[[nodiscard]] int64_t power_above(int64_t value);
+
+}  // namespace tc::polyhedral
