@@ -4,6 +4,6 @@ find_library(GMP_LIBRARY NAMES libgmp.a gmp REQUIRED)
 add_library(tc_polyhedral STATIC context.cpp options.cpp)
 target_link_libraries(tc_polyhedral PUBLIC tc_dsl PRIVATE ${ISL_LIBRARY} ${GMP_LIBRARY})
 
-foreach(folder algebra ranges dependences dataflow fusion mapping codegen)
+foreach(folder algebra sets ranges dependences dataflow fusion mapping codegen)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,39 @@
+#include "dsl/syntax.h"
+
+namespace tc::dsl {
+namespace {
+
+const std::map<std::string_view, Type>& types_by_spelling() {
+  static const auto types = [] {
+    std::map<std::string_view, Type> all{{"float16", Type::half},
+                                         {"float32", Type::float32},
+                                         {"float64", Type::float64},
+                                         {"byte", Type::uint8},
+                                         {"int", Type::int32}};
+    for (int code = 0; code <= static_cast<int>(Type::float64); ++code) {
+      all.emplace(name_of(static_cast<Type>(code)), static_cast<Type>(code));
+    }
+    return all;
+  }();
+  return types;
+}
+
+}  // namespace
+
+const syntax::Definition* Module::find(std::string_view name) const {
+  const auto position = positions.find(name);
+  return position == positions.end() ? nullptr : &definitions[position->second];
+}
+
+std::optional<Type> type_named(std::string_view spelling) {
+  const auto entry = types_by_spelling().find(spelling);
+  return entry == types_by_spelling().end() ? std::nullopt : std::optional(entry->second);
+}
+
+std::vector<std::string_view> type_spellings() {
+  std::vector<std::string_view> spellings;
+  for (const auto& entry : types_by_spelling()) spellings.push_back(entry.first);
+  return spellings;
+}
+
+}  // namespace tc::dsl

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dsl/expr.h"
+#include "dsl/source.h"
+
+namespace tc::dsl {
+
+inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+inline constexpr int kMaxNesting = 200;
+inline constexpr size_t kMaxRank = 16;
+inline constexpr size_t kMaxCallDepth = 64;
+inline constexpr size_t kMaxStatements = 10'000;
+
+/// A program as it was written. Nothing here knows what a name stands for.
+namespace syntax {
+
+struct Name {
+  std::string text;
+  Span span;
+};
+
+enum class Form : uint8_t {
+  number,       ///< `value`.
+  name,         ///< `name`.
+  extent,       ///< `name`.`value`.
+  application,  ///< `name`(operands): a read, a cast, a function or a call.
+  prefix,       ///< The one operator, `-` or `!`, of the one operand.
+  chain,        ///< Operands of equal precedence, with the operators between them.
+  choice,       ///< `a ? b : c ? d : e` has the operands a, b, c, d, e.
+};
+
+enum class Operator : uint8_t {
+  plus,
+  minus,
+  times,
+  over,
+  modulo,
+  less,
+  less_equal,
+  greater,
+  greater_equal,
+  equal,
+  not_equal,
+  logical_and,
+  logical_or,
+  logical_not,
+};
+
+/// An expression. Chains are flat, so that `kMaxNesting` bounds the depth of the tree.
+struct Term {
+  Form form = Form::number;
+  Span span;
+  std::string name;
+  Scalar value;
+  std::vector<Term> operands;
+  std::vector<Operator> operators;
+};
+
+struct Clause {
+  enum class Kind : uint8_t { range, value, exists };
+  Kind kind = Kind::range;
+  Name name;                ///< Empty for `exists`.
+  std::vector<Term> terms;  ///< The two bounds, the value, or the read.
+};
+
+struct Statement {
+  std::vector<Term> targets;  ///< Names or applications. Only a call has several.
+  std::optional<Op> reduction;
+  bool restarts = false;
+  Term value;
+  std::vector<Clause> clauses;
+  Span span;
+};
+
+/// A parameter or an output.
+struct Declaration {
+  Name name;
+  std::optional<Name> type;  ///< A type's spelling or a type variable. A parameter has one.
+  /// A parameter has these: names and numbers, none for a scalar. An output may leave them open.
+  std::optional<std::vector<Term>> sizes;
+  Span span;
+};
+
+struct Definition {
+  Name name;
+  std::vector<Name> type_variables;
+  std::vector<Declaration> parameters;
+  std::vector<Declaration> outputs;
+  std::vector<Statement> statements;
+  std::string comment;  ///< The comment lines just above, without their markers.
+  Span header;          ///< From `def` to the end of the outputs.
+  Span span;
+};
+
+}  // namespace syntax
+
+struct Module {
+  std::vector<std::unique_ptr<const Source>> sources;
+  std::vector<syntax::Definition> definitions;           ///< In the order written.
+  std::map<std::string, size_t, std::less<>> positions;  ///< In `definitions`, by name.
+  /// Where a call finds a name that this module does not define. May be null.
+  std::shared_ptr<const Module> library;
+
+  /// Null if this module itself has no such definition.
+  [[nodiscard]] const syntax::Definition* find(std::string_view name) const;
+};
+
+/// The type with this spelling: `float`, `float32`, `byte`.
+[[nodiscard]] std::optional<Type> type_named(std::string_view spelling);
+[[nodiscard]] std::vector<std::string_view> type_spellings();
+
+[[nodiscard]] inline bool is_scalar(const syntax::Declaration& parameter) {
+  return parameter.sizes && parameter.sizes->empty();
+}
+/// Absent for a type variable, and for an output without a type.
+[[nodiscard]] inline std::optional<Type> declared_type(const syntax::Declaration& declaration) {
+  return declaration.type ? type_named(declaration.type->text) : std::nullopt;
+}
+
+}  // namespace tc::dsl
