@@ -17,6 +17,10 @@ class Context {
   /// `Choices::pick`, in the scope of the stage that defines `tensor`.
   int64_t pick(TensorId tensor, const std::string& knob, int64_t suggested, std::vector<int64_t> candidates);
   bool pick_flag(TensorId tensor, const std::string& knob, bool suggested);
+  /// A choice about the plan as a whole, in the scope `plan`.
+  int64_t pick_for_plan(const std::string& knob, int64_t suggested, std::vector<int64_t> candidates) {
+    return choices_.pick("plan." + knob, suggested, std::move(candidates));
+  }
   [[nodiscard]] const std::vector<Decision>& decisions() const { return choices_.decisions(); }
   [[nodiscard]] const std::string& scope_of(TensorId tensor) const { return scopes_.at(tensor); }
 
@@ -24,6 +28,9 @@ class Context {
   /// it does not depend on what other passes chose; a parent has one temporary per role. References into
   /// `flow.tensors` do not survive this.
   TensorId derive_temporary(TensorId parent, const std::string& role, Type type, Shape shape);
+
+  /// Appends `role` to the scope of `tensor`, for a mapping that has changed its stage and maps it anew.
+  void enter_phase(TensorId tensor, const std::string& role) { scopes_.at(tensor) += "_" + role; }
 
   /// A name for people that tells tensors apart.
   [[nodiscard]] std::string name_of(TensorId tensor) const;

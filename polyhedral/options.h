@@ -32,12 +32,14 @@ class Choices {
   explicit Choices(Options options) : options_(std::move(options)) {}
 
   /// The option called `name` if it is `suggested` or among `candidates`, else `suggested`.
+  /// A name that comes up again keeps its first value where that is still allowed.
   int64_t pick(const std::string& name, int64_t suggested, std::vector<int64_t> candidates);
 
   [[nodiscard]] const std::vector<Decision>& decisions() const { return decisions_; }
 
  private:
   Options options_;
+  Options made_;
   std::vector<Decision> decisions_;
 };
 

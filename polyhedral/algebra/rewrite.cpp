@@ -115,6 +115,29 @@ Expr fold(Op op, const std::vector<Expr>& terms) {
                          });
 }
 
+Expr name_bound_variables(const Expr& expr) {
+  constexpr int kIdsPerLevel = 1024;
+  std::unordered_map<Expr, int> levels;
+  std::unordered_map<Expr, Expr> named;
+  const Rule rename = [&](const Expr& node) -> Expr {
+    if (node->kind != Kind::reduce) return nullptr;
+    if (named.contains(node)) return named.at(node);
+    dsl::visit({node}, [&](const Expr& part) {
+      int level = 0;
+      for (const Expr& operand : part->operands) level = std::max(level, levels.at(operand));
+      levels[part] = level + (part->kind == Kind::reduce ? 1 : 0);
+    });
+    std::vector<Expr> variables;
+    for (const Expr& old : bound_variables(node)) {
+      variables.push_back(dsl::make_variable(
+          levels.at(node) * kIdsPerLevel + static_cast<int>(variables.size()), old->bounds));
+    }
+    const Expr body = replace(substitute(node->operands.back(), bound_variables(node), variables), rename);
+    return named[node] = reduce_over(node->op, variables, body);
+  };
+  return replace(expr, rename);
+}
+
 int unused_variable_id(const std::vector<Expr>& roots) {
   int id = 0;
   for (const Expr& variable : dsl::collect(roots, Kind::variable)) id = std::max(id, variable->id + 1);
@@ -124,6 +147,8 @@ int unused_variable_id(const std::vector<Expr>& roots) {
 std::vector<Expr> bound_variables(const Expr& reduction) {
   return {reduction->operands.begin(), reduction->operands.end() - 1};
 }
+
+int64_t count_of(const std::vector<Expr>& variables) { return dsl::element_count(extents_of(variables)); }
 
 Shape extents_of(const std::vector<Expr>& variables) {
   Shape extents;

@@ -30,11 +30,17 @@ using Rule = std::function<Expr(const Expr&)>;
 /// `op` of all `terms`, from the left. There is at least one.
 [[nodiscard]] Expr fold(Op op, const std::vector<Expr>& terms);
 
+/// Gives bound variables ids that no stage's index has and that depend only on how deeply reductions nest
+/// inside. Equal reductions then are one node, wherever they were inlined from.
+[[nodiscard]] Expr name_bound_variables(const Expr& expr);
+
 /// An id above that of every variable in `roots`, free or bound.
 [[nodiscard]] int unused_variable_id(const std::vector<Expr>& roots);
 
 /// The variables that a `reduce` node binds.
 [[nodiscard]] std::vector<Expr> bound_variables(const Expr& reduction);
+/// How many points the variables' ranges hold.
+[[nodiscard]] int64_t count_of(const std::vector<Expr>& variables);
 /// The sizes of the variables' ranges.
 [[nodiscard]] Shape extents_of(const std::vector<Expr>& variables);
 

@@ -1,0 +1,1 @@
+target_sources(tc_polyhedral PRIVATE hoisting.cpp inlining.cpp readers.cpp siblings.cpp)

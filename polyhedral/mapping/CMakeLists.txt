@@ -1,0 +1,1 @@
+target_sources(tc_polyhedral PRIVATE direct.cpp direct_layout.cpp mappings.cpp split_reduction.cpp)

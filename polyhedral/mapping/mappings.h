@@ -7,7 +7,8 @@
 
 namespace tc::polyhedral {
 
-/// Parts that together compute some stages, in an order in which they can run. Empty where a mapping declines.
+/// Parts that together compute some stages, in an order in which they can run. Empty where a mapping
+/// declines.
 using Parts = std::vector<Part>;
 
 /// Maps `stage` by the first mapping that takes it. A mapping calls this for the stages that it derives.

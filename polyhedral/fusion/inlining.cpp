@@ -1,0 +1,230 @@
+#include "polyhedral/fusion/inlining.h"
+
+#include <algorithm>
+
+#include "dsl/text.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/cost/traffic.h"
+#include "polyhedral/fusion/readers.h"
+
+namespace tc::polyhedral {
+namespace {
+
+/// Keeps one kernel's text, and so its compile time, bounded however long a chain is.
+constexpr int64_t kMostNodes = 800;
+/// A reduction up to this size is written out, and counts as plain arithmetic.
+constexpr int64_t kShortReduction = 16;
+
+struct Use {
+  const Stage* reader;
+  Expr read;
+};
+
+/// The reason against inlining, if any. The tuner may overrule one that is not final.
+struct Verdict {
+  std::string objection;
+  bool is_final = false;
+};
+
+int64_t node_count(const std::vector<Expr>& roots) {
+  int64_t count = 0;
+  dsl::visit(roots, [&](const Expr& node) { count += node->operands.empty() ? 0 : 1; });
+  return count;
+}
+
+std::vector<Expr> long_reductions(const Stage& stage) {
+  std::vector<Expr> reductions = dsl::collect(expressions_of(stage), Kind::reduce);
+  std::erase_if(reductions, [](const Expr& reduction) { return point_count(reduction) <= kShortReduction; });
+  return reductions;
+}
+
+/// The points of the reductions that the read sits in.
+double enclosing_points(const Use& use) {
+  double points = 1;
+  for (const Expr& reduction : dsl::collect(expressions_of(*use.reader), Kind::reduce)) {
+    const auto moves = [&](const Expr& variable) { return dsl::uses(use.read, variable); };
+    if (!std::ranges::any_of(bound_variables(reduction), moves)) continue;
+    if (std::ranges::count(dsl::collect({reduction}, Kind::read), use.read) > 0)
+      points *= static_cast<double>(point_count(reduction));
+  }
+  return points;
+}
+
+double evaluations(const Use& use) {
+  return static_cast<double>(count_of(use.reader->indices)) * enclosing_points(use);
+}
+
+bool has_bare_subscripts(const Expr& read) {
+  const auto is_variable = [](const Expr& subscript) { return subscript->kind == Kind::variable; };
+  const auto is_bare = [&](const Expr& subscript) {
+    return is_variable(subscript) || subscript->kind == Kind::constant;
+  };
+  return std::ranges::all_of(read->operands, is_bare) &&
+         std::ranges::count_if(read->operands, is_variable) == std::ssize(read->variables);
+}
+
+class Inliner {
+ public:
+  Inliner(Context& context, const std::set<TensorId>& settled)
+      : context_(context), flow_(context.flow), settled_(settled) {}
+
+  /// Goes from the last stage to the first, so that a stage's readers already have their final form.
+  void run(bool is_elementwise_only) {
+    std::vector<std::set<size_t>> readers = readers_of(flow_);
+    for (size_t position = flow_.stages.size(); position-- > 0;) {
+      const Stage& producer = flow_.stages[position];
+      if (!is_map(producer) || settled_.contains(producer.tensor)) continue;
+      const std::vector<Use> uses = uses_of(producer, readers[producer.tensor]);
+      if (uses.empty() || (is_elementwise_only && !is_elementwise_chain(producer, uses))) continue;
+      if (!decide(producer, uses)) continue;
+      for (const size_t reader : readers[producer.tensor]) inline_into(flow_.stages[reader], producer);
+      for (const TensorId source : tensors_read(producer)) {
+        readers[source].insert(readers[producer.tensor].begin(), readers[producer.tensor].end());
+        if (!flow_.tensors[producer.tensor].slot) readers[source].erase(position);
+      }
+    }
+    drop_unread_stages(flow_);
+  }
+
+ private:
+  [[nodiscard]] std::vector<Use> uses_of(const Stage& producer, const std::set<size_t>& readers) const {
+    std::vector<Use> uses;
+    for (const size_t position : readers) {
+      const Stage& reader = flow_.stages[position];
+      if (settled_.contains(reader.tensor)) return {};
+      for (const Expr& read : reads_of(reader, producer.tensor)) uses.push_back({&reader, read});
+    }
+    return uses;
+  }
+
+  /// Outputs of one shape share a kernel, where they share what was inlined into several of them.
+  [[nodiscard]] bool is_elementwise_chain(const Stage& producer, const std::vector<Use>& uses) const {
+    const bool is_alone = uses.size() == 1 && !flow_.tensors[producer.tensor].slot;
+    return dsl::collect({producer.value}, Kind::reduce).empty() &&
+           std::ranges::all_of(uses, [&](const Use& use) {
+             return is_elementwise(flow_, *use.reader, use.read) &&
+                    (is_alone || flow_.tensors[use.reader->tensor].slot);
+           });
+  }
+
+  bool decide(const Stage& producer, const std::vector<Use>& uses) {
+    const Verdict verdict = judge(producer, uses);
+    const bool inlines =
+        !verdict.is_final && context_.pick_flag(producer.tensor, "inline", verdict.objection.empty());
+    const std::string name = context_.name_of(producer.tensor);
+    if (inlines) {
+      context_.notes.push_back(fmt::format("{} is inlined into {}", name, reader_name(*uses.front().reader)));
+    } else if (!flow_.tensors[producer.tensor].slot) {
+      context_.notes.push_back(fmt::format(
+          "{} is stored: {}", name, verdict.objection.empty() ? "an option says so" : verdict.objection));
+    }
+    return inlines;
+  }
+
+  [[nodiscard]] std::string reader_name(const Stage& reader) const {
+    return reader.tensor == kNoTensor ? "a check" : context_.name_of(reader.tensor);
+  }
+
+  [[nodiscard]] Verdict judge(const Stage& producer, const std::vector<Use>& uses) const {
+    const int64_t nodes = node_count({producer.value});
+    for (const Use& use : uses) {
+      const int64_t copies = std::ranges::count(uses, use.reader, &Use::reader);
+      if (nodes * copies + node_count(expressions_of(*use.reader)) > kMostNodes)
+        return {"its reader would grow too long", true};
+    }
+    if (is_elementwise_chain(producer, uses)) return {};
+    if (flow_.tensors[producer.tensor].slot) return {"it is an output", true};
+    if (!long_reductions(producer).empty()) return judge_reduction(producer, uses);
+    double repeats = -static_cast<double>(count_of(producer.indices));
+    for (const Use& use : uses) repeats += evaluations(use);
+    const double read_instructions = 2;
+    const double extra_us =
+        repeats * (instruction_estimate({producer.value}) - read_instructions) / kInstructionsPerMicrosecond;
+    const double saved_us = kLaunchMicroseconds / 2 + 2 * bytes_of(producer) / kBytesPerMicrosecond;
+    if (extra_us > saved_us)
+      return {"recomputing it would cost more than storing it", extra_us > 16 * saved_us};
+    const bool feeds_contraction = std::ranges::any_of(
+        uses, [&](const Use& use) { return enclosing_points(use) > 1 && has_reuse(*use.reader); });
+    if (feeds_contraction && producer.value->kind != Kind::read)
+      return {"a contraction reads each element many times"};
+    return {};
+  }
+
+  [[nodiscard]] Verdict judge_reduction(const Stage& producer, const std::vector<Use>& uses) const {
+    if (uses.size() > 1) return {"it is a reduction that is read in several places", true};
+    const Use& use = uses.front();
+    if (!is_map(*use.reader) || !has_bare_subscripts(use.read))
+      return {"it is a reduction whose reader has another form", true};
+    const auto elements = static_cast<double>(count_of(producer.indices));
+    const bool is_repeated = evaluations(use) > elements;
+    if (const double points = enclosing_points(use); points > 1) {
+      if (is_repeated) return {"it is a reduction that another would repeat", true};
+      constexpr double kManyPoints = 256;
+      const bool is_vast =
+          bytes_of(producer) > static_cast<double>(context_.target.l2_bytes) && points >= kManyPoints;
+      return is_vast && instruction_estimate({producer.value}) < 8 * kManyPoints
+                 ? Verdict{}
+                 : Verdict{"it is faster as a reduction of its own"};
+    }
+    if (!long_reductions(*use.reader).empty() && (has_reuse(producer) || has_reuse(*use.reader))) {
+      return {"a contraction is faster in a kernel without other reductions", is_repeated};
+    }
+    for (const Expr& other : long_reductions(*use.reader)) {
+      if (other->variables != use.read->variables) return {"its reader reduces along other dimensions", true};
+    }
+    return is_repeated ? judge_row_reduction(producer, use) : Verdict{};
+  }
+
+  /// One team of threads would reduce a row and then write all that depends on it.
+  [[nodiscard]] Verdict judge_row_reduction(const Stage& producer, const Use& use) const {
+    constexpr int64_t kShortRow = 16384;
+    const int64_t rows = count_of(producer.indices);
+    const int64_t points = point_count(long_reductions(producer).back());
+    if (count_of(use.reader->indices) / rows > std::max<int64_t>(4 * points, 64) || has_reuse(producer)) {
+      return {"each result is used far more widely than it is reduced", true};
+    }
+    if (rows < context_.target.multiprocessors && points > kShortRow)
+      return {"there are too few rows to give each to one block"};
+    return {};
+  }
+
+  /// Whether a reduction visits the elements of even its largest operand many times.
+  [[nodiscard]] bool has_reuse(const Stage& stage) const {
+    return std::ranges::any_of(long_reductions(stage), [&](const Expr& reduction) {
+      double visits = static_cast<double>(point_count(reduction));
+      for (const Expr& index : stage.indices)
+        visits *= dsl::uses(reduction, index) ? static_cast<double>(index->bounds.size()) : 1;
+      const std::vector<Access> reads = reads_by_size(flow_, {reduction});
+      return !reads.empty() && visits * reads.front().element_bytes >= 4 * reads.front().bytes;
+    });
+  }
+
+  static double bytes_of(const Stage& stage) {
+    return static_cast<double>(count_of(stage.indices)) * dsl::size_in_bytes(stage.value->type);
+  }
+
+  static void inline_into(Stage& reader, const Stage& producer) {
+    change_expressions(reader, [&](const Expr& expr) {
+      return name_bound_variables(rewrite(expr, [&](const Expr& node) {
+        return node->kind == Kind::read && node->id == producer.tensor
+                   ? substitute(producer.value, producer.indices, node->operands)
+                   : nullptr;
+      }));
+    });
+  }
+
+  Context& context_;
+  Flow& flow_;
+  const std::set<TensorId>& settled_;
+};
+
+}  // namespace
+
+void inline_elementwise(Context& context) { Inliner(context, {}).run(true); }
+
+void inline_temporaries(Context& context, const std::set<TensorId>& settled) {
+  Inliner(context, settled).run(false);
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,292 @@
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "dsl/bounds.h"
+#include "dsl/text.h"
+#include "polyhedral/algebra/linear.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/cost/traffic.h"
+#include "polyhedral/mapping/direct_layout.h"
+#include "polyhedral/mapping/mappings.h"
+#include "polyhedral/mapping/split_reduction.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::ceil_quotient;
+
+int64_t x_blocks(const DirectLayout& layout) {
+  return ceil_quotient(count_of(layout.x), layout.x_threads * layout.x_vector * layout.x_unroll);
+}
+
+int64_t y_blocks(const DirectLayout& layout) {
+  return layout.y ? ceil_quotient(layout.y->bounds.size(), layout.y_threads * layout.y_tile) : 1;
+}
+
+/// A position that may lie past the end of its axis, where it is clamped so that loads need no guard.
+struct Position {
+  Expr index;
+  Expr is_valid;
+};
+
+class DirectKernel {
+ public:
+  DirectKernel(const Flow& flow, const std::vector<Stage>& stages, const DirectLayout& layout)
+      : flow_(flow),
+        stages_(stages),
+        layout_(layout),
+        emitter_(flow, x_blocks(layout) * y_blocks(layout), static_cast<int>(layout.threads())) {
+    emitter_.set_unroll_limit(layout.unroll_limit);
+    lane_ = floor_modulo(floor_divide(emitter_.thread(), layout.team.stride), layout.team.size);
+  }
+
+  Part write() && {
+    place_tile();
+    std::vector<Expr> values;
+    for (const Stage& stage : stages_) values.push_back(stage.value);
+    if (layout_.team.size > 1 || !layout_.inner.empty()) {
+      for (const Expr& reduction : layout_.reductions) share(reduction);
+    }
+    write_results(values);
+    return std::move(emitter_).finish();
+  }
+
+ private:
+  /// One point of the band that this thread works on.
+  struct Point {
+    Expr x;
+    Expr y;
+    Expr is_valid;
+    std::vector<Expr> totals;  ///< Of the reductions shared so far.
+  };
+
+  Position clamped(const Expr& index, int64_t extent) {
+    if (index->bounds.max < extent) return {index, dsl::make_boolean(true)};
+    return {emitter_.declare(compute(Op::min, {index, integer(extent - 1)}), {0, extent - 1}),
+            at_most(index, integer(extent - 1))};
+  }
+
+  void place_tile() {
+    const Expr seat = layout_.team.stride == 1 ? floor_divide(emitter_.thread(), layout_.team.size)
+                                               : floor_modulo(emitter_.thread(), layout_.team.stride);
+    const Expr x_thread = floor_modulo(seat, layout_.x_threads);
+    const Expr x_block = floor_divide(emitter_.block(), y_blocks(layout_));
+    const Expr y_strip = plus(times(floor_modulo(emitter_.block(), y_blocks(layout_)), layout_.y_threads),
+                              floor_divide(seat, layout_.x_threads));
+    std::vector<Position> ys;
+    const int64_t y_extent = layout_.y ? layout_.y->bounds.size() : 1;
+    const bool is_whole = y_extent % layout_.y_tile == 0;
+    const Position strip = clamped(y_strip, ceil_quotient(y_extent, layout_.y_tile));
+    for (int64_t k = 0; k < layout_.y_tile; ++k) {
+      const Expr index = plus(times(is_whole ? strip.index : y_strip, layout_.y_tile), k);
+      ys.push_back(is_whole ? Position{index, strip.is_valid} : clamped(index, y_extent));
+    }
+    for (int64_t u = 0; u < layout_.x_unroll; ++u) {
+      const Expr piece = plus(times(plus(times(x_block, layout_.x_unroll), u), layout_.x_threads), x_thread);
+      const Position x = clamped(piece, count_of(layout_.x) / layout_.x_vector);
+      for (const Position& y : ys) {
+        for (int64_t v = 0; v < layout_.x_vector; ++v) {
+          tile_.push_back(
+              {plus(times(x.index, layout_.x_vector), v), y.index, all_of({x.is_valid, y.is_valid})});
+        }
+      }
+    }
+  }
+
+  /// `roots` in terms of `position`, which walks `variables` in row-major order.
+  static std::vector<Expr> flattened(const std::vector<Expr>& roots, const std::vector<Expr>& variables,
+                                     const Expr& position) {
+    std::vector<Expr> digits = unflatten(position, extents_of(variables));
+    for (size_t d = 0; d < digits.size(); ++d) digits[d] = plus(digits[d], variables[d]->bounds.min);
+    return substitute(roots, variables, digits);
+  }
+
+  /// `roots` at each point of the tile, with the reductions shared so far filled in.
+  std::vector<std::vector<Expr>> at_tile(std::vector<Expr> roots) {
+    roots = replace(
+        roots, [&](const Expr& expr) { return stand_ins_.contains(expr) ? stand_ins_.at(expr) : nullptr; });
+    const Expr x = emitter_.placeholder(count_of(layout_.x));
+    const Expr y = layout_.y ? layout_.y : emitter_.placeholder(1);
+    roots = flattened(emitter_.lower_reads(roots), layout_.x, x);
+    std::vector<std::vector<Expr>> placed;
+    for (const Point& point : tile_) {
+      const Rule fill = [&](const Expr& expr) {
+        const auto known = std::ranges::find(stand_in_order_, expr);
+        return known == stand_in_order_.end() ? nullptr : point.totals[known - stand_in_order_.begin()];
+      };
+      placed.push_back(
+          substitute(stand_in_order_.empty() ? roots : replace(roots, fill), {x, y}, {point.x, point.y}));
+    }
+    return placed;
+  }
+
+  /// How the team walks `count` points: in rounds of one vector per member, the last perhaps not full.
+  struct Walk {
+    int64_t vector = 1;
+    int64_t full_rounds = 0;
+    std::optional<Position> last;
+  };
+
+  Walk walk_of(int64_t count) {
+    const int64_t vector = std::min(layout_.team_vector, count & -count);
+    const int64_t pieces = count / vector;
+    Walk walk{vector, pieces / layout_.team.size};
+    if (pieces % layout_.team.size == 0) return walk;
+    // Walks of one length share this position, and so their loads.
+    if (!tails_.contains(pieces)) tails_[pieces] = clamped(piece_of(integer(walk.full_rounds)), pieces);
+    walk.last = tails_.at(pieces);
+    return walk;
+  }
+
+  [[nodiscard]] Expr piece_of(const Expr& round) const {
+    return plus(times(round, layout_.team.size), lane_);
+  }
+
+  /// This member's part of the reduction by `op` of `body`, in which `position` runs.
+  Expr own_part(Op op, const Expr& body, const Expr& position) {
+    const Walk walk = walk_of(position->bounds.size());
+    const Expr round = emitter_.placeholder(walk.full_rounds);
+    const Expr step = emitter_.placeholder(walk.vector);
+    const auto at = [&](const Expr& piece) {
+      return substitute(body, {position}, {plus(times(piece, walk.vector), step)});
+    };
+    const bool is_written_out =
+        walk.full_rounds * walk.vector <= layout_.unroll_limit && dsl::collect({body}, Kind::reduce).empty();
+    const auto over = [&](const std::vector<Expr>& variables, const Expr& term) {
+      return is_written_out ? reduce_over(op, {}, fold(op, instances(term, variables)))
+                            : reduce_over(op, variables, term);
+    };
+    std::vector<Expr> terms;
+    if (walk.full_rounds > 0) terms.push_back(over({round, step}, at(piece_of(round))));
+    if (walk.last)
+      terms.push_back(
+          select(walk.last->is_valid, over({step}, at(walk.last->index)), identity(op, body->type)));
+    return fold(op, terms);
+  }
+
+  void share(const Expr& reduction) {
+    const std::vector<Expr> variables = walking_order(flow_, {reduction}, bound_variables(reduction));
+    const Expr position = emitter_.placeholder(count_of(variables));
+    std::vector<Expr> parts;
+    for (const std::vector<Expr>& body : at_tile({reduction->operands.back()})) {
+      parts.push_back(own_part(reduction->op, flattened(body, variables, position).front(), position));
+    }
+    const std::vector<Expr> totals =
+        reduce_across(emitter_, layout_.team, std::vector(parts.size(), reduction->op), parts);
+    for (size_t k = 0; k < tile_.size(); ++k) tile_[k].totals.push_back(totals[k]);
+    stand_in_order_.push_back(
+        dsl::make_symbol(fmt::format("total{}", stand_in_order_.size()), reduction->type));
+    stand_ins_.emplace(reduction, stand_in_order_.back());
+  }
+
+  void write_results(std::vector<Expr> roots) {
+    for (const Stage& stage : stages_) roots.push_back(emitter_.offset_of(stage.tensor, stage.indices));
+    std::vector<std::vector<Expr>> placed = at_tile(roots);
+    const Expr position = emitter_.placeholder(count_of(layout_.inner));
+    for (std::vector<Expr>& point : placed) point = flattened(point, layout_.inner, position);
+    const Walk walk = walk_of(position->bounds.size());
+    std::vector<Store> stores;
+    const auto add_piece = [&](const Expr& piece, const Expr& is_valid) {
+      for (size_t k = 0; k < tile_.size(); ++k) {
+        for (int64_t step = 0; step < walk.vector; ++step) {
+          const std::vector<Expr> point =
+              substitute(placed[k], {position}, {plus(times(piece, walk.vector), step)});
+          for (size_t s = 0; s < stages_.size(); ++s) {
+            stores.push_back({stages_[s].tensor, point[stages_.size() + s], point[s],
+                              all_of({tile_[k].is_valid, is_valid})});
+          }
+        }
+      }
+    };
+    const auto add_rounds = [&](const Expr& first, int64_t count) {
+      for (int64_t k = 0; k < count; ++k) add_piece(piece_of(plus(first, k)), dsl::make_boolean(true));
+    };
+    const int64_t batch = std::max<int64_t>(1, layout_.unroll_limit / walk.vector);
+    const int64_t looped = walk.full_rounds > batch ? walk.full_rounds / batch : 0;
+    emitter_.loop(looped, 1, [&](const Expr& trip) {
+      add_rounds(times(trip, batch), batch);
+      emitter_.store(std::exchange(stores, {}));
+    });
+    add_rounds(integer(looped * batch), walk.full_rounds - looped * batch);
+    if (walk.last) add_piece(walk.last->index, walk.last->is_valid);
+    emitter_.store(stores);
+  }
+
+  const Flow& flow_;
+  const std::vector<Stage>& stages_;
+  const DirectLayout& layout_;
+  Emitter emitter_;
+  Expr lane_;
+  std::vector<Point> tile_;
+  std::map<int64_t, Position> tails_;
+  std::unordered_map<Expr, Expr>
+      stand_ins_;  ///< A shared reduction's symbol, until a point's total fills it.
+  std::vector<Expr> stand_in_order_;
+};
+
+std::string describe(const Context& context, const std::vector<Stage>& stages, const DirectLayout& layout) {
+  std::string text =
+      fmt::format("{}: direct, {} points per thread",
+                  dsl::join(stages, ", ", [&](const Stage& stage) { return context.name_of(stage.tensor); }),
+                  layout.x_vector * layout.x_unroll * layout.y_tile);
+  if (layout.y) text += fmt::format(", tiled along dimension {}", layout.y->id);
+  if (layout.team.size > 1)
+    text += fmt::format(", {} reductions shared by {} threads", layout.reductions.size(), layout.team.size);
+  return text;
+}
+
+Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectLayout& layout);
+
+Parts map_direct(Context& context, const std::vector<Stage>& stages, bool may_split) {
+  const DirectLayout layout = choose_direct_layout(context, stages, may_split);
+  if (layout.splits > 1) return map_with_splits(context, stages, layout);
+  Part part = DirectKernel(context.flow, stages, layout).write();
+  part.description = describe(context, stages, layout);
+  part.scopes = {context.scope_of(stages.front().tensor)};
+  return {std::move(part)};
+}
+
+/// The pieces of the largest reduction get a launch of their own.
+Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectLayout& layout) {
+  const Expr largest = *std::ranges::max_element(layout.reductions, {}, point_count);
+  const SplitReduction split = split_reduction(context, stages.front(), largest, layout.splits);
+  for (Stage& stage : stages)
+    stage.value =
+        replace(stage.value, [&](const Expr& expr) { return expr == largest ? split.total : nullptr; });
+  const std::string scope = context.scope_of(stages.front().tensor);
+  Parts parts = map_direct(context, {split.partials}, false);
+  context.enter_phase(stages.front().tensor, "total");
+  parts.push_back(map_direct(context, stages, false).front());
+  for (Part& part : parts) part.scopes.push_back(scope);
+  return parts;
+}
+
+}  // namespace
+
+Parts map_direct(Context& context, const std::vector<Stage>& stages) {
+  return map_direct(context, stages, true);
+}
+
+Parts map_check(Context& context, const Stage& stage) {
+  constexpr int64_t kThreads = 256;
+  constexpr int64_t kMostBlocks = int64_t{1} << 20;
+  const Check& check = std::get<Check>(stage.form);
+  const int64_t count = count_of(stage.indices);
+  const int64_t blocks = std::min(kMostBlocks, ceil_quotient(count, kThreads));
+  const int site = static_cast<int>(context.fault_messages.size());
+  context.fault_messages.push_back(check.message);
+  Emitter emitter(context.flow, blocks, kThreads);
+  emitter.loop(ceil_quotient(count, blocks * kThreads), 1, [&](const Expr& round) {
+    const Expr position = dot({round, emitter.block(), emitter.thread()}, {blocks * kThreads, kThreads, 1});
+    const std::vector<Expr> point = substitute({check.condition, stage.value}, stage.indices,
+                                               unflatten(position, extents_of(stage.indices)));
+    emitter.when(point[0], [&] { emitter.report(site, point[1]); });
+  });
+  Part part = std::move(emitter).finish();
+  part.description = "a check of subscripts";
+  return {std::move(part)};
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,302 @@
+#include "polyhedral/mapping/direct_layout.h"
+
+#include <algorithm>
+
+#include "dsl/bounds.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/cost/traffic.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::ceil_quotient;
+
+constexpr int64_t kWarp = 32;
+constexpr int64_t kUsualThreads = 256;
+constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kVectorBytes = 16;
+/// A reduction up to this size is cheaper to repeat in every thread than to share.
+constexpr int64_t kTinyReduction = 8;
+/// Bounds the text, and with it the compile time.
+constexpr int64_t kMostNodesPerThread = 6000;
+
+/// The largest power of two up to `most` that divides `count`.
+int64_t dividing_power(int64_t count, int64_t most) { return std::min(power_below(most), count & -count); }
+
+class LayoutChooser {
+ public:
+  LayoutChooser(Context& context, const std::vector<Stage>& stages)
+      : context_(context),
+        tensor_(stages.front().tensor),
+        write_(access_of(context.flow, tensor_, stages.front().indices)) {
+    for (const Stage& stage : stages) values_.push_back(stage.value);
+    reads_ = reads_by_size(context.flow, values_);
+    dsl::visit(values_, [&](const Expr& node) { nodes_ += node->type == Type::int64 ? 0 : 1; });
+    find_band(stages.front().indices);
+  }
+
+  DirectLayout choose(bool may_split) && {
+    const bool lanes_reduce =
+        points_ > 1 && context_.pick_flag(tensor_, "lanes_reduce", is_reduction_contiguous());
+    choose_y(lanes_reduce);
+    if (lanes_reduce) {
+      spread_reduction_first();
+    } else {
+      spread_band_first();
+    }
+    if (may_split && layout_.inner.empty()) choose_splits();
+    const int64_t tile = layout_.x_vector * layout_.x_unroll * layout_.y_tile;
+    if (tile > 16 && tile * nodes_ > kMostNodesPerThread) throw Refusal("the tile makes too long a kernel");
+    if (layout_.threads() < kWarp || layout_.threads() > kMostThreads)
+      throw Refusal("a block has 32 to 1024 threads");
+    choose_unroll_limit(tile);
+    return std::move(layout_);
+  }
+
+ private:
+  int64_t pick(const std::string& knob, int64_t suggested, int64_t least, int64_t most) {
+    return context_.pick(tensor_, knob, suggested, powers_of_two(least, most));
+  }
+
+  /// Enough threads to keep the memory system busy.
+  [[nodiscard]] int64_t wanted_threads() const { return int64_t{context_.target.multiprocessors} * 1024; }
+  [[nodiscard]] int64_t affordable_tile() const { return power_below(kMostNodesPerThread / 4 / nodes_); }
+
+  void find_band(std::vector<Expr> indices) {
+    std::erase_if(indices, [](const Expr& index) { return index->bounds.size() == 1; });
+    const std::vector<Expr> reductions = free_reductions(values_);
+    std::vector<Expr> broadcast;
+    std::ranges::copy_if(reductions, std::back_inserter(broadcast), [&](const Expr& reduction) {
+      return point_count(reduction) > kTinyReduction && reduction->variables.size() < indices.size();
+    });
+    for (const Expr& index : in_memory_order(write_, indices)) {
+      const bool is_band = broadcast.empty() ||
+                           std::ranges::any_of(broadcast, [&](const Expr& r) { return dsl::uses(r, index); });
+      (is_band ? layout_.x : layout_.inner).push_back(index);
+    }
+    for (const Expr& reduction : reductions) {
+      if (std::ranges::any_of(layout_.inner, [&](const Expr& index) { return dsl::uses(reduction, index); }))
+        continue;
+      if (point_count(reduction) > points_) {
+        points_ = point_count(reduction);
+        largest_ = reduction;
+      }
+      layout_.reductions.push_back(reduction);
+    }
+    std::erase_if(layout_.reductions, [&](const Expr& r) {
+      return point_count(r) <= kTinyReduction && point_count(r) < points_;
+    });
+    if (!reads_.empty() && reads_.front().bytes >= 8 * write_.bytes)
+      layout_.x = in_memory_order(reads_.front(), layout_.x);
+  }
+
+  /// The largest read that moves along the largest reduction.
+  [[nodiscard]] std::optional<Access> reduced_read() const {
+    for (const Access& read : reads_by_size(context_.flow, {largest_})) {
+      if (std::ranges::any_of(bound_variables(largest_),
+                              [&](const Expr& v) { return dsl::uses(read.offset, v); }))
+        return read;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_reduction_contiguous() const {
+    const std::optional<Access> read = reduced_read();
+    if (layout_.x.empty()) return true;
+    if (!read) return !layout_.inner.empty();
+    const int64_t band_stride = stride_along(*read, layout_.x.back());
+    if (band_stride == 1 || points_ <= kTinyReduction) return false;
+    return contiguous_run(*read, bound_variables(largest_)) * read->element_bytes >= 32 ||
+           count_of(layout_.x) < kWarp || (band_stride * read->element_bytes > 32 && points_ >= 64);
+  }
+
+  /// An index along which a large read is contiguous though the threads' own index strides through it.
+  [[nodiscard]] std::optional<size_t> transposed_index() const {
+    for (const Access& read : reads_) {
+      if (read.bytes * 4 < write_.bytes || stride_along(read, layout_.x.back()) * read.element_bytes <= 32)
+        continue;
+      for (size_t k = 0; k + 1 < layout_.x.size(); ++k) {
+        if (stride_along(read, layout_.x[k]) == 1) return k;
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// An index along which the reads of a reduction are mostly the same elements.
+  [[nodiscard]] std::optional<size_t> reusing_index() const {
+    if (points_ == 1 || !layout_.inner.empty()) return std::nullopt;
+    for (size_t k = layout_.x.size() - 1; k-- > 0;) {
+      const auto ignores = [&](const Access& read) {
+        return !dsl::uses(read.offset, layout_.x[k]) && !read.offset->variables.empty();
+      };
+      if (layout_.x[k]->bounds.size() >= 4 &&
+          std::ranges::any_of(reads_by_size(context_.flow, {largest_}), ignores))
+        return k;
+    }
+    return std::nullopt;
+  }
+
+  void choose_y(bool lanes_reduce) {
+    if (layout_.x.size() < 2) return;
+    const std::optional<size_t> transposed = lanes_reduce ? std::nullopt : transposed_index();
+    const bool is_plentiful = count_of(layout_.x) * (lanes_reduce ? kWarp : 1) >= 8 * wanted_threads();
+    const std::optional<size_t> suggested = transposed     ? transposed
+                                            : is_plentiful ? reusing_index()
+                                                           : std::nullopt;
+    std::vector<int64_t> candidates;
+    for (int64_t k = 0; k < std::ssize(layout_.x); ++k) candidates.push_back(k);
+    const int64_t chosen =
+        context_.pick(tensor_, "y_index", suggested ? static_cast<int64_t>(*suggested) + 1 : 0, candidates);
+    if (chosen == 0) return;
+    layout_.y = layout_.x[chosen - 1];
+    layout_.x.erase(layout_.x.begin() + chosen - 1);
+    const int64_t extent = layout_.y->bounds.size();
+    const int64_t tile = transposed ? std::min<int64_t>(8, kVectorBytes / reads_.front().element_bytes) : 4;
+    layout_.y_tile =
+        pick("y_tile", std::min({tile, power_below(extent), std::max<int64_t>(1, affordable_tile() / 4)}), 1,
+             std::min<int64_t>(16, extent));
+    const int64_t most_threads = std::min(kWarp, power_above(ceil_quotient(extent, layout_.y_tile)));
+    layout_.y_threads =
+        pick("y_threads", transposed ? std::min<int64_t>(8, most_threads) : 1, 1, most_threads);
+  }
+
+  [[nodiscard]] int64_t y_strips() const {
+    return layout_.y ? ceil_quotient(layout_.y->bounds.size(), layout_.y_tile) : 1;
+  }
+
+  /// Neighbouring threads take neighbouring pieces of one reduction.
+  void spread_reduction_first() {
+    const std::optional<Access> read = reduced_read();
+    const int64_t run = read ? contiguous_run(*read, bound_variables(largest_)) : 1;
+    const int64_t vector =
+        read ? dividing_power(run, std::min<int64_t>(8, kVectorBytes / read->element_bytes)) : 1;
+    layout_.team_vector = pick("team_vector", vector, 1, dividing_power(points_, 16));
+    const int64_t pieces = std::max(points_, count_of(layout_.inner)) / layout_.team_vector;
+    const int64_t rows = count_of(layout_.x) * y_strips();
+    // A read that ignores the row is worth sharing between rows; it then comes from the cache.
+    const bool is_reused =
+        read && layout_.inner.empty() && !layout_.x.empty() && !dsl::uses(read->offset, layout_.x.back());
+    const int64_t unroll = is_reused && rows >= 1024
+                               ? std::clamp<int64_t>(affordable_tile() / layout_.y_tile, 1,
+                                                     8 / std::min<int64_t>(2, layout_.y_tile))
+                               : 1;
+    layout_.x_unroll = pick("x_unroll", unroll, 1, std::min<int64_t>(8, count_of(layout_.x)));
+    const int64_t pieces_per_thread = 32 / vector;
+    int64_t team =
+        std::clamp(power_above(pieces / pieces_per_thread), std::min(power_below(pieces), 32 / vector),
+                   layout_.inner.empty() ? (is_reused ? kWarp : kUsualThreads) : kMostThreads);
+    while (team < std::min(pieces, kMostThreads / 2) && rows / layout_.x_unroll * team < wanted_threads())
+      team *= 2;
+    layout_.team.size = pick("team", std::min(team, kMostThreads / layout_.y_threads), 1,
+                             std::min(kMostThreads, power_above(pieces)));
+    layout_.x_threads = choose_x_threads(layout_.team.size >= 128 ? layout_.team.size : kUsualThreads);
+  }
+
+  /// Neighbouring threads take neighbouring points of the band.
+  void spread_band_first() {
+    const int64_t extent = count_of(layout_.x);
+    const int64_t strips = y_strips();
+    int64_t vector = dividing_power(
+        extent, std::min(natural_vector(), std::max<int64_t>(1, affordable_tile() / layout_.y_tile)));
+    const bool is_long = points_ >= 32;
+    while (vector > 1 && extent / vector * strips * (is_long ? points_ / 4 : 2) < wanted_threads())
+      vector /= 2;
+    if (vector * layout_.y_tile > 16 && nodes_ > 64) vector = std::max<int64_t>(1, 16 / layout_.y_tile);
+    layout_.x_vector = pick("x_vector", vector, 1, dividing_power(extent, 16));
+    const int64_t pieces = extent / layout_.x_vector * strips;
+    // One 16-byte load per thread leaves the memory system short of requests.
+    const int64_t bytes_in_flight =
+        layout_.x_vector * layout_.y_tile * points_ * (reads_.empty() ? 4 : reads_.front().element_bytes);
+    const int64_t unroll = std::min({32 / bytes_in_flight, pieces / wanted_threads() / 2,
+                                     affordable_tile() / layout_.x_vector / layout_.y_tile,
+                                     16 / layout_.x_vector / layout_.y_tile});
+    layout_.x_unroll =
+        pick("x_unroll", power_below(unroll), 1, std::min<int64_t>(8, extent / layout_.x_vector));
+    int64_t team = 1;
+    const int64_t most_team =
+        kMostThreads / 2 / std::max(layout_.y_threads, std::min<int64_t>(8, power_above(extent)));
+    while (team < most_team && team * 8 <= points_ && pieces * team < wanted_threads()) team *= 2;
+    if (!layout_.inner.empty())
+      team = std::max(team, std::min(most_team, power_above(points_ * layout_.x_vector / 32)));
+    layout_.team.size = pick("team", team, 1, std::min<int64_t>(256, power_below(points_)));
+    layout_.x_threads =
+        choose_x_threads(std::clamp(layout_.team.size * layout_.y_threads * 8, kUsualThreads, kMostThreads));
+    layout_.team.stride = layout_.x_threads * layout_.y_threads;
+  }
+
+  /// As many points as make the largest access 16 bytes.
+  [[nodiscard]] int64_t natural_vector() const {
+    if (layout_.x.empty()) return 1;
+    const Access& largest = reads_.empty() || reads_.front().bytes < write_.bytes ? write_ : reads_.front();
+    const int64_t stride = stride_along(largest, layout_.x.back());
+    const int64_t step_bytes =
+        stride >= 1 && stride <= 8 ? stride * largest.element_bytes : write_.element_bytes;
+    return std::clamp<int64_t>(kVectorBytes / step_bytes, 1, 16);
+  }
+
+  int64_t choose_x_threads(int64_t usual_threads) {
+    const int64_t others = layout_.team.size * layout_.y_threads;
+    const int64_t pieces = ceil_quotient(count_of(layout_.x), layout_.x_vector * layout_.x_unroll);
+    const int64_t least = std::max<int64_t>(1, kWarp / others);
+    int64_t threads = std::max(least, std::min(usual_threads / others, power_above(pieces)));
+    const auto blocks = [&] {
+      return ceil_quotient(pieces, threads) * ceil_quotient(y_strips(), layout_.y_threads);
+    };
+    while (threads > 8 && threads * others > 64 && blocks() < context_.target.multiprocessors) threads /= 2;
+    return pick("x_threads", threads, least, std::min(kMostThreads / others, power_above(pieces)));
+  }
+
+  void choose_splits() {
+    constexpr int64_t kLeastPointsPerThread = 16;
+    const int64_t threads = ceil_quotient(count_of(layout_.x), layout_.x_vector * layout_.x_unroll) *
+                            y_strips() * layout_.team.size;
+    const int64_t most = points_ / layout_.team.size / kLeastPointsPerThread;
+    if (most < 2) return;
+    const bool pays = threads * 2 <= wanted_threads() && most >= 8;
+    layout_.splits = pick("splits", pays ? power_below(std::min(most, 4 * wanted_threads() / threads)) : 1, 1,
+                          std::min<int64_t>(most, 4096));
+  }
+
+  /// A row that the stages walk more than once stays in registers if all its points are written out.
+  void choose_unroll_limit(int64_t tile) {
+    if (dsl::collect(values_, Kind::reduce).empty()) return;
+    const int64_t per_thread =
+        ceil_quotient(std::max(points_, count_of(layout_.inner)), layout_.team.size * layout_.team_vector) *
+        layout_.team_vector;
+    const bool is_revisited = !layout_.inner.empty() || layout_.reductions.size() > 1;
+    const int64_t registers = std::min<int64_t>(128, 49152 / layout_.threads()) * 4 /
+                              (reads_.empty() ? 4 : std::max(4, reads_.front().element_bytes));
+    const int64_t most =
+        std::max(layout_.team_vector, std::min<int64_t>(128, kMostNodesPerThread / tile / nodes_));
+    const bool fits = is_revisited && per_thread * tile <= registers && per_thread <= most;
+    const int64_t usual = std::clamp<int64_t>(power_below(128 / tile), 4, 32);
+    layout_.unroll_limit = pick("unroll", fits ? per_thread : std::min(usual, most), 1, most);
+  }
+
+  Context& context_;
+  TensorId tensor_;
+  Access write_;
+  std::vector<Expr> values_;
+  std::vector<Access> reads_;
+  int64_t nodes_ = 1;
+  Expr largest_;        ///< Of the team's reductions.
+  int64_t points_ = 1;  ///< Of `largest_`.
+  DirectLayout layout_;
+};
+
+}  // namespace
+
+DirectLayout choose_direct_layout(Context& context, const std::vector<Stage>& stages, bool may_split) {
+  return LayoutChooser(context, stages).choose(may_split);
+}
+
+std::vector<Expr> walking_order(const Flow& flow, const std::vector<Expr>& roots,
+                                std::vector<Expr> variables) {
+  for (const Access& read : reads_by_size(flow, roots)) {
+    const auto moves = [&](const Expr& variable) { return dsl::uses(read.offset, variable); };
+    if (std::ranges::any_of(variables, moves)) return in_memory_order(read, std::move(variables));
+  }
+  return variables;
+}
+
+}  // namespace tc::polyhedral
