@@ -1,0 +1,88 @@
+// Division, roots and the functions in `float` for which a shorter sequence than CUDA's keeps its accuracy.
+
+// The special function unit. Each is one instruction, good to about an ulp, and takes subnormals for zero.
+#ifdef __CUDA_ARCH__
+#define TC_APPROXIMATION(name, instruction, on_host)               \
+  TC_INLINE float name(float x) {                                  \
+    asm(instruction ".approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x)); \
+    return x;                                                      \
+  }
+#else
+TC_INLINE float tc_flush(float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x; }
+#define TC_APPROXIMATION(name, instruction, on_host) \
+  TC_INLINE float name(float operand) {              \
+    const double x = tc_flush(operand);              \
+    return tc_flush(static_cast<float>(on_host));    \
+  }
+#endif
+TC_APPROXIMATION(tc_approximate_inverse, "rcp", 1 / x)
+TC_APPROXIMATION(tc_approximate_sqrt, "sqrt", sqrt(x))
+TC_APPROXIMATION(tc_approximate_rsqrt, "rsqrt", 1 / sqrt(x))
+TC_APPROXIMATION(tc_approximate_exp2, "ex2", exp2(x))
+
+template <class T>
+struct tc_root_pair {
+  T root;
+  T inverse;
+};
+
+/// Scales both operands so that neither `b` nor its inverse is subnormal. All but the last two products
+/// depend on `b` alone, so they leave a loop in which it is fixed.
+TC_INLINE float tc_div(float a, float b) {
+  if (tc_is_strict) return a / b;
+  const float scale = fabsf(b) < 0x1p-126F ? 0x1p24F : fabsf(b) > 0x1p126F ? 0.25F : 1.0F;
+  return a * scale * tc_approximate_inverse(b * scale);
+}
+
+TC_INLINE tc_root_pair<float> tc_roots(float x) {
+  if (tc_is_strict) return {sqrtf(x), 1 / sqrtf(x)};
+  const bool is_tiny = fabsf(x) < 0x1p-126F;
+  if (is_tiny) x *= 0x1p24F;
+  const float root = tc_approximate_sqrt(x);
+  const float inverse = tc_approximate_rsqrt(x);
+  return {is_tiny ? root * 0x1p-12F : root, is_tiny ? inverse * 0x1p12F : inverse};
+}
+
+TC_INLINE float tc_sqrt(float x) { return tc_roots(x).root; }
+TC_INLINE float tc_rsqrt(float x) { return tc_roots(x).inverse; }
+/// `x` is not subnormal.
+TC_INLINE float tc_sqrt_normal(float x) { return tc_is_strict ? sqrtf(x) : tc_approximate_sqrt(x); }
+/// `x` is zero or a normal number in (0, 4].
+TC_INLINE float tc_sqrt_unit(float x) { return tc_sqrt_normal(x); }
+
+TC_INLINE float tc_clamp_unit(float x) { return fminf(fmaxf(x, -1.0F), 1.0F); }
+
+/// The polynomial is the minimax fit of acos(x) / sqrt(1 - x) on [0, 1], with a relative error of 2^-25.
+TC_INLINE float tc_acos(float x) {
+  const float size = fabsf(x);
+  float sum = fmaf(-0.0013779965F, size, 0.0070965905F);
+  sum = fmaf(sum, size, -0.01771531F);
+  sum = fmaf(sum, size, 0.03135847F);
+  sum = fmaf(sum, size, -0.050358195F);
+  sum = fmaf(sum, size, 0.08901547F);
+  sum = fmaf(sum, size, -0.21460186F);
+  sum = fmaf(sum, size, 1.5707964F);
+  const float angle = tc_approximate_sqrt(1 - size) * sum;
+  return x < 0 ? 3.14159265F - angle : angle;
+}
+
+/// `x` lies in [-1, 1].
+TC_INLINE float tc_acos_unit(float x) { return tc_acos(x); }
+
+TC_INLINE float tc_exp(float x) { return expf(x); }
+
+/// |x| <= 2, where rounding the exponent costs little more than an ulp.
+TC_INLINE float tc_exp_small(float x) { return tc_approximate_exp2(x * 1.44269504F); }
+
+/// |x| <= 16. Puts back, to first order, what rounding the exponent lost.
+TC_INLINE float tc_exp_bounded(float x) {
+  const float exponent = x * 1.44269504F;
+  const float power = tc_approximate_exp2(exponent);
+  return fmaf(power, fmaf(exponent, -0.693147182F, x), power);
+}
+
+TC_INLINE float tc_sigmoid(float x) {
+  const float decay = tc_exp(-fabsf(x));
+  const float upper = tc_approximate_inverse(1 + decay);
+  return x < 0 ? decay * upper : upper;
+}

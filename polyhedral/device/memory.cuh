@@ -1,0 +1,155 @@
+// How threads reach memory and each other.
+
+template <class T, int N>
+struct alignas(sizeof(T) * N) tc_vector {
+  T v[N];
+};
+
+/// A built-in type of `kBytes` bytes: one instruction moves it, whatever it holds.
+template <int kBytes>
+TC_INLINE auto tc_word() {
+  if constexpr (kBytes == 1) return static_cast<unsigned char>(0);
+  if constexpr (kBytes == 2) return static_cast<unsigned short>(0);
+  if constexpr (kBytes == 4) return 0U;
+#ifdef __CUDA_ARCH__
+  if constexpr (kBytes == 8) return uint2();
+  if constexpr (kBytes == 16) return uint4();
+#else
+  if constexpr (kBytes >= 8) return tc_vector<unsigned, kBytes / 4>();
+#endif
+}
+
+/// For global memory that the kernel does not write.
+template <class T>
+TC_INLINE T tc_load(const T* address) {
+#ifdef __CUDA_ARCH__
+  return tc_bit_cast<T>(__ldg(reinterpret_cast<const decltype(tc_word<sizeof(T)>())*>(address)));
+#else
+  return *address;
+#endif
+}
+
+template <int N, class T>
+TC_INLINE tc_vector<T, N> tc_load_vector(const T* address) {
+  return tc_load(reinterpret_cast<const tc_vector<T, N>*>(address));
+}
+
+/// For shared memory, or global memory that the kernel writes.
+template <int N, class T>
+TC_INLINE tc_vector<T, N> tc_read_vector(const T* address) {
+  using Word = decltype(tc_word<sizeof(T) * N>());
+  return tc_bit_cast<tc_vector<T, N>>(*reinterpret_cast<const Word*>(address));
+}
+
+template <int N, class T>
+TC_INLINE void tc_store_vector(T* address, tc_vector<T, N> values) {
+  using Word = decltype(tc_word<sizeof(T) * N>());
+  *reinterpret_cast<Word*>(address) = tc_bit_cast<Word>(values);
+}
+
+#ifdef __CUDA_ARCH__
+extern __shared__ __align__(16) char tc_shared_bytes[];
+#endif
+
+template <class T>
+TC_INLINE T* tc_shared(int byte_offset) {
+#ifdef __CUDA_ARCH__
+  return reinterpret_cast<T*>(tc_shared_bytes + byte_offset);
+#else
+  return reinterpret_cast<T*>(tc_host_shared() + byte_offset);
+#endif
+}
+
+// The unary plus makes an `int` of a `bool`.
+template <class T>
+TC_INLINE T tc_shuffle(T value, int lane) {
+  return static_cast<T>(__shfl_sync(0xFFFFFFFF, +value, lane));
+}
+
+template <class T>
+TC_INLINE T tc_shuffle_xor(T value, int mask) {
+  return static_cast<T>(__shfl_xor_sync(0xFFFFFFFF, +value, mask));
+}
+
+template <class T>
+TC_INLINE T tc_shuffle_up(T value, int delta) {
+  return static_cast<T>(__shfl_up_sync(0xFFFFFFFF, +value, delta));
+}
+
+template <class Bits, class T, class Change>
+TC_INLINE void tc_swap_until_settled(T* address, Change change) {
+  Bits* const word = reinterpret_cast<Bits*>(address);
+  Bits seen = *const_cast<volatile Bits*>(word);
+  for (;;) {
+    const Bits wanted = tc_bit_cast<Bits>(change(tc_bit_cast<T>(seen)));
+    if (wanted == seen) return;
+    const Bits found = atomicCAS(word, seen, wanted);
+    if (found == seen) return;
+    seen = found;
+  }
+}
+
+template <class T, class Change>
+TC_INLINE void tc_atomic_update(T* address, Change change) {
+  if constexpr (sizeof(T) == 4) {
+    tc_swap_until_settled<unsigned>(address, change);
+  } else {
+    tc_swap_until_settled<unsigned long long>(address, change);
+  }
+}
+
+template <class T>
+TC_INLINE void tc_atomic_min(T* address, T value) {
+  if constexpr (tc_is_same<T, bool>) {
+    if (!value) *address = false;
+  } else if constexpr (tc_is_real<T>) {
+    tc_atomic_update(address, [value](T old) { return tc_min(old, value); });
+  } else {
+    atomicMin(address, value);
+  }
+}
+
+template <class T>
+TC_INLINE void tc_atomic_max(T* address, T value) {
+  if constexpr (tc_is_same<T, bool>) {
+    if (value) *address = true;
+  } else if constexpr (tc_is_real<T>) {
+    tc_atomic_update(address, [value](T old) { return tc_max(old, value); });
+  } else {
+    atomicMax(address, value);
+  }
+}
+
+template <class T>
+TC_INLINE void tc_atomic_add(T* address, T value) {
+  if constexpr (tc_is_same<T, bool>) {
+    tc_atomic_max(address, value);
+  } else if constexpr (tc_is_same<T, long long>) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));
+  } else {
+    atomicAdd(address, value);
+  }
+}
+
+template <class T>
+TC_INLINE void tc_atomic_multiply(T* address, T value) {
+  if constexpr (tc_is_same<T, bool>) {
+    tc_atomic_min(address, value);
+  } else {
+    tc_atomic_update(address, [value](T old) { return old * value; });
+  }
+}
+
+struct tc_fault {
+  int claimed;
+  int site_plus_one;
+  long long value;
+};
+
+/// The first report stays. The host may be watching, so the site is written last.
+TC_INLINE void tc_report(tc_fault* fault, int site, long long value) {
+  if (atomicCAS(&fault->claimed, 0, 1) != 0) return;
+  fault->value = value;
+  __threadfence_system();
+  *const_cast<volatile int*>(&fault->site_plus_one) = site + 1;
+}
