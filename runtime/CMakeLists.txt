@@ -1,0 +1,20 @@
+find_package(Threads REQUIRED)
+find_path(TC_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
+          HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME
+          PATHS /usr/local/cuda
+          PATH_SUFFIXES include nvidia/cu13/include)
+get_filename_component(cuda_root ${TC_CUDA_INCLUDE_DIR} DIRECTORY)
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost REQUIRED COMPONENTS context)
+
+add_library(tc_runtime STATIC
+            call.cpp compiler.cpp device.cpp files.cpp kernel_cache.cpp shared_library.cpp tensor.cpp
+            cpu/cpu_device.cpp cpu/fibers.cpp cpu/grid.cpp cpu/host_compiler.cpp
+            cuda/cuda_device.cpp cuda/cuda_executable.cpp cuda/driver.cpp cuda/fault_board.cpp
+            cuda/graph_timer.cpp cuda/memory_pool.cpp cuda/nvrtc.cpp cuda/side_streams.cpp)
+target_include_directories(tc_runtime SYSTEM PRIVATE ${TC_CUDA_INCLUDE_DIR})
+target_link_libraries(tc_runtime PUBLIC tc_polyhedral PRIVATE Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(shared_library.cpp PROPERTIES COMPILE_DEFINITIONS TC_CUDA_ROOT="${cuda_root}")
+tc_embed(tc_runtime ../dsl/host_math.h)
+tc_embed(tc_runtime cpu/block.h)
+tc_embed(tc_runtime cpu/shim.cuh)

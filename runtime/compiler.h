@@ -19,7 +19,7 @@ struct Toolchain {
 };
 
 /// The prelude and the kernels, as one CUDA file.
-[[nodiscard]] std::string cuda_source(std::span<const polyhedral::Kernel> kernels);
+[[nodiscard]] std::string cuda_source(std::span<const polyhedral::Kernel> kernels, bool is_strict);
 
 /// One image that holds all of `kernels`. Thread-safe. Throws `DeviceError` if the compiler is missing or
 /// does not know the architecture, and `InternalError` if it rejects the text.

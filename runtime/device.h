@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "polyhedral/plan.h"
 #include "polyhedral/target.h"
@@ -39,6 +39,8 @@ class Device {
 
   [[nodiscard]] const Properties& properties() const { return properties_; }
   [[nodiscard]] bool is_cuda() const { return properties_.ordinal >= 0; }
+
+  [[nodiscard]] Toolchain toolchain_for(const polyhedral::Plan& plan) const;
 
   /// Memory for use on any stream. Freeing it waits for the device.
   [[nodiscard]] virtual Buffer allocate(int64_t bytes) = 0;
@@ -79,6 +81,8 @@ struct CpuChecks {
 [[nodiscard]] Device& cpu_device();
 /// Throws `DeviceError`, which says whether the driver or that card is missing.
 [[nodiscard]] Device& cuda_device(int ordinal);
+/// The cpu cores that this process may run on.
+[[nodiscard]] int usable_cores();
 /// Zero without a working driver.
 [[nodiscard]] int cuda_device_count();
 /// `cpu`, `cuda` or `cuda:N`. Throws `ArgumentError` for any other name.

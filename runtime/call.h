@@ -1,0 +1,79 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "polyhedral/plan.h"
+#include "polyhedral/target.h"
+#include "runtime/executable.h"
+
+namespace tc::runtime {
+
+/// Throws `InternalError` for a launch that a GPU like `target` would refuse.
+void check_limits(const polyhedral::Plan& plan, const polyhedral::Target& target);
+
+/// The prelude's `tc_fault`.
+struct Fault {
+  int claimed = 0;
+  int site = 0;  ///< One more than the site, and written last.
+  long long value = 0;
+};
+
+/// If a kernel has filled `fault`, clears it and throws `ArgumentError`.
+void raise_fault(Fault& fault, const std::vector<std::string>& messages);
+
+/// What the operands of one call's steps refer to.
+struct Frame {
+  Slots slots;
+  void* scratch = nullptr;
+  void* fault = nullptr;
+
+  /// For a `value` operand, the host address of the value.
+  [[nodiscard]] void* address_of(const polyhedral::Operand& operand) const;
+  /// A pointer to each of a kernel's parameters, good until this thread's next use of the function.
+  [[nodiscard]] void** parameters_of(const polyhedral::Step& step) const;
+};
+
+/// A block from `allocator` for the length of a scope.
+class Scratch {
+ public:
+  Scratch(Allocator& allocator, int64_t bytes, Stream stream)
+      : allocator_(allocator),
+        stream_(stream),
+        block_(bytes > 0 ? allocator.allocate(bytes, stream) : nullptr) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    if (block_ != nullptr) allocator_.release(block_, stream_);
+  }
+
+  [[nodiscard]] void* get() const { return block_; }
+
+ private:
+  Allocator& allocator_;
+  Stream stream_;
+  void* block_;
+};
+
+[[nodiscard]] int64_t chunk_count(const polyhedral::Plan& plan);
+/// `frame` with its slots moved to the chunk of that number, good until this thread's next use of the
+/// function.
+[[nodiscard]] Frame frame_of_chunk(const polyhedral::Plan& plan, const Frame& frame, int64_t chunk);
+
+/// What a first call may take beyond a later one.
+inline constexpr double kColdCallUs = 5000;
+
+[[nodiscard]] double median_of(std::vector<double> samples);
+/// How many calls of `call_us` each make up a sample.
+[[nodiscard]] int repeats_per_sample(double call_us, const TimingEffort& effort);
+
+/// The median of the times that `sample` gives, or the first if that is too slow.
+template <class Sample>
+[[nodiscard]] double median_sample_us(const TimingEffort& effort, Sample sample) {
+  std::vector<double> samples = {sample()};
+  while (samples[0] <= effort.give_up_us && std::ssize(samples) < effort.samples) samples.push_back(sample());
+  return median_of(std::move(samples));
+}
+
+}  // namespace tc::runtime

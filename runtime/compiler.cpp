@@ -1,0 +1,47 @@
+#include "runtime/compiler.h"
+
+#include <fmt/core.h>
+
+#include "dsl/text.h"
+#include "polyhedral/device/prelude.h"
+#include "runtime/cpu/host_compiler.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/kernel_cache.h"
+
+namespace tc::runtime {
+namespace {
+
+bool is_for_host(const Toolchain& toolchain) { return toolchain.format == Toolchain::Format::host_library; }
+
+std::string source_for(std::span<const polyhedral::Kernel> kernels, const Toolchain& toolchain) {
+  const std::string source = cuda_source(kernels, toolchain.is_strict);
+  return is_for_host(toolchain) ? host_source(source, kernels) : source;
+}
+
+std::string compile_source(const std::string& source, const Toolchain& toolchain) {
+  return is_for_host(toolchain) ? run_host_compiler(source, toolchain) : run_nvrtc(source, toolchain);
+}
+
+}  // namespace
+
+std::string cuda_source(std::span<const polyhedral::Kernel> kernels, bool is_strict) {
+  return fmt::format("{}\n{}\n", polyhedral::device_prelude(is_strict),
+                     dsl::join(kernels, "\n", [](const polyhedral::Kernel& kernel) { return kernel.text; }));
+}
+
+std::string compile(std::span<const polyhedral::Kernel> kernels, const Toolchain& toolchain) {
+  return compile_source(source_for(kernels, toolchain), toolchain);
+}
+
+std::string compile_cached(std::span<const polyhedral::Kernel> kernels, const Toolchain& toolchain) {
+  const std::string source = source_for(kernels, toolchain);
+  const std::optional<KernelCache> cache = KernelCache::of_user();
+  const std::string key = digest_of(
+      (is_for_host(toolchain) ? describe_host_compiler(toolchain) : describe_nvrtc(toolchain)) + source);
+  if (std::optional<std::string> image = cache ? cache->find(key) : std::nullopt) return *std::move(image);
+  std::string image = compile_source(source, toolchain);
+  if (cache) cache->store(key, image);
+  return image;
+}
+
+}  // namespace tc::runtime

@@ -1,0 +1,34 @@
+// What the runtime and a kernel compiled for the `cpu` device know of each other. The kernel's source starts
+// with this text, so it includes nothing.
+#ifndef TC_RUNTIME_CPU_BLOCK_H
+#define TC_RUNTIME_CPU_BLOCK_H
+
+namespace tc::runtime {
+
+/// Where the threads of a block wait for each other.
+class Meetings {
+ public:
+  /// `line` tells one barrier from another.
+  virtual void meet_block(int line) = 0;
+  /// Waits for the warp's lanes in `mask`, and returns all the lanes' values, good until the next meeting.
+  virtual const unsigned long long* meet_warp(unsigned mask, unsigned long long value) = 0;
+
+ protected:
+  ~Meetings() = default;
+};
+
+struct Block {
+  void** parameters;
+  char* shared;
+  Meetings* meetings;
+  unsigned index;
+  unsigned count;
+  unsigned threads;
+};
+
+/// Runs `count` threads of a block to their ends, one after another, from `first` in steps of `step`.
+using KernelEntry = void (*)(const Block& block, int first, int count, int step);
+
+}  // namespace tc::runtime
+
+#endif

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "polyhedral/plan.h"
+#include "runtime/cpu/block.h"
+
+namespace tc::runtime {
+
+/// Runs all the blocks of one launch, on all cores if they take long enough to pay for the threads.
+void run_grid(const polyhedral::Kernel& kernel, KernelEntry entry, int64_t blocks, void** parameters,
+              bool is_reversed);
+
+}  // namespace tc::runtime

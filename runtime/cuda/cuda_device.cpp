@@ -1,0 +1,145 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "runtime/cuda/gpu.h"
+#include "tc/error.h"
+
+namespace tc::runtime {
+namespace {
+
+Device::Properties properties_of(CUdevice device, int ordinal) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "ask for the GPU's properties");
+    return value;
+  };
+  std::array<char, 256> model{};
+  check(driver().cuDeviceGetName(model.data(), model.size(), device), "ask for the GPU's name");
+  const int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  return {
+      .name = fmt::format("cuda:{}", ordinal),
+      .model = model.data(),
+      .ordinal = ordinal,
+      .target = {.architecture = architecture,
+                 .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                 .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                 .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)},
+      .toolchain = {.architecture = architecture}};
+}
+
+CUcontext primary_context(CUdevice device) {
+  CUcontext context = nullptr;
+  check(driver().cuDevicePrimaryCtxRetain(&context, device), "start the GPU");
+  return context;
+}
+
+bool is_on_gpu(const void* address) {
+  CUmemorytype type{};
+  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        to_device_pointer(address)) == CUDA_SUCCESS &&
+         type == CU_MEMORYTYPE_DEVICE;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(CUdevice device, int ordinal) : CudaDevice(device, ordinal, primary_context(device)) {}
+
+  Buffer allocate(int64_t bytes) override { return gpu_.memory.allocate_unordered(bytes); }
+
+  Buffer allocate_on(Stream stream, int64_t bytes) override {
+    return {gpu_.memory.allocate(bytes, stream),
+            [this, stream](void* block) { gpu_.memory.release(block, stream); }};
+  }
+
+  void copy_bytes(void* to, const void* from, int64_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    const ContextScope scope(gpu_.context);
+    auto* const queue = static_cast<CUstream>(stream);
+    check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, queue),
+          "copy memory");
+    if (!is_on_gpu(to) || !is_on_gpu(from)) check(driver().cuStreamSynchronize(queue), "copy memory");
+  }
+
+  void synchronize(Stream stream) override {
+    const ContextScope scope(gpu_.context);
+    check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "finish the GPU's work");
+    gpu_.faults.raise();
+  }
+
+  std::shared_ptr<Module> load_module(const std::string& image) override {
+    return std::make_shared<CudaModule>(gpu_.context, image);
+  }
+
+  std::unique_ptr<Executable> link(polyhedral::Plan plan,
+                                   std::vector<std::shared_ptr<Module>> modules) override {
+    check_limits(plan, properties().target);
+    return make_cuda_executable(gpu_, std::move(plan), std::move(modules));
+  }
+
+ private:
+  CudaDevice(CUdevice device, int ordinal, CUcontext context)
+      : Device(properties_of(device, ordinal)),
+        gpu_{context, properties().target.architecture, MemoryPool(device, context, properties().name)} {}
+
+  Gpu gpu_;
+};
+
+int count_gpus() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+}  // namespace
+
+CudaModule::CudaModule(CUcontext context, const std::string& image) : context_(context) {
+  const SetupScope scope(context_);
+  check(driver().cuModuleLoadData(&module_, image.c_str()), "load a compiled kernel");
+}
+
+CudaModule::~CudaModule() {
+  const SetupScope scope(context_);
+  driver().cuModuleUnload(module_);
+}
+
+CUfunction CudaModule::function_for(const polyhedral::Kernel& kernel) const {
+  const SetupScope scope(context_);
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, module_, kernel.name.c_str()), "find a compiled kernel");
+  constexpr int64_t kSharedBytesUnasked = int64_t{48} << 10;
+  if (kernel.shared_bytes > kSharedBytesUnasked) {
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(kernel.shared_bytes)),
+          "give a kernel its shared memory");
+  }
+  return function;
+}
+
+Device& cuda_device(int ordinal) {
+  static std::mutex mutex;
+  static auto* const devices =
+      new std::map<int, CudaDevice>;  // Never destroyed: static buffers refer to them.
+  const std::scoped_lock lock(mutex);
+  if (const auto found = devices->find(ordinal); found != devices->end()) return found->second;
+  if (const int count = count_gpus(); ordinal < 0 || ordinal >= count) {
+    throw DeviceError(
+        fmt::format("there is no cuda:{}; the driver sees {} GPU{}", ordinal, count, count == 1 ? "" : "s"));
+  }
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "open the GPU");
+  return devices->try_emplace(ordinal, device, ordinal).first->second;
+}
+
+int cuda_device_count() {
+  try {
+    return count_gpus();
+  } catch (const DeviceError&) {
+    return 0;
+  }
+}
+
+}  // namespace tc::runtime

@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/graph_timer.h"
+
+namespace tc::runtime {
+namespace {
+
+using polyhedral::Plan;
+using polyhedral::Step;
+
+/// What a queued or captured call needs to stay. The modules go first, which waits for the kernels.
+struct Residents {
+  std::shared_ptr<const FaultWatch> faults;
+  std::vector<std::shared_ptr<Module>> modules;
+};
+
+/// Nothing tells when the last copy of a caller's graph has gone.
+void keep_for_good(const Residents& residents) {
+  static std::mutex mutex;
+  static auto* const kept = new std::vector<Residents>;
+  const std::scoped_lock lock(mutex);
+  kept->push_back(residents);
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(Gpu& gpu, Plan to_run, std::vector<std::shared_ptr<Module>> modules)
+      : Executable(std::move(to_run)),
+        gpu_(gpu),
+        residents_{nullptr, std::move(modules)},
+        chunks_(chunk_count(plan())) {
+    for (size_t i = 0; i < plan().kernels.size(); ++i) {
+      functions_.push_back(static_cast<CudaModule&>(*residents_.modules[i]).function_for(plan().kernels[i]));
+    }
+    if (!plan().fault_messages.empty()) residents_.faults = gpu.faults.watch(plan().fault_messages);
+    if (std::ranges::any_of(plan().steps, &Step::is_aside)) routes_ = routes_of(plan().steps);
+  }
+
+  void run(Slots slots, Stream stream, Allocator* allocator) const override {
+    if (residents_.faults) residents_.faults->raise();
+    const ContextScope scope(gpu_.context);
+    auto* const queue = static_cast<CUstream>(stream);
+    const cuuint64_t capture = capture_of(queue);
+    if (capture != 0 && !was_captured_.exchange(true)) keep_for_good(residents_);
+    const Scratch scratch(allocator != nullptr ? *allocator : gpu_.memory, plan().temporary_bytes, stream);
+    queue_call(slots, scratch.get(), queue, capture);
+  }
+
+  [[nodiscard]] double time_us(Slots slots, const TimingEffort& effort) const override {
+    const ContextScope scope(gpu_.context);
+    const Scratch scratch(gpu_.memory, plan().temporary_bytes, nullptr);
+    const double us = time_in_graph_us(
+        [&](CUstream stream) { queue_call(slots, scratch.get(), stream, capture_of(stream)); }, effort);
+    if (residents_.faults) residents_.faults->raise();
+    return us;
+  }
+
+ private:
+  void queue_call(Slots slots, void* scratch, CUstream stream, cuuint64_t capture) const {
+    const Frame whole = {slots, scratch, residents_.faults ? residents_.faults->device_address : nullptr};
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      const Frame frame = frame_of_chunk(plan(), whole, chunk);
+      if (routes_.empty()) {
+        for (const Step& step : plan().steps) queue_step(step, frame, stream);
+      } else {
+        queue_on_two_streams(frame, stream, SideStreams::Lease(gpu_.side_streams, capture, routes_.size()));
+      }
+    }
+  }
+
+  void queue_on_two_streams(const Frame& frame, CUstream main, const SideStreams::Lease& side) const {
+    check(driver().cuEventRecord(side.mark(0), main), "order two streams");
+    for (size_t i = 0; i < routes_.size(); ++i) {
+      const Route& route = routes_[i];
+      CUstream stream = route.is_aside ? side.stream() : main;
+      if (route.awaited_mark >= 0) {
+        check(driver().cuStreamWaitEvent(stream, side.mark(route.awaited_mark), CU_EVENT_WAIT_DEFAULT),
+              "order two streams");
+      }
+      if (i < plan().steps.size()) queue_step(plan().steps[i], frame, stream);
+      if (route.is_marked) check(driver().cuEventRecord(side.mark(i + 1), stream), "order two streams");
+    }
+  }
+
+  void queue_step(const Step& step, const Frame& frame, CUstream stream) const {
+    std::visit([&](const auto& action) { queue(action, step, frame, stream); }, step.action);
+  }
+
+  void queue(const polyhedral::Launch& launch, const Step& step, const Frame& frame, CUstream stream) const {
+    const polyhedral::Kernel& kernel = plan().kernels[launch.kernel];
+    const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(launch.blocks),
+                                   .gridDimY = 1,
+                                   .gridDimZ = 1,
+                                   .blockDimX = static_cast<unsigned>(kernel.threads),
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
+                                   .hStream = stream};
+    check(driver().cuLaunchKernelEx(&config, functions_[launch.kernel], frame.parameters_of(step), nullptr),
+          "launch a kernel");
+  }
+
+  Gpu& gpu_;
+  Residents residents_;
+  int64_t chunks_;
+  std::vector<CUfunction> functions_;
+  std::vector<Route> routes_;  ///< Empty if one stream does.
+  mutable std::atomic<bool> was_captured_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_cuda_executable(Gpu& gpu, Plan plan,
+                                                 std::vector<std::shared_ptr<Module>> modules) {
+  return std::make_unique<CudaExecutable>(gpu, std::move(plan), std::move(modules));
+}
+
+}  // namespace tc::runtime

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/compiler.h"
+
+namespace tc::runtime {
+
+/// All but the source that an image depends on. Does not load NVRTC.
+[[nodiscard]] std::string describe_nvrtc(const Toolchain& toolchain);
+[[nodiscard]] std::string run_nvrtc(const std::string& source, const Toolchain& toolchain);
+
+}  // namespace tc::runtime

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+namespace tc::runtime {
+
+/// A library opened with `dlopen`, and closed with its last copy.
+class SharedLibrary {
+ public:
+  /// Opens the first of `paths` that loads. Throws `DeviceError` with `advice` and the loader's own reason.
+  SharedLibrary(std::span<const std::string> paths, const std::string& advice);
+
+  /// Throws `DeviceError` if the library lacks `name`.
+  template <class Pointer>
+  [[nodiscard]] Pointer function(const char* name) const {
+    return reinterpret_cast<Pointer>(symbol(name));
+  }
+
+ private:
+  [[nodiscard]] void* symbol(const char* name) const;
+
+  std::shared_ptr<void> handle_;
+};
+
+/// One of the CUDA toolkit's libraries, by its file's name: from the loader's path, else from the toolkit
+/// that this build used, `$CUDA_HOME` or `/usr/local/cuda`.
+[[nodiscard]] SharedLibrary open_toolkit_library(const std::string& file, const std::string& advice);
+
+}  // namespace tc::runtime
+
+#define TC_SYMBOL_NAME(name) #name
+/// Declares a member that holds the function `name`, looked up in the earlier member `library`. A name that
+/// its header maps to a versioned one is looked up under that.
+#define TC_IMPORT(name) decltype(&::name) name = library.function<decltype(&::name)>(TC_SYMBOL_NAME(name))

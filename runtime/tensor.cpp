@@ -1,0 +1,219 @@
+#include "runtime/tensor.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "dsl/operations.h"
+#include "tc/error.h"
+
+namespace tc::runtime {
+namespace {
+
+using dsl::TensorView;
+
+std::byte* bytes_of(const void* address) { return static_cast<std::byte*>(const_cast<void*>(address)); }
+
+int64_t size_in_bytes(dsl::Type type, const dsl::Shape& shape) {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(dsl::element_count(shape), dsl::size_in_bytes(type), &bytes)) {
+    throw DeviceError(fmt::format("out of memory: no device can hold {}", dsl::describe(type, shape)));
+  }
+  return bytes;
+}
+
+Tensor row_major_in(Buffer buffer, dsl::Type type, const dsl::Shape& shape) {
+  void* const data = buffer.get();
+  return {std::move(buffer), {data, type, shape, dsl::row_major_strides(shape)}};
+}
+
+/// SplitMix64.
+uint64_t scramble(uint64_t bits) {
+  bits = (bits + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+std::vector<std::byte> random_elements(dsl::Type type, int64_t count, uint64_t seed) {
+  std::vector<std::byte> elements(count * dsl::size_in_bytes(type));
+  const dsl::Storer store = dsl::storer_for(type);
+  const uint64_t start = scramble(seed);
+  // As many bits as the type holds exactly.
+  const int digits = dsl::size_in_bytes(type) == 2 ? 8 : type == dsl::Type::float32 ? 24 : 53;
+  const double unit = 1 / static_cast<double>(uint64_t{1} << digits);
+  const bool is_floating = dsl::is_floating(type);
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t bits = scramble(start + i);
+    store(elements.data(), i,
+          is_floating
+              ? dsl::Word{.real = static_cast<double>((bits >> (64 - digits)) + 1) * unit}
+              : dsl::Word{.integer = static_cast<int64_t>(bits % (type == dsl::Type::boolean ? 2 : 8))});
+  }
+  return elements;
+}
+
+template <class Element>
+void copy_on_host(const TensorView& to, const TensorView& from, size_t dimension, int64_t at,
+                  int64_t from_at) {
+  const bool is_last = dimension + 1 == to.shape.size();
+  const int64_t extent = to.shape[dimension];
+  const int64_t stride = to.strides[dimension];
+  const int64_t from_stride = from.strides[dimension];
+  for (int64_t i = 0; i < extent; ++i, at += stride, from_at += from_stride) {
+    if (is_last) {
+      std::memcpy(static_cast<Element*>(to.data) + at, static_cast<const Element*>(from.data) + from_at,
+                  sizeof(Element));
+    } else {
+      copy_on_host<Element>(to, from, dimension + 1, at, from_at);
+    }
+  }
+}
+
+void copy_on_host(const TensorView& to, const TensorView& from) {
+  switch (dsl::size_in_bytes(to.type)) {
+    case 1:
+      return copy_on_host<uint8_t>(to, from, 0, 0, 0);
+    case 2:
+      return copy_on_host<uint16_t>(to, from, 0, 0, 0);
+    case 4:
+      return copy_on_host<uint32_t>(to, from, 0, 0, 0);
+    default:
+      return copy_on_host<uint64_t>(to, from, 0, 0, 0);
+  }
+}
+
+constexpr size_t kMostRank = 16;
+
+/// Matches `tc_copy_shape` below. The innermost dimension comes first.
+struct CopyShape {
+  int64_t count, rank, element_bytes;
+  std::array<int64_t, kMostRank> extents, to_strides, from_strides;
+};
+
+constexpr std::string_view kCopyKernel = R"(
+struct tc_copy_shape { long long count, rank, element_bytes, extents[16], to_strides[16], from_strides[16]; };
+extern "C" __global__ void tc_copy(void* to, const void* from, const tc_copy_shape shape) {
+  for (long long i = blockIdx.x * blockDim.x + threadIdx.x; i < shape.count; i += gridDim.x * blockDim.x) {
+    long long rest = i, at = 0, from_at = 0;
+    for (int d = 0; d < shape.rank; ++d) {
+      at += rest % shape.extents[d] * shape.to_strides[d];
+      from_at += rest % shape.extents[d] * shape.from_strides[d];
+      rest /= shape.extents[d];
+    }
+    switch (shape.element_bytes) {
+      case 1: ((char*)to)[at] = ((const char*)from)[from_at]; break;
+      case 2: ((short*)to)[at] = ((const short*)from)[from_at]; break;
+      case 4: ((int*)to)[at] = ((const int*)from)[from_at]; break;
+      default: ((long long*)to)[at] = ((const long long*)from)[from_at];
+    }
+  }
+})";
+
+const Executable& copier_on(Device& device) {
+  static std::mutex mutex;
+  static auto* const copiers = new std::map<Device*, std::unique_ptr<Executable>>;
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<Executable>& copier = (*copiers)[&device];
+  if (!copier) {
+    using Space = polyhedral::Operand::Space;
+    const polyhedral::Launch launch = {0, int64_t{8} * device.properties().target.multiprocessors};
+    copier =
+        device.load({.kernels = {{"tc_copy", std::string(kCopyKernel), 256}},
+                     .steps = {{launch, {{Space::argument, 0}, {Space::argument, 1}, {Space::value, 2}}}}});
+  }
+  return *copier;
+}
+
+void copy_on_gpu(Device& device, const TensorView& to, const TensorView& from, Stream stream) {
+  if (to.shape.size() > kMostRank)
+    throw ArgumentError(fmt::format("a tensor's rank is at most {}", kMostRank));
+  CopyShape shape = {dsl::element_count(to.shape), std::ssize(to.shape), dsl::size_in_bytes(to.type)};
+  std::ranges::reverse_copy(to.shape, shape.extents.begin());
+  std::ranges::reverse_copy(to.strides, shape.to_strides.begin());
+  std::ranges::reverse_copy(from.strides, shape.from_strides.begin());
+  copier_on(device).run(std::array<void*, 3>{to.data, from.data, &shape}, stream);
+}
+
+/// A copy of all the bytes that `from` spans, in memory from `owner`.
+Tensor copy_span(Device& owner, Device& mover, const TensorView& from, Stream stream) {
+  const ByteRange range = byte_range(from);
+  Tensor copy = {owner.allocate(range.size()), from};
+  copy.view.data = bytes_of(copy.buffer.get()) - range.begin;
+  mover.copy_bytes(copy.buffer.get(), bytes_of(from.data) + range.begin, range.size(), stream);
+  return copy;
+}
+
+}  // namespace
+
+ByteRange byte_range(const TensorView& view) {
+  if (dsl::element_count(view.shape) == 0) return {};
+  const int64_t element_bytes = dsl::size_in_bytes(view.type);
+  ByteRange range = {0, element_bytes};
+  for (size_t d = 0; d < view.shape.size(); ++d) {
+    const int64_t reach = (view.shape[d] - 1) * view.strides[d] * element_bytes;
+    (reach < 0 ? range.begin : range.end) += reach;
+  }
+  return range;
+}
+
+bool is_row_major(const TensorView& view) {
+  int64_t stride = 1;
+  for (size_t d = view.shape.size(); d-- > 0; stride *= view.shape[d]) {
+    if (view.shape[d] != 1 && view.strides[d] != stride) return dsl::element_count(view.shape) == 0;
+  }
+  return true;
+}
+
+Tensor allocate_tensor(Device& device, dsl::Type type, const dsl::Shape& shape) {
+  return row_major_in(device.allocate(size_in_bytes(type, shape)), type, shape);
+}
+
+Tensor allocate_tensor_on(Device& device, Stream stream, dsl::Type type, const dsl::Shape& shape) {
+  return row_major_in(device.allocate_on(stream, size_in_bytes(type, shape)), type, shape);
+}
+
+Tensor random_tensor(Device& device, dsl::Type type, const dsl::Shape& shape, uint64_t seed) {
+  constexpr int64_t kPeriod = 1048573;
+  Tensor tensor = allocate_tensor(device, type, shape);
+  const std::vector<std::byte> period =
+      random_elements(type, std::min(dsl::element_count(shape), kPeriod), seed);
+  std::byte* const data = bytes_of(tensor.view.data);
+  device.copy_bytes(data, period.data(), std::ssize(period), nullptr);
+  const int64_t bytes = size_in_bytes(type, shape);
+  for (int64_t done = std::ssize(period); done < bytes; done *= 2) {
+    device.copy_bytes(data + done, data, std::min(done, bytes - done), nullptr);
+  }
+  device.synchronize(nullptr);
+  return tensor;
+}
+
+void copy_tensor(Device& device, const TensorView& to, const TensorView& from, Stream stream) {
+  if (is_row_major(to) && is_row_major(from)) {
+    device.copy_bytes(to.data, from.data, size_in_bytes(to.type, to.shape), stream);
+  } else if (device.is_cuda()) {
+    copy_on_gpu(device, to, from, stream);
+  } else {
+    copy_on_host(to, from);
+  }
+}
+
+Tensor upload(Device& device, const TensorView& from, Stream stream) {
+  return copy_span(device, device, from, stream);
+}
+
+Tensor download(Device& device, const TensorView& from, Stream stream) {
+  device.synchronize(stream);
+  const Tensor spanned =
+      device.is_cuda() ? copy_span(cpu_device(), device, from, stream) : Tensor{nullptr, from};
+  if (spanned.buffer && is_row_major(from)) return row_major_in(spanned.buffer, from.type, from.shape);
+  Tensor copy = allocate_tensor(cpu_device(), from.type, from.shape);
+  copy_tensor(cpu_device(), copy.view, spanned.view);
+  return copy;
+}
+
+}  // namespace tc::runtime
