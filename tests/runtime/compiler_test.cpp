@@ -1,0 +1,132 @@
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "runtime/files.h"
+#include "runtime/kernel_cache.h"
+#include "tc/error.h"
+#include "tests/runtime/hand_plans.h"
+
+namespace tc::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+using testing::ThrowsMessage;
+
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files.push_back(entry);
+  }
+  return files;
+}
+
+TEST(Nvrtc, CompilesForAnyArchitectureWithoutAGpu) {
+  const Plan plan = plan_of("x[i] = i;", 32);
+  EXPECT_THAT(compile(plan.kernels, {.format = Toolchain::Format::ptx, .architecture = 80}),
+              HasSubstr(".target sm_80"));
+  EXPECT_THAT(compile(plan.kernels, {}), StartsWith("\177ELF"));
+  EXPECT_THAT([&] { return compile(plan.kernels, {.architecture = 13}); },
+              ThrowsMessage<DeviceError>(HasSubstr("sm_90")));
+}
+
+TEST(Compilers, BlameTheLibraryForTextThatTheyReject) {
+  const Plan plan = plan_of("x[i] = missing;", 32);
+  for (const auto format : {Toolchain::Format::cubin, Toolchain::Format::host_library}) {
+    EXPECT_THAT([&] { return compile(plan.kernels, {.format = format}); },
+                ThrowsMessage<InternalError>(HasSubstr("missing")));
+  }
+}
+
+TEST(KernelCache, MissesWhereAFileIsDamagedOrMisplaced) {
+  const TemporaryFolder folder;
+  const KernelCache cache(folder.path());
+  const std::string key = digest_of("source");
+  cache.store(key, "an image");
+  ASSERT_EQ(cache.find(key), "an image");
+  const fs::path file = files_under(folder.path()).at(0);
+  const std::string whole = read_file(file).value_or("");
+  for (size_t size = 0; size < whole.size(); ++size) {
+    ASSERT_TRUE(write_file(file, whole.substr(0, size)));
+    EXPECT_EQ(cache.find(key), std::nullopt) << size;
+  }
+  const std::string other = key.substr(0, 1) + std::string(31, '0');
+  ASSERT_TRUE(write_file(file.parent_path() / other, whole));
+  EXPECT_EQ(cache.find(other), std::nullopt);
+}
+
+TEST(KernelCache, StaysBoundedUnderConcurrentUse) {
+  constexpr int64_t kCapacityBytes = 4 << 20;
+  const TemporaryFolder folder;
+  const KernelCache cache(folder.path(), kCapacityBytes);
+  const auto use = [&] {
+    for (int i = 0; i < 150; ++i) {
+      const std::string image(100000, static_cast<char>(i));
+      cache.store(digest_of(image), image);
+      EXPECT_TRUE(cache.find(digest_of(image)).value_or(image) == image);
+    }
+  };
+  std::jthread(use).join();
+  { const std::array threads = {std::jthread(use), std::jthread(use), std::jthread(use)}; }
+  int64_t bytes = 0;
+  for (const fs::path& file : files_under(folder.path())) bytes += static_cast<int64_t>(fs::file_size(file));
+  EXPECT_THAT(bytes, testing::AllOf(testing::Gt(kCapacityBytes / 4), testing::Le(kCapacityBytes)));
+}
+
+TEST(KernelCache, MissesWhereItCannotWrite) {
+  const TemporaryFolder folder;
+  const KernelCache cache(folder.add("a file", "") + "/cache");
+  cache.store(digest_of("source"), "an image");
+  EXPECT_EQ(cache.find(digest_of("source")), std::nullopt);
+}
+
+TEST(CpuChecks, OneOrderOfThreadsExposesAMissingBarrier) {
+  const Plan plan = plan_of("shared[t] = t; x[t] = shared[0]; __syncthreads();", 2, 1, 8);
+  EXPECT_THAT(result_of(cpu_device({}), plan, 2), ElementsAre(0, 0));
+  EXPECT_THAT(result_of(cpu_device({.reverses_threads = true}), plan, 2), ElementsAre(0, -1));
+}
+
+TEST(CpuChecks, SharedMemoryIsPoisonedForEachBlock) {
+  EXPECT_THAT(result_of(cpu_device({}), plan_of("x[i] = *shared; *shared = 5;", 1, 2, 4), 2),
+              ElementsAre(-1, -1));
+}
+
+TEST(CpuChecks, ThreadsThatNeverMeetAreReported) {
+  const auto running = [](const Plan& plan) { return [=] { result_of(cpu_device({}), plan, 1); }; };
+  EXPECT_THAT(running(plan_of("if (t < 40) __syncthreads();\n__syncthreads();", 64)),
+              ThrowsMessage<InternalError>(HasSubstr("different barriers")));
+  EXPECT_THAT(running(plan_of("if (t < 4) __syncwarp();\n__syncthreads();", 64)),
+              ThrowsMessage<InternalError>(HasSubstr("shuffle")));
+  Plan unmarked = plan_of("__syncthreads();", 64);
+  unmarked.kernels[0].is_cooperative = false;
+  EXPECT_THAT(running(unmarked), ThrowsMessage<InternalError>(HasSubstr("cooperative")));
+  EXPECT_THAT(running(plan_of("", 2048)), ThrowsMessage<InternalError>(HasSubstr("cannot launch")));
+  EXPECT_THAT(
+      result_of(cpu_device({}), plan_of("if (t > 2) return; __syncthreads(); atomicAdd(x, 1);", 64), 1),
+      ElementsAre(3));
+}
+
+TEST(CpuChecksDeathTest, SanitizersCatchWhatAGpuWouldTrapOrHide) {
+  Device& device = cpu_device({.sanitizes = true});
+  const std::string body = R"(
+    struct alignas(16) Four { int at[4]; };
+    __syncthreads();
+    if (*x == 1) *(Four*)(x + 1) = Four{};
+    if (*x == 2) x[8] = 0;
+    if (*x == 3) shared[4] = 0;)";
+  const auto executable = device.load(plan_of(body, 2, 1, 16));
+  const auto run = [&](int choice) {
+    const Tensor x = integers_on(device, std::vector<int>(8, choice));
+    executable->run({&x.view.data, 1});
+  };
+  run(0);
+  EXPECT_DEATH(run(1), "misaligned");
+  EXPECT_DEATH(run(2), "heap-buffer-overflow");
+  EXPECT_DEATH(run(3), "heap-buffer-overflow");
+}
+
+}  // namespace
+}  // namespace tc::runtime
