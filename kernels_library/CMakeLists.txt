@@ -1,0 +1,10 @@
+add_library(tc_kernels_library STATIC library.cpp)
+target_link_libraries(tc_kernels_library PUBLIC tc_parser)
+
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.tc)
+set(files "")
+foreach(program ${programs})
+  tc_embed(tc_kernels_library ${program})
+  string(APPEND files "{\n#include \"${program}.inc\"\n, \"library/${program}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded/files.inc CONTENT "@files@" @ONLY)

@@ -1,0 +1,118 @@
+#include <algorithm>
+
+#include "api/definition.h"
+#include "dsl/check.h"
+#include "dsl/diagnostics.h"
+#include "dsl/text.h"
+#include "kernels_library/library.h"
+#include "parser/parser.h"
+#include "tc/tc.h"
+
+namespace tc {
+namespace {
+
+DLTensor tensor_of(const Argument& argument) {
+  if (argument.tensor() == nullptr) throw ArgumentError("an output takes a tensor, not a number");
+  return *argument.tensor();
+}
+
+std::vector<std::string> names_of(const auto& named) {
+  std::vector<std::string> names(named.size());
+  std::ranges::transform(named, names.begin(), [](const auto& one) { return one.name.text; });
+  return names;
+}
+
+Program program_of(const std::shared_ptr<const dsl::Module>& module, Settings settings) {
+  const auto shared = std::make_shared<const Settings>(std::move(settings));
+  api::Definitions definitions{module};
+  for (const dsl::syntax::Definition& syntax : module->definitions) {
+    definitions.functions.emplace_back(std::make_shared<api::Definition>(module, syntax, shared));
+  }
+  return Program(std::make_shared<const api::Definitions>(std::move(definitions)));
+}
+
+}  // namespace
+
+Output::Output() : request_(dsl::Request::write) {}
+
+Output Output::overwrite(const Argument& buffer) {
+  Output output;
+  output.buffer_ = tensor_of(buffer);
+  return output;
+}
+
+Output Output::add_to(const Argument& buffer) {
+  Output output = overwrite(buffer);
+  output.request_ = dsl::Request::add;
+  return output;
+}
+
+Output Output::skip() {
+  Output output;
+  output.request_ = dsl::Request::skip;
+  return output;
+}
+
+Output Output::starting_from(const Argument& values) const {
+  Output output = *this;
+  output.start_ = tensor_of(values);
+  return output;
+}
+
+const std::string& Function::name() const { return definition_->syntax().name.text; }
+std::vector<std::string> Function::parameter_names() const {
+  return names_of(definition_->syntax().parameters);
+}
+std::vector<std::string> Function::output_names() const { return names_of(definition_->syntax().outputs); }
+
+std::vector<OutputType> Function::infer(List<Argument> inputs, List<Output> outputs) const {
+  const auto specialization = definition_->specialize(definition_->call_of(inputs, outputs, nullptr));
+  const dsl::Graph& graph = specialization->problem().graph;
+  std::vector<OutputType> types;
+  types.reserve(graph.outputs.size());
+  for (const dsl::Output& output : graph.outputs) {
+    types.push_back({output.name, output.type, graph.tensors[output.tensor].shape});
+  }
+  return types;
+}
+
+std::vector<Tensor> Function::call(List<Argument> inputs, List<Output> outputs, Stream stream) const {
+  const api::Call call = definition_->call_of(inputs, outputs, stream);
+  const auto specialization = definition_->specialize(call);
+  std::vector<Tensor> results = specialization->allocate_outputs(call);
+  api::Binding binding = specialization->bind(call, api::addresses_of(results));
+  definition_->load(*specialization);
+  specialization->run(binding, stream);
+  return results;
+}
+
+void Function::run(List<Argument> inputs, List<Output> outputs, Stream stream) const {
+  const api::Call call{inputs, outputs, stream};
+  const auto specialization = definition_->specialize(call);
+  api::Binding binding = specialization->bind(call, {});
+  definition_->load(*specialization);
+  specialization->run(binding, stream);
+}
+
+std::vector<std::string> Program::names() const { return names_of(definitions_->module->definitions); }
+
+const Function& Program::operator[](std::string_view name) const& {
+  const auto& positions = definitions_->module->positions;
+  if (const auto found = positions.find(name); found != positions.end()) {
+    return definitions_->functions[found->second];
+  }
+  const std::vector<std::string> known = names();
+  throw ArgumentError(fmt::format(
+      "there is no definition `{}`; {}", name,
+      dsl::suggest(name, {known.begin(), known.end()}, "the definitions are " + dsl::join(known, ", "))));
+}
+
+Program define(std::string source, Settings settings) {
+  const auto module = parser::parse(std::move(source), settings.file, kernels_library::module());
+  dsl::check(*module);
+  return program_of(module, std::move(settings));
+}
+
+Program library(Settings settings) { return program_of(kernels_library::module(), std::move(settings)); }
+
+}  // namespace tc

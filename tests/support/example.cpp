@@ -1,0 +1,224 @@
+#include "tests/support/example.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "api/definition.h"
+#include "api/device.h"
+#include "dsl/evaluate.h"
+#include "dsl/text.h"
+
+namespace tc::test {
+namespace {
+
+/// An example whose inputs lie on a device.
+struct Prepared {
+  Prepared(Device device, const Example& example) : function(define_last(device, example)) {
+    const auto& parameters = function.definition().syntax().parameters;
+    tensors.reserve(example.inputs.size());
+    for (const Input& input : example.inputs) {
+      if (input.number) {
+        arguments.push_back(*input.number);
+        continue;
+      }
+      const Type type = dsl::declared_type(parameters.at(arguments.size())).value_or(Type::float32);
+      const Tensor host = input.shape ? random(type, *input.shape, arguments.size()) : input.tensor;
+      arguments.emplace_back(tensors.emplace_back(host.to(device)));
+    }
+  }
+
+  static Function define_last(Device device, const Example& example) {
+    const Program program =
+        define(example.source, {.device = device, .strict = example.is_strict, .options = example.options});
+    return program[program.names().back()];
+  }
+
+  [[nodiscard]] std::shared_ptr<api::Specialization> specialize() const {
+    return function.definition().specialize(function.definition().call_of(arguments, {}, nullptr));
+  }
+
+  Function function;
+  std::vector<Tensor> tensors;
+  std::vector<Argument> arguments;
+};
+
+double longest_reduction(const dsl::Graph& graph) {
+  double longest = 1;
+  for (const dsl::Statement& statement : graph.statements) {
+    double length = 1;
+    for (const dsl::Expr& index : statement.indices) {
+      const bool accumulates = !uses(statement.target, index) || statement.target->is_checked ||
+                               std::ranges::any_of(statement.times, [&](auto& t) { return uses(t, index); });
+      if (accumulates) length *= static_cast<double>(index->bounds.size());
+    }
+    longest = std::max(longest, length);
+  }
+  return longest;
+}
+
+/// Rounding errors of a sum grow like the root of its length. A storage type adds one rounding at the end.
+double tolerance_for(Type type, const dsl::Graph& graph) {
+  const bool is_all_double = std::ranges::none_of(
+      graph.tensors, [](const dsl::TensorInfo& tensor) { return held_type(tensor.type) == Type::float32; });
+  const double computed =
+      (is_all_double ? 0x1p-52 : 0x1p-23) * (32 + 4 * std::sqrt(longest_reduction(graph)));
+  if (type == Type::half) return computed + 0x1p-10;
+  return type == Type::bfloat16 ? computed + 0x1p-7 : computed;
+}
+
+std::vector<dsl::Scalar> scalars_of(const Tensor& tensor) {
+  const runtime::Tensor host = runtime::download(api::backend_of(tensor.device()), tensor.view());
+  std::vector<dsl::Scalar> scalars(tensor.size());
+  const char* next = static_cast<const char*>(host.view.data);
+  for (dsl::Scalar& scalar : scalars) {
+    scalar = dsl::load_scalar(next, tensor.type());
+    next += size_in_bytes(tensor.type());
+  }
+  return scalars;
+}
+
+std::string subscripts_of(int64_t position, const Shape& shape) {
+  Shape subscripts(shape.size());
+  for (size_t d = shape.size(); d-- > 0; position /= shape[d]) subscripts[d] = position % shape[d];
+  return dsl::join(subscripts, ",");
+}
+
+testing::AssertionResult matches(Device device, const Example& example, const std::vector<Tensor>& expected) {
+  const Prepared prepared(device, example);
+  // Buffers that start out random show an element that no kernel writes.
+  std::vector<Tensor> actual(expected.size());
+  std::vector<Output> outputs(expected.size());
+  for (size_t o = 0; o < expected.size(); ++o) {
+    actual[o] = Tensor::random(expected[o].type(), expected[o].shape(), device, 99);
+    outputs[o] = Output::overwrite(actual[o]);
+  }
+  prepared.function.run(prepared.arguments, outputs);
+  const auto specialization = prepared.function.definition().specialize({prepared.arguments, outputs});
+  const dsl::Graph& graph = specialization->problem().graph;
+  const polyhedral::Plan& plan = specialization->executable()->plan();
+  for (const auto& [name, value] : example.options) {
+    const auto decision = std::ranges::find(plan.decisions, name, &polyhedral::Decision::name);
+    if (decision == plan.decisions.end() || decision->value != value) {
+      return testing::AssertionFailure() << "the plan did not follow " << name << "=" << value;
+    }
+  }
+  for (size_t o = 0; o < expected.size(); ++o) {
+    testing::AssertionResult result = is_close(
+        actual[o], expected[o], example.tolerance.value_or(tolerance_for(expected[o].type(), graph)));
+    if (result) continue;
+    result << "\nin " << graph.outputs[o].name << " of " << example.source;
+    for (const polyhedral::Decision& decision : plan.decisions)
+      result << " " << decision.name << "=" << decision.value;
+    for (const polyhedral::Step& step : plan.steps) result << "\n" << step.description;
+    return result;
+  }
+  return testing::AssertionSuccess();
+}
+
+polyhedral::Plan plan_on(Device device, const Example& example) {
+  return api::plan_of(Prepared(device, example).specialize()->problem(),
+                      api::backend_of(device).properties().target, example.options);
+}
+
+bool is_refused(Device device, const Example& example) try {
+  (void)plan_on(device, example);
+  return false;
+} catch (const ArgumentError&) {
+  return true;
+}
+
+}  // namespace
+
+Tensor random(Type type, const Shape& shape, uint64_t seed) { return Tensor::random(type, shape, {}, seed); }
+
+Tensor random_between(double low, double high, Type type, const Shape& shape, uint64_t seed) {
+  Tensor tensor = Tensor::empty(type, shape);
+  std::mt19937_64 generator(seed);
+  std::uniform_real_distribution<double> distribution(low, high);
+  for (int64_t e = 0; e < tensor.size(); ++e) {
+    const double value = is_floating(type) ? distribution(generator) : std::floor(distribution(generator));
+    dsl::store_scalar(static_cast<char*>(tensor.data()) + e * size_in_bytes(type), type,
+                      dsl::convert(value, Type::float64, type));
+  }
+  return tensor;
+}
+
+std::vector<double> values_of(const Tensor& tensor) {
+  std::vector<double> values;
+  for (const dsl::Scalar& scalar : scalars_of(tensor)) {
+    values.push_back(std::get<double>(dsl::convert(scalar, tensor.type(), Type::float64)));
+  }
+  return values;
+}
+
+std::vector<Tensor> run(Device device, const Example& example) {
+  const Prepared prepared(device, example);
+  std::vector<Tensor> outputs = prepared.function.call(prepared.arguments);
+  for (Tensor& output : outputs) output = output.to(Device::cpu());
+  return outputs;
+}
+
+polyhedral::Plan plan_of(const Example& example) { return plan_on(Device::cpu(), example); }
+
+testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (actual.type() != expected.type() || actual.shape() != expected.shape()) {
+    return testing::AssertionFailure() << "got " << describe(actual.type(), actual.shape()) << ", expected "
+                                       << describe(expected.type(), expected.shape());
+  }
+  const std::vector<dsl::Scalar> found = scalars_of(actual);
+  const std::vector<dsl::Scalar> wanted = scalars_of(expected);
+  double scale = 0;
+  for (const double value : values_of(expected))
+    scale = std::max(scale, std::isinf(value) ? 0 : std::abs(value));
+  std::vector<int64_t> wrong;
+  for (int64_t e = 0; e < std::ssize(found); ++e) {
+    if (found[e] == wanted[e]) continue;
+    const double* left = std::get_if<double>(&found[e]);
+    const double* right = std::get_if<double>(&wanted[e]);
+    if (left != nullptr && std::isnan(*left) && std::isnan(*right)) continue;
+    if (left == nullptr || !(std::abs(*left - *right) <= tolerance * scale)) wrong.push_back(e);
+  }
+  if (wrong.empty()) return testing::AssertionSuccess();
+  const auto text_of = [](auto number) { return fmt::format("{}", number); };
+  return testing::AssertionFailure() << fmt::format(
+             "element ({}) is {}, expected {}; {} of {} differ", subscripts_of(wrong.front(), actual.shape()),
+             std::visit(text_of, found[wrong.front()]), std::visit(text_of, wanted[wrong.front()]),
+             wrong.size(), found.size());
+}
+
+testing::AssertionResult matches_reference(Device device, const Example& example) {
+  return matches(device, example, run(Device::reference(), example));
+}
+
+testing::AssertionResult matches_for_each_choice(Device device, const Example& example,
+                                                 const std::string& knob) {
+  const std::vector<Tensor> expected = run(Device::reference(), example);
+  if (testing::AssertionResult result = matches(device, example, expected); !result) return result;
+  int tried = 0;
+  for (const polyhedral::Decision& decision : plan_on(device, example).decisions) {
+    if (decision.name.find(knob) == std::string::npos) continue;
+    for (const int64_t candidate : decision.candidates) {
+      Example varied = example;
+      varied.options[decision.name] = candidate;
+      if (candidate == decision.value || is_refused(device, varied)) continue;
+      if (testing::AssertionResult result = matches(device, varied, expected); !result) return result;
+      ++tried;
+    }
+  }
+  if (tried == 0)
+    return testing::AssertionFailure() << "no decision named like `" << knob << "` has a choice";
+  return testing::AssertionSuccess();
+}
+
+std::vector<Device> devices() {
+  if (cuda_device_count() == 0) return {Device::cpu()};
+  return {Device::cpu(), Device::cuda()};
+}
+
+std::string device_label(const testing::TestParamInfo<Device>& info) {
+  return info.param.is_cuda() ? "cuda" : info.param.name();
+}
+
+}  // namespace tc::test

@@ -1,0 +1,84 @@
+#include <fmt/core.h>
+
+#include <iostream>
+
+#include "api/device.h"
+#include "api/replacement.h"
+#include "polyhedral/dataflow/build_flow.h"
+#include "runtime/compiler.h"
+#include "tools/tcc/invocation.h"
+#include "tools/tcc/reports.h"
+#include "tools/tcc/values.h"
+
+namespace tc::tcc {
+namespace {
+
+/// With the opt-in, from the CUDA Programming Guide's table of compute capabilities.
+int64_t shared_bytes_per_block(int architecture) {
+  constexpr int64_t kKibibyte = 1024;
+  if (architecture < 80) return 64 * kKibibyte;
+  if (architecture == 80 || architecture == 87) return 163 * kKibibyte;
+  return (architecture >= 90 && architecture < 120 ? 227 : 99) * kKibibyte;
+}
+
+polyhedral::Target target_for(const CallFlags& flags, const std::string& name) {
+  if (name.empty()) {
+    const Device device = flags.device.empty() ? Device::best() : Device::named(flags.device);
+    return api::backend_of(device).properties().target;
+  }
+  const std::optional<int> number = name.starts_with("sm_") ? parse_as<int>(name.substr(3)) : std::nullopt;
+  if (!number || *number <= 0)
+    throw UsageError(fmt::format("--arch takes a name like sm_90, not `{}`", name));
+  polyhedral::Target target = api::backend_of(Device::cpu()).properties().target;
+  target.architecture = *number;
+  target.shared_bytes_per_block = shared_bytes_per_block(*number);
+  return target;
+}
+
+std::string emit(const Invocation& invocation, const polyhedral::Target& target, const CompileFlags& own) {
+  const auto specialization = invocation.specialize();
+  const api::Problem& problem = specialization->problem();
+  if (own.emit == "ir") {
+    return to_string(problem.graph) + "\n" +
+           to_string(polyhedral::build_flow(problem.graph, problem.requests));
+  }
+  const Options& options = invocation.function().definition().settings().options;
+  const polyhedral::Plan plan = api::plan_of(problem, target, options);
+  warn_of_unused(options, plan);
+  if (own.emit == "schedule") return own.is_json ? schedule_json(plan) : schedule_text(plan);
+  if (own.emit == "cuda") return runtime::cuda_source(plan.kernels, plan.is_strict);
+  using Format = runtime::Toolchain::Format;
+  return runtime::compile_cached(plan.kernels, {.format = own.emit == "ptx" ? Format::ptx : Format::cubin,
+                                                .architecture = target.architecture,
+                                                .is_strict = plan.is_strict});
+}
+
+}  // namespace
+
+void check(const CallFlags& flags) {
+  const Program program = read_program(flags, Device::cpu());
+  if (flags.inputs.empty() && flags.definition.empty()) return;
+  const Function function = choose_function(program, flags);
+  if (flags.inputs.empty() && !function.parameter_names().empty()) return;
+  const Invocation invocation(function, flags, Invocation::Data::shapes_only);
+  for (const OutputType& output : function.infer(invocation.inputs(), invocation.outputs())) {
+    fmt::print("{}: {}\n", output.name, describe(output.type, output.shape));
+  }
+}
+
+void compile(const CallFlags& flags, const CompileFlags& own) {
+  if (own.is_json && own.emit != "schedule") throw UsageError("--json goes with --emit schedule");
+  const polyhedral::Target target = target_for(flags, own.architecture);
+  const Invocation invocation(choose_function(read_program(flags, Device::cpu()), flags), flags,
+                              Invocation::Data::shapes_only);
+  const std::string result = emit(invocation, target, own);
+  if (own.path.empty() || own.path == "-") {
+    std::cout << result;
+    return;
+  }
+  api::Replacement file(own.path);
+  file.stream() << result;
+  file.commit();
+}
+
+}  // namespace tc::tcc

@@ -1,0 +1,97 @@
+#include "tools/tcc/reports.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "dsl/diagnostics.h"
+#include "dsl/text.h"
+
+namespace tc::tcc {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string line_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+double rounded(double value) { return std::round(value * 100) / 100; }
+
+std::string launch_text(const polyhedral::Plan& plan, const polyhedral::Step& step) {
+  const auto* launch = std::get_if<polyhedral::Launch>(&step.action);
+  if (launch == nullptr) return "";
+  const polyhedral::Kernel& kernel = plan.kernels[launch->kernel];
+  return fmt::format("     {}: {} of {} threads, {} bytes of shared memory\n", kernel.name,
+                     dsl::count_of(launch->blocks, "block"), kernel.threads, kernel.shared_bytes);
+}
+
+std::string decision_text(const polyhedral::Decision& decision) {
+  const std::string instead =
+      decision.value == decision.suggested ? "" : fmt::format(", by default {}", decision.suggested);
+  return fmt::format("  {}={}  (of {}{})\n", decision.name, decision.value,
+                     dsl::join(decision.candidates, " "), instead);
+}
+
+}  // namespace
+
+std::string schedule_text(const polyhedral::Plan& plan) {
+  std::string text = fmt::format("{}, {} bytes of temporaries\n", dsl::count_of(plan.steps.size(), "step"),
+                                 plan.temporary_bytes);
+  for (const polyhedral::ChunkLoop& loop : plan.chunk_loops) {
+    text += fmt::format("repeated over an extent of {} in chunks of {}\n", loop.extent, loop.size);
+  }
+  for (size_t s = 0; s < plan.steps.size(); ++s) {
+    text += fmt::format("{:3}. {}\n{}", s + 1, plan.steps[s].description, launch_text(plan, plan.steps[s]));
+  }
+  if (!plan.notes.empty()) text += "notes:\n  " + dsl::join(plan.notes, "\n  ") + "\n";
+  if (!plan.decisions.empty())
+    text += "decisions, for --option:\n" + dsl::join(plan.decisions, "", decision_text);
+  return text;
+}
+
+std::string schedule_json(const polyhedral::Plan& plan) {
+  Json json{{"kernels", plan.steps.size()}, {"temporary_bytes", plan.temporary_bytes},
+            {"steps", Json::array()},       {"chunks", Json::array()},
+            {"notes", plan.notes},          {"decisions", Json::array()}};
+  for (const polyhedral::Step& step : plan.steps) json["steps"].push_back(step.description);
+  for (const polyhedral::ChunkLoop& loop : plan.chunk_loops) {
+    json["chunks"].push_back({{"extent", loop.extent}, {"size", loop.size}});
+  }
+  for (const polyhedral::Decision& decision : plan.decisions) {
+    json["decisions"].push_back({{"name", decision.name},
+                                 {"value", decision.value},
+                                 {"default", decision.suggested},
+                                 {"candidates", decision.candidates}});
+  }
+  return line_of(json);
+}
+
+std::string timing_text(const Timing& timing) {
+  if (!timing.error.empty()) return fmt::format("{:>13}  {}: {}\n", "failed", timing.options, timing.error);
+  std::string text = fmt::format("{:10.1f} us  {}: {}, compiled in {:.0f} ms", timing.us, timing.options,
+                                 dsl::count_of(timing.plan->steps.size(), "kernel"), timing.compile_ms);
+  text += timing.difference ? fmt::format(", differs by {:.1e}\n", *timing.difference) : "\n";
+  for (size_t s = 0; s < timing.step_us.size(); ++s) {
+    text +=
+        fmt::format("{:10.1f} us  {:3}. {}\n", timing.step_us[s], s + 1, timing.plan->steps[s].description);
+  }
+  return text;
+}
+
+std::string timing_json(const Timing& timing, const std::string& device) {
+  if (!timing.error.empty()) return line_of({{"options", timing.options}, {"error", timing.error}});
+  Json json{{"us", rounded(timing.us)},
+            {"compile_ms", rounded(timing.compile_ms)},
+            {"kernels", timing.plan->steps.size()},
+            {"options", timing.options},
+            {"temporary_bytes", timing.plan->temporary_bytes},
+            {"device", device}};
+  if (timing.difference) json["difference"] = *timing.difference;
+  for (size_t s = 0; s < timing.step_us.size(); ++s) {
+    json["steps"].push_back(
+        {{"us", rounded(timing.step_us[s])}, {"description", timing.plan->steps[s].description}});
+  }
+  return line_of(json);
+}
+
+}  // namespace tc::tcc
