@@ -5,20 +5,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "dsl/guard.h"
+
 namespace tc::dsl {
 namespace {
-
-bool is_always(const Expr& condition) { return condition == make_boolean(true); }
-
-Expr both(const Expr& left, const Expr& right) {
-  if (is_always(left) || is_always(right)) return is_always(left) ? right : left;
-  return make_apply(Op::logical_and, {left, right});
-}
-
-Expr either(const Expr& left, const Expr& right) {
-  if (!left || is_always(right)) return right;
-  return left == right || is_always(left) ? left : make_apply(Op::logical_or, {left, right});
-}
 
 Expr negation(const Expr& condition) { return make_apply(Op::logical_not, {condition}); }
 
@@ -28,7 +18,7 @@ Expr operand_path(const Expr& parent, size_t position, const Expr& path) {
       is_apply(parent, Op::select) || is_apply(parent, Op::logical_and) || is_apply(parent, Op::logical_or);
   if (!is_lazy || position == 0) return path;
   const Expr& test = parent->operands[0];
-  return both(path, position == 2 || parent->op == Op::logical_or ? negation(test) : test);
+  return make_both(path, position == 2 || parent->op == Op::logical_or ? negation(test) : test);
 }
 
 bool is_affine_node(const Node& node) {
@@ -44,7 +34,8 @@ bool is_affine_node(const Node& node) {
 /// The terms of the conjunction `condition` that hold no variable but `indices`.
 Expr terms_over(const Expr& condition, const std::vector<Expr>& indices) {
   if (is_apply(condition, Op::logical_and))
-    return both(terms_over(condition->operands[0], indices), terms_over(condition->operands[1], indices));
+    return make_both(terms_over(condition->operands[0], indices),
+                     terms_over(condition->operands[1], indices));
   const auto held = std::ranges::count_if(indices, [&](const Expr& index) { return uses(condition, index); });
   return held == std::ssize(condition->variables) ? condition : make_boolean(true);
 }
@@ -52,8 +43,8 @@ Expr terms_over(const Expr& condition, const std::vector<Expr>& indices) {
 }  // namespace
 
 Expr lies_within(const Expr& subscript, int64_t extent) {
-  return both(make_apply(Op::less_equal, {make_integer(0), subscript}),
-              make_apply(Op::less, {subscript, make_integer(extent)}));
+  return make_both(make_apply(Op::less_equal, {make_integer(0), subscript}),
+                   make_apply(Op::less, {subscript, make_integer(extent)}));
 }
 
 bool is_affine(const Expr& expr) {
@@ -76,7 +67,8 @@ std::vector<GuardedRead> guarded_reads(const Statement& statement) {
     const Expr path = paths.at(*node);
     for (size_t k = 0; k < (*node)->operands.size(); ++k) {
       const Expr& operand = (*node)->operands[k];
-      paths[operand] = either(paths[operand], operand_path(*node, k, path));
+      Expr& known = paths.try_emplace(operand, make_boolean(false)).first->second;
+      known = make_either(known, operand_path(*node, k, path));
     }
   }
 
@@ -102,7 +94,7 @@ std::vector<SubscriptCheck> subscript_checks(const Graph& graph, const Statement
     const TensorInfo& tensor = graph.tensors[access->id];
     for (size_t d = 0; access->is_checked && d < tensor.shape.size(); ++d) {
       checks.push_back(
-          {.fails = both(path, negation(lies_within(access->operands[d], tensor.shape[d]))),
+          {.fails = make_both(path, negation(lies_within(access->operands[d], tensor.shape[d]))),
            .subscript = access->operands[d],
            .message = fmt::format(
                "{0}: error: the subscript {{}} is out of range for {1}, whose extent {1}.{2} is {3}",

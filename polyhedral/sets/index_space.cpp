@@ -79,6 +79,8 @@ isl::pw_aff IndexSpace::function_of(const Expr& node) const {
       sum = sum.add(operand(k).scale(to_val(node->coefficients[k])));
     return sum;
   }
+  if (is_apply(node, Op::select))
+    return sets_.at(node->operands[0]).indicator_function().cond(operand(1), operand(2));
   if (is_apply(node, Op::add)) return operand(0).add(operand(1));
   if (is_apply(node, Op::subtract)) return operand(0).sub(operand(1));
   if (is_apply(node, Op::negate)) return operand(0).neg();
@@ -124,11 +126,12 @@ isl::set IndexSpace::to_set(const Expr& condition) const {
   return sets_.at(condition);
 }
 
-isl::map IndexSpace::to_map(const std::vector<Expr>& subscripts) const {
+isl::map IndexSpace::to_map(const std::vector<Expr>& subscripts, bool are_exact) const {
   isl::map relation = isl::map::universe(space_.add_unnamed_tuple(0));
   for (const Expr& subscript : subscripts) {
-    const isl::map one = dsl::is_affine(subscript) ? to_function(subscript).as_map()
-                                                   : isl::map::universe(space_.add_unnamed_tuple(1));
+    const isl::map one = are_exact || dsl::is_affine(subscript)
+                             ? to_function(subscript).as_map()
+                             : isl::map::universe(space_.add_unnamed_tuple(1));
     relation = isl::manage(isl_map_flat_range_product(relation.release(), one.copy()));
   }
   return relation;

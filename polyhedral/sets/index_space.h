@@ -26,8 +26,9 @@ class IndexSpace {
   [[nodiscard]] isl::pw_aff to_function(const dsl::Expr& expr) const;
   /// The points of the universe where `condition`, a `Guard::may_hold` (dsl/guard.h), holds.
   [[nodiscard]] isl::set to_set(const dsl::Expr& condition) const;
-  /// From the universe to the subscripts' values. One that is not affine takes any value.
-  [[nodiscard]] isl::map to_map(const std::vector<dsl::Expr>& subscripts) const;
+  /// From the universe to the subscripts' values. One that is not affine takes any value, unless
+  /// they `are_exact`: affine, or selects between such by affine conditions.
+  [[nodiscard]] isl::map to_map(const std::vector<dsl::Expr>& subscripts, bool are_exact = false) const;
 
   // The results below are not simplified, and hold no `linear` node.
   [[nodiscard]] dsl::Expr to_expr(const isl::aff& function) const;

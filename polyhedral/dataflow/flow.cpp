@@ -1,0 +1,95 @@
+#include "polyhedral/dataflow/flow.h"
+
+#include "dsl/text.h"
+#include "polyhedral/algebra/simplify.h"
+
+namespace tc::polyhedral {
+namespace {
+
+template <class AnyStage, class Action>
+void for_each_expression(AnyStage& stage, const Action& action) {
+  action(stage.value);
+  if (auto* scatter = std::get_if<Scatter>(&stage.form)) {
+    action(scatter->initial);
+    for (auto& subscript : scatter->subscripts) action(subscript);
+    action(scatter->condition);
+  }
+  if (auto* check = std::get_if<Check>(&stage.form)) action(check->condition);
+}
+
+std::string_view operator_of(std::optional<Op> reduction) {
+  if (!reduction) return "=";
+  if (reduction == Op::add || reduction == Op::multiply) return reduction == Op::add ? "+=" : "*=";
+  return reduction == Op::min ? "min=" : "max=";
+}
+
+std::string to_string(const Flow& flow, const Stage& stage) {
+  const auto name_of = [&](TensorId tensor) {
+    return fmt::format("{}#{}", flow.tensors[tensor].name, tensor);
+  };
+  const auto text_of = [&](const Expr& expr) { return dsl::to_string(expr, name_of); };
+  const auto element = [&](const std::vector<Expr>& subscripts) {
+    return fmt::format("{}({})", name_of(stage.tensor), dsl::join(subscripts, ",", text_of));
+  };
+  const std::string ranges = dsl::join(stage.indices, ", ", [&](const Expr& index) {
+    return fmt::format("{} in 0:{}", text_of(index), index->bounds.size());
+  });
+  const std::string value = text_of(stage.value);
+  if (const auto* check = std::get_if<Check>(&stage.form))
+    return fmt::format("for [{}] if {} report {}\n", ranges, text_of(check->condition), value);
+  if (const auto* scatter = std::get_if<Scatter>(&stage.form)) {
+    return fmt::format("{} = {}, then for [{}] if {}: {} {} {}\n",
+                       element(element_variables(flow.tensors[stage.tensor].shape)),
+                       text_of(scatter->initial), ranges, text_of(scatter->condition),
+                       element(scatter->subscripts), operator_of(scatter->reduction), value);
+  }
+  const auto* recurrence = std::get_if<Recurrence>(&stage.form);
+  const std::string order =
+      recurrence != nullptr ? fmt::format(" by time ({})", dsl::join(recurrence->times, ", ", text_of)) : "";
+  return fmt::format("for [{}]{}: {} = {}\n", ranges, order, element(stage.indices), value);
+}
+
+}  // namespace
+
+std::vector<Expr> element_variables(const Shape& shape) {
+  std::vector<Expr> variables;
+  for (const int64_t extent : shape)
+    variables.push_back(dsl::make_variable(static_cast<int>(variables.size()), {0, extent - 1}));
+  return variables;
+}
+
+std::vector<Expr> expressions_of(const Stage& stage) {
+  std::vector<Expr> expressions;
+  for_each_expression(stage, [&](const Expr& expr) { expressions.push_back(expr); });
+  return expressions;
+}
+
+void change_expressions(Stage& stage, const std::function<Expr(const Expr&)>& change) {
+  for_each_expression(stage, [&](Expr& expr) { expr = change(expr); });
+}
+
+TensorId add_temporary(Flow& flow, std::string name, Type type, Shape shape) {
+  flow.tensors.push_back({.name = std::move(name), .type = type, .shape = std::move(shape)});
+  return static_cast<TensorId>(flow.tensors.size() - 1);
+}
+
+Expr read_of(const Flow& flow, TensorId tensor, std::vector<Expr> subscripts) {
+  for (Expr& subscript : subscripts) {
+    if (subscript->kind == Kind::variable) subscript = rebuild(subscript, {});
+  }
+  return dsl::make_read(tensor, dsl::held_type(flow.tensors[tensor].type), std::move(subscripts));
+}
+
+std::string to_string(const Flow& flow) {
+  std::string text;
+  for (size_t id = 0; id < flow.tensors.size(); ++id) {
+    const Tensor& tensor = flow.tensors[id];
+    if (tensor.slot)
+      text += fmt::format("{} {}#{} in slot {}\n", dsl::describe(tensor.type, tensor.shape), tensor.name, id,
+                          *tensor.slot);
+  }
+  for (const Stage& stage : flow.stages) text += to_string(flow, stage);
+  return text;
+}
+
+}  // namespace tc::polyhedral
