@@ -1,9 +1,9 @@
-find_library(ISL_LIBRARY NAMES libisl.a isl REQUIRED)
-find_library(GMP_LIBRARY NAMES libgmp.a gmp REQUIRED)
+tc_find_library(isl)
+tc_find_library(gmp)
 
 add_library(tc_polyhedral STATIC context.cpp lower.cpp options.cpp)
-target_link_libraries(tc_polyhedral PUBLIC tc_dsl PRIVATE ${ISL_LIBRARY} ${GMP_LIBRARY})
+target_link_libraries(tc_polyhedral PUBLIC tc_dsl PRIVATE system::isl system::gmp)
 
-foreach(folder algebra sets ranges dependences dataflow cost fusion device codegen mapping planning)
+foreach(folder algebra sets ranges dependences dataflow cost fusion device codegen mapping streams planning)
   add_subdirectory(${folder})
 endforeach()

@@ -5,6 +5,7 @@
 
 #include "polyhedral/dataflow/flow.h"
 #include "polyhedral/options.h"
+#include "polyhedral/plan.h"
 #include "polyhedral/target.h"
 
 namespace tc::polyhedral {
@@ -39,6 +40,7 @@ class Context {
   Target target;
   std::vector<std::string> notes;           ///< For `Plan::notes`.
   std::vector<std::string> fault_messages;  ///< For `Plan::fault_messages`.
+  std::vector<ChunkLoop> chunk_loops;       ///< For `Plan::chunk_loops`.
 
  private:
   Choices choices_;

@@ -6,11 +6,13 @@
 #include "polyhedral/algebra/short_math.h"
 #include "polyhedral/context.h"
 #include "polyhedral/cost/traffic.h"
+#include "polyhedral/fusion/demand.h"
 #include "polyhedral/fusion/hoisting.h"
 #include "polyhedral/fusion/inlining.h"
 #include "polyhedral/fusion/siblings.h"
 #include "polyhedral/mapping/mappings.h"
 #include "polyhedral/planning/assemble.h"
+#include "polyhedral/planning/chunks.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -28,19 +30,36 @@ void change_all(Flow& flow, const std::function<Expr(const Expr&)>& change) {
   for (Stage& stage : flow.stages) change_expressions(stage, change);
 }
 
+std::vector<Stream> fuse(Context& context) {
+  inline_elementwise(context);
+  std::vector<Stream> streams = form_streams(context);
+  if (!streams.empty()) inline_elementwise(context);
+  std::set<TensorId> streamed;
+  for (const Stream& stream : streams) streamed.insert(stream.members.begin(), stream.members.end());
+  inline_temporaries(context, streamed);
+  return streams;
+}
+
 bool is_short(const Group& group) {
   double instructions = 0;
-  for (const Stage& stage : group) {
+  for (const Stage& stage : group.stages) {
     instructions +=
         static_cast<double>(count_of(stage.indices)) * (4 + instruction_estimate(expressions_of(stage)));
   }
-  return instructions < 4 * kLaunchMicroseconds * kInstructionsPerMicrosecond;
+  return group.stream == nullptr && instructions < 4 * kLaunchMicroseconds * kInstructionsPerMicrosecond;
 }
 
-Parts map_groups(Context& context, const std::vector<Group>& groups) {
+Parts map_group(Context& context, const Group& group, const std::set<TensorId>& on_chip) {
+  if (group.stream != nullptr) return map_stream(context, *group.stream, group.stages, on_chip);
+  return group.stages.size() > 1 ? map_direct(context, group.stages)
+                                 : map_stage(context, group.stages.front());
+}
+
+Parts map_groups(Context& context, const std::vector<Stream>& streams) {
+  const std::set<TensorId> on_chip = kept_on_chip(context.flow, streams);
   Parts parts;
-  for (const Group& group : groups) {
-    for (Part& part : group.size() > 1 ? map_direct(context, group) : map_stage(context, group.front())) {
+  for (const Group& group : join_siblings(context, group_streams(context.flow, streams))) {
+    for (Part& part : map_group(context, group, on_chip)) {
       part.is_short = is_short(group);
       parts.push_back(std::move(part));
     }
@@ -54,11 +73,12 @@ Plan lower(Flow flow, std::span<const Layout> layouts, const Target& target, con
   lay_out(flow, layouts);
   change_all(flow, name_bound_variables);
   Context context(std::move(flow), target, options);
-  inline_elementwise(context);
-  inline_temporaries(context, {});
+  cut_to_demand(context);
+  cut_into_chunks(context, [](Context& trial) { return kept_on_chip(trial.flow, fuse(trial)); });
+  const std::vector<Stream> streams = fuse(context);
   hoist_invariants(context);
   if (!target.is_strict) change_all(context.flow, shorten_math);
-  return assemble(context, map_groups(context, join_siblings(context, context.flow.stages)));
+  return assemble(context, map_groups(context, streams));
 }
 
 }  // namespace tc::polyhedral

@@ -21,6 +21,8 @@ struct Operand {
   Space space = Space::argument;
   int slot = 0;
   int64_t offset_bytes = 0;
+  /// Of an argument, per chunk loop: how far its address moves with each element that a chunk starts later.
+  std::vector<int64_t> chunk_stride_bytes;
 };
 
 /// Kernels use only `threadIdx.x` and `blockIdx.x`, and only dynamic shared memory.
@@ -50,12 +52,10 @@ struct Step {
   std::string description;          ///< For people: what was fused and how it was mapped.
 };
 
-/// Repeats all the steps over chunks of one dimension. Chunk `k` starts at `min(k * size, extent - size)`,
-/// and moves the address in each slot by that many of its `stride_bytes`.
+/// Repeats all the steps over chunks of one dimension. Chunk `k` starts at `min(k * size, extent - size)`.
 struct ChunkLoop {
   int64_t extent = 0;
   int64_t size = 0;
-  std::vector<int64_t> stride_bytes;  ///< Per slot.
 };
 
 /// All that the runtime needs to carry out a call.

@@ -13,6 +13,8 @@ struct Target {
   int multiprocessors = 132;
   int64_t shared_bytes_per_block = 232448;  ///< With the opt-in.
   int64_t l2_bytes = int64_t{50} << 20;
+  int64_t scratch_bytes =
+      int64_t{5} << 28;  ///< A call whose temporaries would take more runs in chunks, if it can.
   bool has_cublas = false;
   bool has_cufft = false;
   bool is_strict = false;  ///< The language's strict numerics.

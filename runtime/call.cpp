@@ -48,7 +48,12 @@ void raise_fault(Fault& fault, const std::vector<std::string>& messages) {
 void* Frame::address_of(const Operand& operand) const {
   if (operand.space == Operand::Space::temporary)
     return static_cast<std::byte*>(scratch) + operand.offset_bytes;
-  return operand.space == Operand::Space::fault ? fault : slots[operand.slot];
+  if (operand.space == Operand::Space::fault) return fault;
+  auto* address = static_cast<std::byte*>(slots[operand.slot]);
+  for (size_t k = 0; k < std::min(chunk_starts.size(), operand.chunk_stride_bytes.size()); ++k) {
+    address += chunk_starts[k] * operand.chunk_stride_bytes[k];
+  }
+  return address;
 }
 
 void** Frame::parameters_of(const polyhedral::Step& step) const {
@@ -72,16 +77,14 @@ int64_t chunk_count(const polyhedral::Plan& plan) {
 
 Frame frame_of_chunk(const polyhedral::Plan& plan, const Frame& frame, int64_t chunk) {
   if (chunk == 0) return frame;
-  thread_local std::vector<void*> moved;
-  moved.assign(frame.slots.begin(), frame.slots.end());
-  for (auto loop = plan.chunk_loops.rbegin(); loop != plan.chunk_loops.rend(); ++loop) {
-    const int64_t start = std::min(chunk % trip_count(*loop) * loop->size, loop->extent - loop->size);
-    chunk /= trip_count(*loop);
-    for (size_t slot = 0; slot < loop->stride_bytes.size(); ++slot) {
-      moved[slot] = static_cast<std::byte*>(moved[slot]) + start * loop->stride_bytes[slot];
-    }
+  thread_local std::vector<int64_t> starts;
+  starts.resize(plan.chunk_loops.size());
+  for (size_t k = starts.size(); k-- > 0;) {
+    const ChunkLoop& loop = plan.chunk_loops[k];
+    starts[k] = std::min(chunk % trip_count(loop) * loop.size, loop.extent - loop.size);
+    chunk /= trip_count(loop);
   }
-  return {moved, frame.scratch, frame.fault};
+  return {frame.slots, frame.scratch, frame.fault, starts};
 }
 
 double median_of(std::vector<double> samples) {

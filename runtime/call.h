@@ -28,6 +28,7 @@ struct Frame {
   Slots slots;
   void* scratch = nullptr;
   void* fault = nullptr;
+  std::span<const int64_t> chunk_starts;  ///< Per chunk loop; empty in the first chunk.
 
   /// For a `value` operand, the host address of the value.
   [[nodiscard]] void* address_of(const polyhedral::Operand& operand) const;
@@ -57,7 +58,7 @@ class Scratch {
 };
 
 [[nodiscard]] int64_t chunk_count(const polyhedral::Plan& plan);
-/// `frame` with its slots moved to the chunk of that number, good until this thread's next use of the
+/// `frame` moved to the chunk of that number, good until this thread's next use of the
 /// function.
 [[nodiscard]] Frame frame_of_chunk(const polyhedral::Plan& plan, const Frame& frame, int64_t chunk);
 

@@ -103,6 +103,7 @@ class Shortener {
       return call(is_within(argument, 0, 4) ? "sqrt_unit" : "sqrt_normal", argument);
     }
     if (name == "acos" && is_within(argument, -1, 1)) return call("acos_unit", argument);
+    if (name == "exp" && is_within(argument, -2, 2)) return call("exp_small", argument);
     if (name == "exp" && is_within(argument, -16, 16)) return call("exp_bounded", argument);
     return nullptr;
   }

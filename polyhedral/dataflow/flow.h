@@ -18,7 +18,8 @@ struct Tensor {
   std::optional<int> slot;  ///< The caller's slot (dsl/graph.h). Absent for a temporary.
   Strides strides;          ///< Empty until `lower` lays the tensor out.
   int alignment_bytes = 16;
-  bool is_by_value = false;  ///< A scalar that kernels take as a number.
+  bool is_by_value = false;                 ///< A scalar that kernels take as a number.
+  std::vector<int64_t> chunk_stride_bytes;  ///< As in `Operand`; `shape` is then one chunk's.
 };
 
 /// Each element is `value` at its subscripts.

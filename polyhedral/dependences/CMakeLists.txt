@@ -1,1 +1,2 @@
 target_sources(tc_polyhedral PRIVATE recurrence.cpp)
+target_sources(tc_polyhedral PRIVATE distances.cpp)

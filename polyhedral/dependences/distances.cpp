@@ -14,7 +14,8 @@ Distances distances_of(const std::vector<std::vector<Expr>>& offsets) {
     all = all.is_null() ? reached : all.unite(reached).coalesce();
   }
   std::vector<Expr> components;
-  for (size_t d = 0; d < offsets.front().size(); ++d) components.push_back(dsl::make_variable(static_cast<int>(d), {}));
+  for (size_t d = 0; d < offsets.front().size(); ++d)
+    components.push_back(dsl::make_variable(static_cast<int>(d), {}));
   const IndexSpace space(components);
   const isl::set hull = all.affine_hull();
   Distances distances;
@@ -22,7 +23,8 @@ Distances distances_of(const std::vector<std::vector<Expr>>& offsets) {
     distances.reach.push_back(range_along(all, static_cast<int>(d)));
     if (distances.reach.back() == Interval{0, 0}) continue;
     const auto alike = std::ranges::find_if(distances.classes, [&](const std::vector<size_t>& known) {
-      return hull.is_subset(space.to_set(dsl::make_apply(Op::equal, {components[known.front()], components[d]})));
+      return hull.is_subset(
+          space.to_set(dsl::make_apply(Op::equal, {components[known.front()], components[d]})));
     });
     if (alike == distances.classes.end()) {
       distances.classes.push_back({d});

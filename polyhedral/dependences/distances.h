@@ -15,7 +15,8 @@ struct Distances {
   std::vector<std::vector<size_t>> classes;
 };
 
-/// `offsets` has, per dependence, an affine distance per dimension. Its variables range freely. There is at least one.
+/// `offsets` has, per dependence, an affine distance per dimension. Its variables range freely. There is at
+/// least one.
 [[nodiscard]] Distances distances_of(const std::vector<std::vector<Expr>>& offsets);
 
 }  // namespace tc::polyhedral

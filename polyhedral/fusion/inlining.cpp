@@ -66,15 +66,15 @@ bool has_bare_subscripts(const Expr& read) {
 
 class Inliner {
  public:
-  Inliner(Context& context, const std::set<TensorId>& settled)
-      : context_(context), flow_(context.flow), settled_(settled) {}
+  Inliner(Context& context, const std::set<TensorId>& streamed)
+      : context_(context), flow_(context.flow), streamed_(streamed) {}
 
   /// Goes from the last stage to the first, so that a stage's readers already have their final form.
   void run(bool is_elementwise_only) {
     std::vector<std::set<size_t>> readers = readers_of(flow_);
     for (size_t position = flow_.stages.size(); position-- > 0;) {
       const Stage& producer = flow_.stages[position];
-      if (!is_map(producer) || settled_.contains(producer.tensor)) continue;
+      if (!is_map(producer) || streamed_.contains(producer.tensor)) continue;
       const std::vector<Use> uses = uses_of(producer, readers[producer.tensor]);
       if (uses.empty() || (is_elementwise_only && !is_elementwise_chain(producer, uses))) continue;
       if (!decide(producer, uses)) continue;
@@ -92,7 +92,7 @@ class Inliner {
     std::vector<Use> uses;
     for (const size_t position : readers) {
       const Stage& reader = flow_.stages[position];
-      if (settled_.contains(reader.tensor)) return {};
+
       for (const Expr& read : reads_of(reader, producer.tensor)) uses.push_back({&reader, read});
     }
     return uses;
@@ -154,7 +154,7 @@ class Inliner {
   [[nodiscard]] Verdict judge_reduction(const Stage& producer, const std::vector<Use>& uses) const {
     if (uses.size() > 1) return {"it is a reduction that is read in several places", true};
     const Use& use = uses.front();
-    if (!is_map(*use.reader) || !has_bare_subscripts(use.read))
+    if (!is_map(*use.reader) || streamed_.contains(use.reader->tensor) || !has_bare_subscripts(use.read))
       return {"it is a reduction whose reader has another form", true};
     const auto elements = static_cast<double>(count_of(producer.indices));
     const bool is_repeated = evaluations(use) > elements;
@@ -216,15 +216,15 @@ class Inliner {
 
   Context& context_;
   Flow& flow_;
-  const std::set<TensorId>& settled_;
+  const std::set<TensorId>& streamed_;
 };
 
 }  // namespace
 
 void inline_elementwise(Context& context) { Inliner(context, {}).run(true); }
 
-void inline_temporaries(Context& context, const std::set<TensorId>& settled) {
-  Inliner(context, settled).run(false);
+void inline_temporaries(Context& context, const std::set<TensorId>& streamed) {
+  Inliner(context, streamed).run(false);
 }
 
 }  // namespace tc::polyhedral

@@ -14,7 +14,7 @@ namespace tc::polyhedral {
 void inline_elementwise(Context& context);
 
 /// Inlines wherever recomputing costs less than storing, and where a mapping then keeps a reduction's result
-/// on chip. The stages of `settled` tensors are neither inlined nor inlined into.
-void inline_temporaries(Context& context, const std::set<TensorId>& settled);
+/// on chip. The stages of `streamed` tensors are not inlined, and take in no long reduction.
+void inline_temporaries(Context& context, const std::set<TensorId>& streamed);
 
 }  // namespace tc::polyhedral

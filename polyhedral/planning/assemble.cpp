@@ -18,8 +18,8 @@ Step step_of(const Flow& flow, const Bundle& bundle, const Scratch& scratch) {
     for (const Part::Parameter& parameter : part.parameters) {
       const Tensor& tensor = flow.tensors[parameter.tensor];
       if (tensor.slot) {
-        step.operands.push_back(
-            {tensor.is_by_value ? Operand::Space::value : Operand::Space::argument, *tensor.slot});
+        step.operands.push_back({tensor.is_by_value ? Operand::Space::value : Operand::Space::argument,
+                                 *tensor.slot, 0, tensor.chunk_stride_bytes});
       } else {
         step.operands.push_back({Operand::Space::temporary, 0, scratch.offset_bytes.at(parameter.tensor)});
       }
@@ -55,12 +55,14 @@ std::vector<std::pair<int, int>> in_place_pairs(const Flow& flow) {
 Plan assemble(Context& context, std::vector<Part> parts) {
   const std::vector<Bundle> bundles = bundle_parts(context, std::move(parts));
   const Scratch scratch = place_temporaries(context.flow, bundles);
-  Plan plan{.temporary_bytes = scratch.total_bytes,
-            .is_strict = context.target.is_strict,
-            .fault_messages = context.fault_messages,
-            .in_place = in_place_pairs(context.flow),
-            .decisions = context.decisions(),
-            .notes = context.notes};
+  Plan plan{
+      .chunk_loops = context.chunk_loops,
+      .temporary_bytes = scratch.total_bytes,
+      .is_strict = context.target.is_strict,
+      .fault_messages = context.fault_messages,
+      .in_place = context.chunk_loops.empty() ? in_place_pairs(context.flow) : decltype(Plan::in_place){},
+      .decisions = context.decisions(),
+      .notes = context.notes};
   std::map<std::string, int> kernel_positions;
   for (const Bundle& bundle : bundles) {
     Step& step = plan.steps.emplace_back(step_of(context.flow, bundle, scratch));

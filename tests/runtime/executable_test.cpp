@@ -94,7 +94,8 @@ TEST_P(OnDevice, AtomicsLoseNothingAcrossManyBlocks) {
 
 TEST_P(OnDevice, NestedChunksCoverAllAndTheLastOverlaps) {
   Plan plan = plan_of("x[t / 2 * 5 + t % 2] += 1;", 4);
-  plan.chunk_loops = {{3, 2, {20}}, {5, 2, {4}}};
+  plan.chunk_loops = {{3, 2}, {5, 2}};
+  plan.steps[0].operands[0].chunk_stride_bytes = {20, 4};
   EXPECT_THAT(result_of(device(), plan, 15), ElementsAre(1, 1, 1, 2, 1, 2, 2, 2, 4, 2, 1, 1, 1, 2, 1));
 }
 

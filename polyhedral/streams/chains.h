@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "polyhedral/context.h"
+#include "polyhedral/streams/box_window.h"
+
+namespace tc::polyhedral {
+
+/// Stages that may become a stream.
+struct Chain {
+  struct Link {
+    size_t position = 0;  ///< In `Flow::stages`.
+    std::optional<BoxWindow> box;
+    /// The distances at which it reads its neighbours, in the chain or not; none if it reads only its own
+    /// element.
+    std::vector<std::vector<Expr>> offsets;
+  };
+  std::vector<Link> links;
+  int64_t windows = 0;
+  /// How many 32-bit registers per element of a tile it takes to hold the earlier planes.
+  int64_t history_words = 0;
+};
+
+/// The chains that are worth a stream, as far as the options leave them. Each starts with a window.
+[[nodiscard]] std::vector<Chain> find_chains(Context& context);
+
+/// Per dimension, from the element that `stage` computes to the one that `read` takes. Absent unless these
+/// are short and depend on nothing but reduced variables.
+[[nodiscard]] std::optional<std::vector<Expr>> offsets_of(const Stage& stage, const Expr& read);
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,214 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "dsl/bounds.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/cost/traffic.h"
+#include "polyhedral/dependences/distances.h"
+#include "polyhedral/fusion/readers.h"
+#include "polyhedral/streams/chains.h"
+#include "polyhedral/streams/pooling.h"
+#include "polyhedral/streams/stream.h"
+
+namespace tc::polyhedral {
+namespace {
+
+constexpr int64_t kLongestTileSide = 8;
+constexpr int64_t kLargestTile = 32;
+
+/// What the choice of a tile depends on.
+struct TileCosts {
+  Shape extents;                ///< Per dimension, the largest of any member.
+  std::vector<Interval> reach;  ///< Per dimension.
+  Shape pooled_runs;            ///< Per dimension; 1 without pooling.
+  double instructions = 0;      ///< Per element.
+  int64_t windows = 0;
+  int64_t history_words = 0;
+  int64_t element_bytes = 4;
+};
+
+/// About the instructions per element that is wanted.
+double cost_of(const Stream& stream, const TileCosts& costs) {
+  constexpr double kStepInstructions = 24;   // Per window: a barrier, conditions and addresses.
+  constexpr double kStoreInstructions = 40;  // What writing a word and reading it back costs in time.
+  constexpr int64_t kHistoryRegisters = 100;
+  const int64_t size = dsl::element_count(stream.tile);
+  const int64_t words = costs.element_bytes / 4;
+  double waste = 1;
+  double per_window = kStepInstructions / static_cast<double>(size);
+  double pooled = 1;
+  for (const size_t d : stream.plane) {
+    const auto side = static_cast<double>(stream.tile[d]);
+    waste *= side * static_cast<double>(dsl::ceil_quotient(costs.extents[d], stream.tile[d])) /
+             static_cast<double>(costs.extents[d]);
+    per_window += 3 * static_cast<double>(costs.reach[d].size() - 1) / side;
+    pooled *= static_cast<double>(std::gcd(costs.pooled_runs[d], stream.tile[d]));
+  }
+  const size_t fastest = stream.plane.back();
+  const int64_t run_bytes = stream.tile[fastest] * costs.element_bytes;
+  const int64_t vector_bytes =
+      std::gcd(std::gcd(run_bytes, costs.extents[fastest] * costs.element_bytes), 16);
+  // A warp's load takes as long as the memory that it spans, not just as what it uses.
+  const double load = 4.0 * static_cast<double>(run_bytes) / static_cast<double>(vector_bytes);
+  const int64_t excess = std::max(size * costs.history_words - kHistoryRegisters, (size * words - 16) * 4);
+  const double crowding = 1 + static_cast<double>(std::max<int64_t>(0, excess)) / 100;
+  return crowding * waste *
+         (costs.instructions + load + static_cast<double>(costs.windows) * per_window +
+          kStoreInstructions * static_cast<double>(words) / pooled);
+}
+
+/// Tries every tile along the plane's dimensions from `next` on.
+void search_tiles(Stream& stream, const TileCosts& costs, size_t next, std::pair<double, Shape>& best) {
+  if (next == stream.plane.size()) {
+    best = std::min(best, std::pair(cost_of(stream, costs), stream.tile));
+    return;
+  }
+  int64_t& side = stream.tile[stream.plane[next]];
+  for (; side <= std::min(kLongestTileSide, costs.extents[stream.plane[next]]) &&
+         dsl::element_count(stream.tile) <= kLargestTile;
+       ++side) {
+    search_tiles(stream, costs, next + 1, best);
+  }
+  side = 1;
+}
+
+void choose_tile(Context& context, TensorId scope, Stream& stream, const TileCosts& costs) {
+  std::pair best{std::numeric_limits<double>::infinity(), stream.tile};
+  search_tiles(stream, costs, 0, best);
+  for (const size_t d : stream.plane) {
+    std::vector<int64_t> sides(std::min(kLongestTileSide, costs.extents[d]));
+    std::iota(sides.begin(), sides.end(), 1);
+    stream.tile[d] = context.pick(scope, fmt::format("tile{}", d), best.second[d], sides);
+  }
+  if (dsl::element_count(stream.tile) > kLargestTile)
+    throw Refusal("a stream's tile has at most 32 elements");
+}
+
+/// Walks the outermost class of dimensions, unless threads must run along it to make accesses contiguous.
+Stream orient(const Flow& flow, const Stage& last, const Distances& distances) {
+  const std::vector<Expr> order = in_memory_order(access_of(flow, last.tensor, last.indices), last.indices);
+  const auto fastest = static_cast<size_t>(order.back()->id);
+  Stream stream{.tile = Shape(order.size(), 1)};
+  for (const std::vector<size_t>& alike : distances.classes) {
+    if (stream.walked.empty() && std::ranges::count(alike, fastest) == 0) stream.walked = alike;
+  }
+  for (const Expr& index : order) {
+    const auto d = static_cast<size_t>(index->id);
+    const bool is_crossed = distances.reach[d] != Interval{0, 0};
+    if (d == fastest || (is_crossed && std::ranges::count(stream.walked, d) == 0)) stream.plane.push_back(d);
+  }
+  return stream;
+}
+
+class StreamFormer {
+ public:
+  explicit StreamFormer(Context& context)
+      : context_(context), flow_(context.flow), readers_(readers_of(flow_)) {}
+
+  std::vector<Stream> run() && {
+    std::vector<Stream> streams;
+    for (const Chain& chain : find_chains(context_)) {
+      if (std::optional<Stream> stream = form(chain)) streams.push_back(std::move(*stream));
+    }
+    std::vector<Stage> stages;
+    for (size_t position = 0; position < flow_.stages.size(); ++position) {
+      if (!replacements_.contains(position)) stages.push_back(flow_.stages[position]);
+      std::ranges::copy(replacements_[position], std::back_inserter(stages));
+    }
+    flow_.stages = std::move(stages);
+    return streams;
+  }
+
+ private:
+  std::optional<Stream> form(const Chain& chain) {
+    const Stage& last = flow_.stages[chain.links.back().position];
+    std::vector<std::vector<Expr>> offsets;
+    for (const Chain::Link& link : chain.links)
+      offsets.insert(offsets.end(), link.offsets.begin(), link.offsets.end());
+    const Distances distances = distances_of(offsets);
+    Stream stream = orient(flow_, last, distances);
+    const TensorId scope = flow_.stages[chain.links.front().position].tensor;
+    if (stream.plane.size() > 3) {
+      context_.notes.push_back(fmt::format(
+          "{} starts no stream: its planes would have more than 3 dimensions", context_.name_of(scope)));
+      return std::nullopt;
+    }
+    stream.scope = scope;
+    const std::optional<Pooling> pooling = pooling_after(last);
+    choose_tile(context_, scope, stream, costs_of(chain, distances, pooling));
+    for (const Chain::Link& link : chain.links) {
+      const Stage& stage = flow_.stages[link.position];
+      const auto first = stream.walked.empty() ? std::nullopt : std::optional(stream.walked.front());
+      replacements_[link.position] =
+          link.box ? separate(context_, stage, *link.box, first) : std::vector{stage};
+      for (const Stage& member : replacements_[link.position]) stream.members.push_back(member.tensor);
+    }
+    if (pooling) fold_pooling(stream, chain.links.back().position, *pooling);
+    return stream;
+  }
+
+  /// A reader with a box window of its own may be a link of a later chain, which holds its value already.
+  [[nodiscard]] std::optional<Pooling> pooling_after(const Stage& last) const {
+    const std::set<size_t>& readers = readers_[last.tensor];
+    if (flow_.tensors[last.tensor].slot || readers.size() != 1) return std::nullopt;
+    const Stage& reader = flow_.stages[*readers.begin()];
+    if (replacements_.contains(*readers.begin()) || !is_map(reader) || find_box_window(flow_, reader))
+      return std::nullopt;
+    return find_pooling(reader, last.tensor);
+  }
+
+  void fold_pooling(Stream& stream, size_t last, const Pooling& pooling) {
+    Shape box;
+    for (size_t d = 0; d < stream.tile.size(); ++d) box.push_back(std::gcd(stream.tile[d], pooling.runs[d]));
+    if (dsl::element_count(box) == 1 || !context_.pick_flag(stream.scope, "pool_ahead", true)) return;
+    const Stage pooled =
+        pool_ahead(context_, flow_.stages[*readers_[pooling.read->id].begin()], pooling, box);
+    replacements_[last].push_back(pooled);
+    stream.members.push_back(pooled.tensor);
+    stream.folds[pooled.tensor] = box;
+  }
+
+  [[nodiscard]] TileCosts costs_of(const Chain& chain, const Distances& distances,
+                                   const std::optional<Pooling>& pooling) const {
+    const size_t rank = distances.reach.size();
+    TileCosts costs{Shape(rank, 1), distances.reach,    pooling ? pooling->runs : Shape(rank, 1), 0,
+                    chain.windows,  chain.history_words};
+    for (const Chain::Link& link : chain.links) {
+      const Stage& stage = flow_.stages[link.position];
+      for (size_t d = 0; d < rank; ++d)
+        costs.extents[d] =
+            std::max({costs.extents[d], stage.indices[d]->bounds.size(), link.box ? link.box->shape[d] : 0});
+      costs.instructions +=
+          link.box ? 4 + instruction_estimate({link.box->term}) : instruction_estimate({stage.value}) / 2;
+      costs.element_bytes = std::max<int64_t>(costs.element_bytes, dsl::size_in_bytes(stage.value->type));
+    }
+    return costs;
+  }
+
+  Context& context_;
+  Flow& flow_;
+  std::vector<std::set<size_t>> readers_;
+  std::map<size_t, std::vector<Stage>> replacements_;  ///< By position.
+};
+
+}  // namespace
+
+std::vector<Stream> form_streams(Context& context) { return StreamFormer(context).run(); }
+
+std::set<TensorId> kept_on_chip(const Flow& flow, const std::vector<Stream>& streams) {
+  const std::vector<std::set<size_t>> readers = readers_of(flow);
+  std::set<TensorId> kept;
+  for (const Stream& stream : streams) {
+    const auto is_member = [&](size_t reader) {
+      return std::ranges::count(stream.members, flow.stages[reader].tensor) > 0;
+    };
+    for (const TensorId member : stream.members) {
+      if (!flow.tensors[member].slot && std::ranges::all_of(readers[member], is_member)) kept.insert(member);
+    }
+  }
+  return kept;
+}
+
+}  // namespace tc::polyhedral

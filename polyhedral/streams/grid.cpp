@@ -1,0 +1,171 @@
+#include "polyhedral/streams/grid.h"
+
+#include <algorithm>
+
+#include "dsl/bounds.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::ceil_quotient;
+
+constexpr int64_t kWarp = 32;
+constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kRegistersPerMultiprocessor = 65536;
+
+class GridChooser {
+ public:
+  GridChooser(Context& context, const Stream& stream, const std::vector<Member>& members)
+      : context_(context), stream_(stream), members_(members) {}
+
+  StreamGrid choose() && {
+    choose_sides();
+    choose_batch();
+    if (!stream_.walked.empty()) choose_walk();
+    const int64_t warps = ceil_quotient(grid_.threads(), kWarp);
+    const int64_t fitting = std::clamp<int64_t>(kRegistersPerMultiprocessor / (warps * kWarp * registers()),
+                                                1, std::min<int64_t>(32, 48 / warps));
+    std::vector<int64_t> residents{1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24};
+    std::erase_if(residents, [&](int64_t blocks) { return blocks * warps > 48; });
+    grid_.resident_blocks = context_.pick(stream_.scope, "resident_blocks", fitting, residents);
+    return std::move(grid_);
+  }
+
+ private:
+  [[nodiscard]] int64_t extent_along(size_t d) const {
+    int64_t extent = 1;
+    for (const Member& member : members_)
+      extent = std::max(extent, member.stage.indices[d]->bounds.size() * member.fold[d]);
+    return extent;
+  }
+
+  /// About how many a thread needs: the earlier planes, and a few planes' worth to work in.
+  [[nodiscard]] int64_t registers() const {
+    int64_t planes = 3;
+    int64_t words = 1;
+    for (const Member& member : members_) {
+      int64_t oldest = member.running ? member.running->length - 1 : 0;
+      for (const Member::Source& source : member.sources) oldest = std::max(oldest, source.age);
+      planes += oldest;
+      words = std::max<int64_t>(words, dsl::size_in_bytes(member.stage.value->type) / 4);
+    }
+    return std::min<int64_t>(255, planes * words * dsl::element_count(stream_.tile) + 24);
+  }
+
+  [[nodiscard]] StreamGrid::Side side_of(size_t d, int64_t blocks) const {
+    const int64_t tile = stream_.tile[d];
+    const int64_t storing = ceil_quotient(ceil_quotient(extent_along(d), tile), blocks);
+    if (blocks == 1) return {d, tile, storing, 1, 0, storing};
+    Interval halo{0, 0};
+    for (const Member& member : members_)
+      halo = {std::min(halo.min, member.halo[d].min), std::max(halo.max, member.halo[d].max)};
+    const int64_t skipped = ceil_quotient(-halo.min, tile);
+    return {d,
+            tile,
+            skipped + storing + ceil_quotient(halo.max, tile),
+            ceil_quotient(extent_along(d), storing * tile),
+            skipped,
+            storing};
+  }
+
+  /// Cuts the side with the most threads to spare until the plane fits a block.
+  void choose_sides() {
+    const int64_t usual =
+        std::clamp<int64_t>(power_below(kRegistersPerMultiprocessor / registers()), 128, 512);
+    const int64_t most =
+        context_.pick(stream_.scope, "plane_threads", usual, powers_of_two(kWarp, kMostThreads));
+    for (const size_t d : stream_.plane) grid_.sides.push_back(side_of(d, 1));
+    while (grid_.plane_threads() > most) {
+      StreamGrid::Side& side = *std::ranges::max_element(grid_.sides, {}, &StreamGrid::Side::storing);
+      if (side.storing == 1) break;
+      const int64_t needed = side.storing > 2 * most ? most : side.storing - 1;
+      side = side_of(side.dimension,
+                     ceil_quotient(ceil_quotient(extent_along(side.dimension), side.tile), needed));
+    }
+    if (grid_.plane_threads() > kMostThreads) throw Refusal("a stream's halo alone outgrows a block");
+  }
+
+  void choose_batch() {
+    int64_t padding = 0;
+    int64_t longest = 1;
+    for (const size_t d : stream_.walked) {
+      longest = std::max(longest, extent_along(d));
+      for (const Member& member : members_)
+        padding = std::max(padding, member.is_padded[d] ? member.padding : 0);
+    }
+    for (size_t d = 0; d < stream_.tile.size(); ++d) {
+      if (std::ranges::count(stream_.plane, d) > 0 || std::ranges::count(stream_.walked, d) > 0) continue;
+      grid_.batch.push_back(d);
+      grid_.batch_extents.push_back(extent_along(d));
+    }
+    // The planes beyond a diagonal's end hold the padding, so that the walk need not mind where it wraps.
+    for (size_t k = 1; k < stream_.walked.size(); ++k) {
+      grid_.batch.push_back(stream_.walked[k]);
+      grid_.batch_extents.push_back(longest + padding);
+    }
+    std::vector<int64_t> counts;
+    for (int64_t count = 1;
+         count * grid_.plane_threads() <= 256 && count <= dsl::element_count(grid_.batch_extents); ++count)
+      counts.push_back(count);
+    if (counts.empty()) return;
+    const auto cost = [&](int64_t count) {
+      const auto threads = static_cast<double>(count * grid_.plane_threads());
+      const auto rounded = static_cast<double>(ceil_quotient(count * grid_.plane_threads(), kWarp) * kWarp);
+      return rounded / threads + std::abs(rounded - 64) / 2000;
+    };
+    const int64_t best = std::ranges::min(counts, {}, cost);
+    std::erase_if(counts, [&](int64_t count) { return count != 1 && cost(count) > cost(best) + 0.11; });
+    grid_.planes_per_block = context_.pick(stream_.scope, "planes", best, counts);
+  }
+
+  void choose_walk() {
+    const size_t d = stream_.walked.front();
+    int64_t length = 1;
+    int64_t lag = 0;
+    int64_t early = 0;
+    for (const Member& member : members_) {
+      early = std::min(early, member.lag + member.halo[d].min);
+      if (!member.is_stored) continue;
+      length = std::max(length, member.stage.indices[d]->bounds.size());
+      lag = std::max(lag, member.lag);
+    }
+    const int64_t wanted =
+        int64_t{context_.target.multiprocessors} * kRegistersPerMultiprocessor / registers();
+    const int64_t threads = dsl::element_count(grid_.block_shape()) * grid_.threads();
+    const int64_t most = std::max<int64_t>(1, length / std::max<int64_t>(4, 2 * (lag - early)));
+    // Enough for a few waves, while the steps that only fill registers stay few.
+    const int64_t usual =
+        std::max(std::min(wanted / threads, most), std::min(4 * wanted / threads, most / 8));
+    grid_.segment_length = ceil_quotient(
+        length, context_.pick(stream_.scope, "segments", power_below(usual), powers_of_two(1, most)));
+    grid_.segments = ceil_quotient(length, grid_.segment_length);
+    grid_.first_step = grid_.segments > 1 ? early : 0;
+    grid_.steps = grid_.segment_length + lag - grid_.first_step;
+    grid_.unroll = context_.pick(stream_.scope, "unroll", 1, {1, 2, 3, 4});
+  }
+
+  Context& context_;
+  const Stream& stream_;
+  const std::vector<Member>& members_;
+  StreamGrid grid_;
+};
+
+}  // namespace
+
+int64_t StreamGrid::plane_threads() const {
+  Shape counts;
+  for (const Side& side : sides) counts.push_back(side.threads);
+  return dsl::element_count(counts);
+}
+
+Shape StreamGrid::block_shape() const {
+  Shape shape{ceil_quotient(dsl::element_count(batch_extents), planes_per_block), segments};
+  for (const Side& side : sides) shape.push_back(side.blocks);
+  return shape;
+}
+
+StreamGrid choose_grid(Context& context, const Stream& stream, const std::vector<Member>& members) {
+  return GridChooser(context, stream, members).choose();
+}
+
+}  // namespace tc::polyhedral
