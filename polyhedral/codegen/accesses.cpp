@@ -62,8 +62,9 @@ ArrayId Emitter::make_shared(Type type, int64_t count) {
   const int64_t bytes = dsl::ceil_quotient(count * dsl::size_in_bytes(type), 16) * 16;
   const Array& array = arrays_[id] = {fresh_name('s'), type, 16, bytes / dsl::size_in_bytes(type), true};
   declarations_ += fmt::format("  {0}* const {1} = tc_shared<{0}>({2});\n", cuda_type(type), array.name,
-                               part_.shared_bytes);
-  part_.shared_bytes += bytes;
+                               shared_top_bytes_);
+  shared_top_bytes_ += bytes;
+  part_.shared_bytes = std::max(part_.shared_bytes, shared_top_bytes_);
   return id;
 }
 

@@ -61,6 +61,8 @@ class Emitter {
 
   /// Aligned to 16 bytes.
   ArrayId make_shared(Type type, int64_t count);
+  /// Later arrays overwrite the earlier ones. A barrier must come between the uses of the two.
+  void reuse_shared() { shared_top_bytes_ = 0; }
   /// An expression for an element, in the held type, or for 0 where `guard` fails. It guards nothing itself.
   [[nodiscard]] Expr load(ArrayId array, const Expr& offset, const Expr& guard = nullptr) const;
   /// Turns reads into loads, whose variables may from then on only be given values in their ranges.
@@ -141,6 +143,7 @@ class Emitter {
   int name_count_ = 0;
   int variable_count_ = 0;
   int shared_count_ = 0;
+  int64_t shared_top_bytes_ = 0;
   int64_t unroll_limit_ = 32;
   std::map<ArrayId, Array> arrays_;
   std::unordered_map<Expr, Value> values_;

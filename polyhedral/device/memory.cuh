@@ -60,6 +60,40 @@ TC_INLINE T* tc_shared(int byte_offset) {
 #endif
 }
 
+/// Starts to copy N elements, 4, 8 or 16 aligned bytes, from global to shared memory, or to write zeros
+/// there.
+template <int N, class T>
+TC_INLINE void tc_copy(T* shared, const T* global, bool is_present) {
+#if __CUDA_ARCH__ >= 800
+  constexpr int kBytes = N * sizeof(T);
+  const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  const int present_bytes = is_present ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(present_bytes));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(global), "r"(present_bytes),
+                 "n"(kBytes));
+  }
+#else
+  tc_store_vector<N>(shared, is_present ? tc_load_vector<N>(global) : tc_vector<T, N>{});
+#endif
+}
+
+/// Closes a group of this thread's copies.
+TC_INLINE void tc_commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;");
+#endif
+}
+
+/// Waits for all of this thread's groups but the last `kPending`.
+template <int kPending>
+TC_INLINE void tc_await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
 // The unary plus makes an `int` of a `bool`.
 template <class T>
 TC_INLINE T tc_shuffle(T value, int lane) {
