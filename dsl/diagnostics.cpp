@@ -6,7 +6,6 @@
 
 #include "dsl/text.h"
 #include "dsl/utf8.h"
-#include "tc/error.h"
 
 namespace tc::dsl {
 namespace {
@@ -78,6 +77,13 @@ std::string mark(const Span& span, std::string_view label, std::string_view mess
 
 void fail(const Span& span, std::string_view message, std::string_view help) {
   throw ProgramError(mark(span, "error", message) + (help.empty() ? "" : fmt::format("\nhelp: {}", help)));
+}
+
+void fail_in_call(const ProgramError& error, const Span& call) {
+  constexpr int kMostLines = 20;  // Room for a handful of calls.
+  const std::string_view message = error.what();
+  if (std::ranges::count(message, '\n') > kMostLines) throw error;
+  throw ProgramError(fmt::format("{}\n{}", message, mark(call, "note", "in this call")));
 }
 
 std::string quote(const Span& span) {

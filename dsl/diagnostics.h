@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dsl/source.h"
+#include "tc/error.h"
 
 namespace tc::dsl {
 
@@ -13,6 +14,9 @@ namespace tc::dsl {
 
 /// Throws a `ProgramError` that marks `span`. `help`, unless empty, says what to do.
 [[noreturn]] void fail(const Span& span, std::string_view message, std::string_view help = {});
+
+/// Throws `error` again, with a note that marks the call that led to it.
+[[noreturn]] void fail_in_call(const ProgramError& error, const Span& call);
 
 /// The span's text in backquotes, on one line and cut short if it is long.
 [[nodiscard]] std::string quote(const Span& span);

@@ -25,6 +25,14 @@ const syntax::Definition* Module::find(std::string_view name) const {
   return position == positions.end() ? nullptr : &definitions[position->second];
 }
 
+std::vector<std::string_view> callable_names(const Module& module) {
+  std::vector<std::string_view> names;
+  for (const Module* home = &module; home != nullptr; home = home->library.get()) {
+    for (const syntax::Definition& definition : home->definitions) names.emplace_back(definition.name.text);
+  }
+  return names;
+}
+
 std::optional<Type> type_named(std::string_view spelling) {
   const auto entry = types_by_spelling().find(spelling);
   return entry == types_by_spelling().end() ? std::nullopt : std::optional(entry->second);

@@ -111,6 +111,9 @@ struct Module {
   [[nodiscard]] const syntax::Definition* find(std::string_view name) const;
 };
 
+/// The names of the definitions in `module` and in its library.
+[[nodiscard]] std::vector<std::string_view> callable_names(const Module& module);
+
 /// The type with this spelling: `float`, `float32`, `byte`.
 [[nodiscard]] std::optional<Type> type_named(std::string_view spelling);
 [[nodiscard]] std::vector<std::string_view> type_spellings();

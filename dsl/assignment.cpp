@@ -1,0 +1,117 @@
+#include "dsl/assignment.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "dsl/clauses.h"
+#include "dsl/diagnostics.h"
+#include "dsl/term_typer.h"
+
+namespace tc::dsl {
+namespace {
+
+using syntax::Clause;
+using syntax::Term;
+
+/// An index that no subscript or range holds can never be settled, and is most likely a misspelt name.
+void check_indices(const typed::Assignment& assignment, const TermTyper& typer) {
+  std::set<int> held(assignment.target->variables.begin(), assignment.target->variables.end());
+  const auto hold = [&](const Expr& expr) { held.insert(expr->variables.begin(), expr->variables.end()); };
+  for (const typed::Access& access : assignment.accesses) hold(access.read);
+  for (const typed::Index& index : assignment.indices) {
+    if (!index.lower) continue;
+    hold(index.lower);
+    hold(index.upper);
+  }
+  for (int id = 0; id < std::ssize(assignment.indices); ++id) {
+    const syntax::Name& name = assignment.indices[id].name;
+    if (!held.contains(id) && !assignment.indices[id].lower) {
+      typer.refuse_unknown(name,
+                           fmt::format("if it is an index, give its range: `where {} in 0:N`", name.text));
+    }
+    if (assignment.reduction || std::ranges::binary_search(assignment.target->variables, id)) continue;
+    fail(name.span, fmt::format("the index `{}` is not in the target, and `=` does not reduce", name.text),
+         suggest(name.text, typer.known_names(), "sum over it with `+=!`, or add it to the target"));
+  }
+}
+
+void check_reads_of_target(const typed::Assignment& assignment, const Scope& scope) {
+  const TensorId target = assignment.target->id;
+  const std::vector<Expr> reads = collect({assignment.value}, Kind::read);
+  const auto old_value = std::ranges::find_if(reads, [&](const Expr& read) {
+    return read->id == target && read->operands == assignment.target->operands;
+  });
+  if (old_value == reads.end()) return;
+  const Span& span = std::ranges::find(assignment.accesses, *old_value, &typed::Access::read)->span;
+  const typed::Tensor& tensor = scope.tensor(target);
+  if (assignment.restarts) {
+    fail(span,
+         fmt::format("this statement resets `{}`, so it may not read the element that it writes",
+                     tensor.name.text),
+         "drop the `!` to continue from the old value, or write to a second name");
+  }
+  if (!scope.is_written(target) && !tensor.starts_output) {
+    fail(span, fmt::format("the temporary `{}` is read before it is written", tensor.name.text),
+         "give it a value in an earlier statement");
+  }
+}
+
+/// Summing or multiplying into a declared `bool` keeps whether the result is not zero.
+std::optional<Op> reduction_in(std::optional<Op> op, Type type) {
+  if (type != Type::boolean) return op;
+  return op == Op::add ? Op::max : op == Op::multiply ? Op::min : op;
+}
+
+}  // namespace
+
+typed::Step type_assignment(const syntax::Statement& statement, Scope& scope, const Module& module) {
+  const Term& target_term = statement.targets.front();
+  const TensorId target = scope.assign(target_term);
+  const ClauseOrder order = order_clauses(statement);
+  TermTyper typer(scope, module);
+  // The target's own indices take the first ids.
+  for (const Term& subscript : target_term.operands) {
+    const auto is_given = [&](const Clause* clause) { return clause->name.text == subscript.name; };
+    if (subscript.form == syntax::Form::name && std::ranges::none_of(order.used, is_given)) {
+      std::ignore = typer.value_of(subscript);
+    }
+  }
+  for (const Clause* clause : order.used) typer.add_clause(*clause);
+
+  typed::Assignment assignment{.reduction = statement.reduction, .restarts = statement.restarts};
+  const std::vector<Expr> subscripts = typer.subscripts_of(target_term, target).exprs;
+  const Value value = typer.value_of(statement.value);
+  for (const Clause& clause : statement.clauses) {
+    if (clause.kind != Clause::Kind::exists) continue;
+    assignment.exists.push_back(typer.element_of(clause.terms.front(), scope.use(clause.terms.front())).expr);
+  }
+  const TermTyper::Uses uses = typer.uses();
+  for (const Clause* clause : order.unused) typer.add_clause(*clause);
+
+  assignment.indices = uses.indices;
+  assignment.accesses = uses.accesses;
+  assignment.target = make_read(target, Type::boolean, subscripts);
+  assignment.value = value.expr;
+  check_indices(assignment, typer);
+  check_reads_of_target(assignment, scope);
+
+  typed::Step step{.targets = {target}, .measured = uses.measured, .span = target_term.span};
+  for (const typed::Access& access : uses.accesses) {
+    scope.record_read(access.read->id);
+    if (access.read->id != target) step.read.push_back(access.read->id);
+  }
+  if (statement.reduction && !statement.restarts) scope.record_read(target);
+  scope.record_write(target, value.type,
+                     statement.reduction == Op::add || statement.reduction == Op::multiply);
+
+  const Type type = scope.type_of(target).type;
+  assignment.target = make_read(target, held_type(type), subscripts);
+  assignment.value = stored_as(value, type);
+  assignment.reduction = reduction_in(statement.reduction, type);
+  step.action = std::move(assignment);
+  return step;
+}
+
+}  // namespace tc::dsl

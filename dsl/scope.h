@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "dsl/typed.h"
+#include "dsl/value.h"
+
+namespace tc::dsl {
+
+/// Makes the checks of a definition's header that need no types. Throws `ProgramError`.
+void check_header(const syntax::Definition& definition);
+
+/// The sizes, scalars and tensors of one definition, as its statements are taken in order.
+/// A tensor's type depends on later writes too, so the statements are taken again until no type changes.
+class Scope {
+ public:
+  Scope(const syntax::Definition& definition, const std::vector<Type>& parameter_types);
+
+  /// Returns to the first statement, keeping what is known of types. False once all are settled.
+  [[nodiscard]] bool start_pass();
+  /// The tensors that the outputs' names stand for after the last statement.
+  [[nodiscard]] std::vector<TensorId> finish_pass();
+
+  [[nodiscard]] bool holds(std::string_view name) const { return entries_.contains(name); }
+  [[nodiscard]] std::vector<std::string_view> names() const;
+  /// Null unless `name` is a size.
+  [[nodiscard]] Expr size_named(std::string_view name) const;
+  /// A type's spelling or a type variable.
+  [[nodiscard]] std::optional<Type> find_type(std::string_view name) const;
+  /// Whether `term` is the bare name of a tensor that has dimensions.
+  [[nodiscard]] bool is_whole_tensor(const syntax::Term& term) const;
+  [[nodiscard]] bool is_parameter(TensorId tensor) const;
+  [[nodiscard]] bool is_written(TensorId tensor) const { return is_written_[tensor]; }
+
+  /// The tensor that `term` reads or measures.
+  [[nodiscard]] TensorId use(const syntax::Term& term);
+  /// The tensor that a statement with this target writes.
+  [[nodiscard]] TensorId assign(const syntax::Term& target);
+  /// A new tensor for a call's result.
+  [[nodiscard]] TensorId rebind(const syntax::Term& target, size_t rank);
+
+  [[nodiscard]] ValueType type_of(TensorId tensor);
+  void record_read(TensorId tensor);
+  void record_write(TensorId tensor, ValueType type, bool is_sum);
+
+  [[nodiscard]] const typed::Tensor& tensor(TensorId id) const { return tensors_[id]; }
+  [[nodiscard]] std::vector<typed::Tensor> settled_tensors() const;
+
+ private:
+  struct Entry {
+    Expr size;
+    std::optional<TensorId> tensor;
+    std::optional<size_t> output;
+    const syntax::Term* first_target = nullptr;
+  };
+  struct Inference {
+    ValueType type;
+    bool is_declared = false;
+    bool is_sum = false;
+    bool is_relied_on = false;
+  };
+
+  [[nodiscard]] TensorId add_tensor(const syntax::Name& name, size_t rank);
+  [[nodiscard]] TensorId add_output(size_t output, size_t rank);
+  void declare_type(TensorId tensor, const syntax::Declaration& declaration);
+  void change_type(TensorId tensor, ValueType type);
+  [[nodiscard]] Entry& writable_entry(const syntax::Term& target);
+
+  const syntax::Definition& definition_;
+  std::map<std::string_view, Type> type_variables_;
+  std::map<std::string_view, Entry> initial_entries_;
+  std::map<std::string_view, Entry> entries_;
+  std::vector<typed::Tensor> tensors_;
+  std::vector<bool> is_written_;
+  std::vector<Inference> inferences_;  ///< Per tensor. Every pass makes the same tensors.
+  bool is_stale_ = true;
+};
+
+[[nodiscard]] Expr make_extent(TensorId tensor, int64_t dimension);
+
+}  // namespace tc::dsl

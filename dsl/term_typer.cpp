@@ -1,0 +1,239 @@
+#include "dsl/term_typer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "dsl/diagnostics.h"
+
+namespace tc::dsl {
+namespace {
+
+using syntax::Form;
+using syntax::Term;
+
+Value literal(Scalar number) {
+  const Type type = std::holds_alternative<double>(number) ? Type::float64 : Type::int64;
+  return make_value({type}, make_constant(type, number), true);
+}
+
+void expect_arguments(const Term& term, size_t count) {
+  if (term.operands.size() == count) return;
+  fail(term.span, fmt::format("`{}` takes {}, but is given {}", term.name, count_of(count, "argument"),
+                              term.operands.size()));
+}
+
+void check_depth(const Value& value, const Term& term) {
+  if (value.depth <= kMaxDepth) return;
+  fail(term.span,
+       fmt::format("the nesting of this expression's operations passes the limit of {}", kMaxDepth),
+       "split it into several statements");
+}
+
+}  // namespace
+
+Value TermTyper::value_of(const Term& term) {
+  Value value = evaluate(term);
+  check_depth(value, term);
+  return value;
+}
+
+Value TermTyper::evaluate(const Term& term) {
+  switch (term.form) {
+    case Form::number:
+      return literal(term.value);
+    case Form::name:
+      return named(term);
+    case Form::extent:
+      return extent(term);
+    case Form::application:
+      return application(term);
+    case Form::prefix:
+      return apply_prefix(term.operators.front(), value_of(term.operands.front()));
+    case Form::chain:
+      return apply_chain(term.operators, operands_of(term));
+    case Form::choice:
+      break;
+  }
+  return choice(term);
+}
+
+std::vector<Value> TermTyper::operands_of(const Term& term) {
+  std::vector<Value> values;
+  values.reserve(term.operands.size());
+  for (const Term& operand : term.operands) values.push_back(value_of(operand));
+  return values;
+}
+
+Expr TermTyper::integer_in(const Value& value, const Term& term, std::string_view role) {
+  if (!value.wide) {
+    fail(term.span,
+         fmt::format("{} must be an integer, but {} is {}", role, quote(term.span),
+                     name_of(settle(value.type))),
+         "convert it with `int(...)`");
+  }
+  return promote_value(value, {Type::int64}).wide;
+}
+
+Expr TermTyper::static_integer(const Term& term, std::string_view role) {
+  const Value value = value_of(term);
+  Expr integer = integer_in(value, term, role);
+  if (value.is_static) return integer;
+  fail(term.span, fmt::format("{} cannot depend on {}, which is not a constant", role, quote(term.span)),
+       "use literals, sizes, extents and integer scalars; a condition, as in `i < Count(b) ? X(b,i) : 0`, "
+       "may read tensors");
+}
+
+Value TermTyper::add_index(const syntax::Name& name, std::string_view key) {
+  const Expr variable = make_variable(static_cast<int>(uses_.indices.size()), {});
+  uses_.indices.push_back({name});
+  return locals_[key] = make_value({Type::int64}, variable, true);
+}
+
+void TermTyper::add_clause(const syntax::Clause& clause) {
+  const syntax::Name& name = clause.name;
+  if (scope_.holds(name.text)) {
+    fail(name.span, fmt::format("`{}` is already the name of a size, a scalar or a tensor", name.text),
+         "choose another name for the clause");
+  }
+  if (clause.kind == syntax::Clause::Kind::value) {
+    locals_[name.text] = value_of(clause.terms.front());
+    return;
+  }
+  const Expr lower = static_integer(clause.terms.front(), "a range's bound");
+  const Expr upper = static_integer(clause.terms.back(), "a range's bound");
+  add_index(name, name.text);
+  uses_.indices.back() = {name, lower, upper};
+}
+
+Value TermTyper::named(const Term& term) {
+  if (const auto local = locals_.find(term.name); local != locals_.end()) return local->second;
+  if (const Expr size = scope_.size_named(term.name)) return make_value({Type::int64}, size, true);
+  if (scope_.holds(term.name)) return element_of(term, scope_.use(term));
+  if (term.name == "INFINITY") return literal(std::numeric_limits<double>::infinity());
+  if (term.name == "NAN") return literal(std::numeric_limits<double>::quiet_NaN());
+  return add_index({term.name, term.span}, term.name);
+}
+
+Value TermTyper::extent(const Term& term) {
+  const TensorId tensor = scope_.use(term);
+  const int64_t dimension = std::get<int64_t>(term.value);
+  const size_t rank = scope_.tensor(tensor).rank;
+  if (static_cast<size_t>(dimension) >= rank) {
+    fail(term.span,
+         fmt::format("`{}` has rank {}, so it has no extent {}", term.name, rank, quote(term.span)),
+         "dimensions count from 0");
+  }
+  uses_.measured.push_back(tensor);
+  return make_value({Type::int64}, make_extent(tensor, dimension), true);
+}
+
+Value TermTyper::choice(const Term& term) {
+  const std::vector<Value> parts = operands_of(term);
+  Value result = parts.back();
+  for (size_t k = parts.size() - 1; k > 0; k -= 2) {
+    result = apply_choice(parts[k - 2], parts[k - 1], result);
+    check_depth(result, term);
+  }
+  return result;
+}
+
+TermTyper::Subscripts TermTyper::subscripts_of(const Term& term, TensorId tensor) {
+  const size_t rank = scope_.tensor(tensor).rank;
+  if (term.operands.size() != rank) {
+    fail(term.span,
+         fmt::format("`{}` has rank {}, but {} has {}", term.name, rank, quote(term.span),
+                     count_of(term.operands.size(), "subscript")),
+         rank == 0 ? "write its name alone" : "give one subscript for each dimension");
+  }
+  Subscripts subscripts;
+  for (const Term& operand : term.operands) {
+    const Value subscript = value_of(operand);
+    subscripts.exprs.push_back(integer_in(subscript, operand, "a subscript"));
+    subscripts.depth = std::max(subscripts.depth, subscript.depth + 1);
+  }
+  return subscripts;
+}
+
+Value TermTyper::element_of(const Term& term, TensorId tensor, std::string_view marker) {
+  Subscripts subscripts = subscripts_of(term, tensor);
+  const ValueType type = scope_.type_of(tensor);
+  const Expr read = intern({.kind = Kind::read,
+                            .type = held_type(type.type),
+                            .id = tensor,
+                            .name = std::string(marker),
+                            .operands = std::move(subscripts.exprs)});
+  uses_.accesses.push_back({read, term.span});
+  const bool is_static = read->operands.empty() && scope_.is_parameter(tensor) && !is_floating(type.type);
+  return make_value(type, read, is_static, subscripts.depth + 1);
+}
+
+Value TermTyper::application(const Term& term) {
+  if (scope_.holds(term.name)) return element_of(term, scope_.use(term));
+  if (const std::optional<Type> type = scope_.find_type(term.name)) {
+    expect_arguments(term, 1);
+    return cast_value(value_of(term.operands.front()), *type);
+  }
+  if (term.name == typed::kPad) return padded(term);
+  if (const Function* known = find_function(term.name)) return function(term, *known);
+  refuse_application(term);
+}
+
+Value TermTyper::padded(const Term& term) {
+  expect_arguments(term, 2);
+  const Term& read = term.operands.front();
+  if ((read.form != Form::application && read.form != Form::name) || !scope_.holds(read.name)) {
+    fail(read.span, fmt::format("the first argument of `pad` must be a read, not {}", quote(read.span)),
+         suggest(read.name, read.name.empty() ? std::vector<std::string_view>{} : scope_.names(),
+                 "write it as in `pad(X(i-1), 0)`"));
+  }
+  const Value inside = element_of(read, scope_.use(read), typed::kPad);
+  const Value fill = value_of(term.operands.back());
+  const ValueType type = promote(inside.type, fill.type);
+  const Expr call = make_call(std::string(typed::kPad), held_type(type.type),
+                              {promote_value(inside, type).expr, promote_value(fill, type).expr});
+  return make_value(type, call, false, std::max(inside.depth, fill.depth) + 2);
+}
+
+Value TermTyper::function(const Term& term, const Function& function) {
+  expect_arguments(term, function.parameters.size());
+  const std::vector<Value> arguments = operands_of(term);
+  for (size_t k = 0; k < arguments.size(); ++k) {
+    if (function.parameters[k] != 'i') continue;
+    integer_in(arguments[k], term.operands[k], fmt::format("argument {} of `{}`", k + 1, term.name));
+  }
+  return apply_function(function, arguments);
+}
+
+std::vector<std::string_view> TermTyper::known_names() const {
+  std::vector<std::string_view> names = scope_.names();
+  for (const auto& local : locals_) names.push_back(local.first);
+  names.insert(names.end(), {"INFINITY", "NAN"});
+  return names;
+}
+
+void TermTyper::refuse_unknown(const syntax::Name& name, std::string_view otherwise) const {
+  fail(name.span, fmt::format("unknown name `{}`", name.text), suggest(name.text, known_names(), otherwise));
+}
+
+void TermTyper::refuse_application(const Term& term) const {
+  if (locals_.contains(term.name)) {
+    fail(term.span, fmt::format("`{}` is an index or a named value, and takes no subscripts", term.name));
+  }
+  std::vector<std::string_view> names = callable_names(module_);
+  if (std::ranges::find(names, term.name) != names.end()) {
+    fail(term.span, fmt::format("the definition `{}` cannot be called inside an expression", term.name),
+         fmt::format("call it on whole tensors, in a statement of its own: `A = {}(X)`", term.name));
+  }
+  // Of equally near names, the first wins.
+  std::vector<std::string_view> nearer = scope_.names();
+  for (const Function& known : all_functions()) nearer.push_back(known.name);
+  std::ranges::copy(type_spellings(), std::back_inserter(nearer));
+  nearer.push_back(typed::kPad);
+  names.insert(names.begin(), nearer.begin(), nearer.end());
+  fail(term.span, fmt::format("`{}` is not a tensor, a function or a definition", term.name),
+       suggest(term.name, names));
+}
+
+}  // namespace tc::dsl

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "dsl/scope.h"
+
+namespace tc::dsl {
+
+/// Resolves and types the terms of one statement. A name that means nothing else becomes an index.
+class TermTyper {
+ public:
+  /// `module` serves only to explain a misplaced call.
+  TermTyper(Scope& scope, const Module& module) : scope_(scope), module_(module) {}
+
+  [[nodiscard]] Value value_of(const syntax::Term& term);
+  /// The `int64` value of a term that must be made of literals, sizes, indices and integer scalars.
+  [[nodiscard]] Expr static_integer(const syntax::Term& term, std::string_view role);
+  struct Subscripts {
+    std::vector<Expr> exprs;
+    int depth = 0;
+  };
+  [[nodiscard]] Subscripts subscripts_of(const syntax::Term& term, TensorId tensor);
+  /// The read of `tensor` that `term` is, with `marker` as its name.
+  [[nodiscard]] Value element_of(const syntax::Term& term, TensorId tensor, std::string_view marker = {});
+  /// Takes in a range or a named value, after the clauses that it uses.
+  void add_clause(const syntax::Clause& clause);
+
+  /// Refuses `name`, which is neither declared nor usable as an index.
+  [[noreturn]] void refuse_unknown(const syntax::Name& name, std::string_view otherwise) const;
+  /// The names that a bare name could have meant.
+  [[nodiscard]] std::vector<std::string_view> known_names() const;
+
+  /// What the terms so far have used.
+  struct Uses {
+    std::vector<typed::Index> indices;
+    std::vector<typed::Access> accesses;
+    std::vector<TensorId> measured;
+  };
+  [[nodiscard]] const Uses& uses() const { return uses_; }
+
+ private:
+  [[nodiscard]] Value evaluate(const syntax::Term& term);
+  [[nodiscard]] std::vector<Value> operands_of(const syntax::Term& term);
+  static Expr integer_in(const Value& value, const syntax::Term& term, std::string_view role);
+  [[nodiscard]] Value named(const syntax::Term& term);
+  [[nodiscard]] Value extent(const syntax::Term& term);
+  [[nodiscard]] Value choice(const syntax::Term& term);
+  [[nodiscard]] Value application(const syntax::Term& term);
+  [[nodiscard]] Value padded(const syntax::Term& term);
+  [[nodiscard]] Value function(const syntax::Term& term, const Function& function);
+  Value add_index(const syntax::Name& name, std::string_view key);
+  [[noreturn]] void refuse_application(const syntax::Term& term) const;
+
+  Scope& scope_;
+  const Module& module_;
+  std::map<std::string_view, Value> locals_;  ///< Indices and named values.
+  Uses uses_;
+};
+
+}  // namespace tc::dsl

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "dsl/syntax.h"
+
+/// A definition with names resolved and types settled, but no shape. In its expressions, which are not
+/// folded:
+/// - a read's id is a position in `Definition::tensors`, where the parameters come first;
+/// - a variable has no range yet, and its id is a position in `Assignment::indices`;
+/// - a size or an extent is a symbol, with the tensor as its id and the dimension as its value;
+/// - a `pad` is a call of that name, on a read that bears the name too (perhaps cast) and on the fill.
+namespace tc::dsl::typed {
+
+inline constexpr std::string_view kPad = "pad";
+
+struct Tensor {
+  syntax::Name name;
+  Type type = Type::float32;
+  size_t rank = 0;
+  /// The output whose starting values this tensor takes if it is read before it is written.
+  std::optional<size_t> starts_output;
+  bool is_used_first = false;  ///< It is read or continued before any statement has finished writing it.
+  bool is_assigned = false;    ///< By a statement that is not a call.
+};
+
+struct Index {
+  syntax::Name name;
+  Expr lower;  ///< The bounds are null unless a `where` gives them.
+  Expr upper;
+};
+
+struct Access {
+  Expr read;
+  Span span;
+};
+
+struct Assignment {
+  std::vector<Index> indices;
+  Expr target;
+  std::optional<Op> reduction;
+  bool restarts = false;
+  Expr value;
+  std::vector<Expr> exists;
+  std::vector<Access> accesses;  ///< Where each read is written.
+};
+
+struct Definition;
+
+struct Argument {
+  std::optional<TensorId> tensor;
+  Expr value;  ///< Of the parameter's held type, where there is no tensor.
+  Expr wide;   ///< For an integer, its value in `int64`.
+  Span span;
+};
+
+struct Call {
+  const Definition* callee = nullptr;
+  std::vector<Argument> arguments;
+};
+
+struct ShapeDeclaration {
+  std::vector<Expr> extents;
+};
+
+struct Step {
+  std::variant<Assignment, Call, ShapeDeclaration> action;
+  std::vector<TensorId> targets;
+  std::vector<TensorId> read;      ///< The tensors whose elements it reads, apart from its target.
+  std::vector<TensorId> measured;  ///< The tensors whose extents it uses as values.
+  Span span;
+};
+
+struct Definition {
+  const syntax::Definition* source = nullptr;
+  std::vector<Tensor> tensors;
+  std::vector<TensorId> outputs;
+  std::vector<Step> steps;     ///< The shape declarations come first.
+  size_t statement_count = 0;  ///< After inlining.
+  size_t call_depth = 0;
+};
+
+}  // namespace tc::dsl::typed

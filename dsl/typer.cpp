@@ -1,0 +1,273 @@
+#include "dsl/typer.h"
+
+#include <algorithm>
+#include <set>
+
+#include "dsl/arguments.h"
+#include "dsl/assignment.h"
+#include "dsl/check.h"
+#include "dsl/diagnostics.h"
+#include "dsl/term_typer.h"
+#include "dsl/text.h"
+
+namespace tc::dsl {
+namespace {
+
+using syntax::Form;
+using syntax::Term;
+
+void check_call_form(const syntax::Statement& statement, const syntax::Definition& callee) {
+  const Term& call = statement.value;
+  const std::string header = fmt::format("it is declared as {}", quote(callee.header));
+  if (!statement.clauses.empty())
+    fail(call.span, "a call takes no `where`", "write the values into the arguments");
+  if (call.operands.size() != callee.parameters.size()) {
+    fail(call.span,
+         fmt::format("`{}` takes {}, but is given {}", call.name,
+                     count_of(callee.parameters.size(), "argument"), call.operands.size()),
+         header);
+  }
+  if (statement.targets.size() != callee.outputs.size()) {
+    fail(statement.span,
+         fmt::format("`{}` has {}, but this call names {}", call.name,
+                     count_of(callee.outputs.size(), "output"), statement.targets.size()),
+         header);
+  }
+  std::set<std::string_view> names;
+  for (const Term& target : statement.targets) {
+    if (!names.insert(target.name).second) {
+      fail(target.span, fmt::format("this call names `{}` twice", target.name),
+           "give each result its own name");
+    }
+  }
+}
+
+bool has_call_form(const syntax::Statement& statement) {
+  return !statement.reduction && statement.value.form == Form::application &&
+         std::ranges::all_of(statement.targets, [](const Term& target) { return target.form == Form::name; });
+}
+
+/// A call's arguments, before the types of the callee's parameters are known.
+class ArgumentList {
+ public:
+  ArgumentList(Scope& scope, const Module& module) : scope_(scope), typer_(scope, module) {}
+
+  void add(const Term& term, const syntax::Declaration& parameter) {
+    typed::Argument& argument = arguments_.emplace_back(typed::Argument{.span = term.span});
+    Value& value = values_.emplace_back();
+    if (term.form == Form::name && scope_.holds(term.name) && !scope_.size_named(term.name)) {
+      const TensorId tensor = scope_.use(term);
+      if (!scope_.is_parameter(tensor) || scope_.tensor(tensor).rank > 0) argument.tensor = tensor;
+    }
+    if (argument.tensor) {
+      hints_.push_back({{settle(scope_.type_of(*argument.tensor)), false}, true});
+    } else {
+      value = scalar_in(term);
+      hints_.push_back({value.type});
+    }
+    const size_t rank = argument.tensor ? scope_.tensor(*argument.tensor).rank : 0;
+    if (is_scalar(parameter) || rank == parameter.sizes->size()) return;
+    fail(term.span,
+         fmt::format("{} has rank {}, but is passed as {}", quote(term.span), rank, quote(parameter.span)));
+  }
+
+  [[nodiscard]] const std::vector<TypeHint>& hints() const { return hints_; }
+
+  [[nodiscard]] typed::Step to_step(const typed::Definition& callee, const Span& span) {
+    typed::Step step{.measured = typer_.uses().measured, .span = span};
+    for (const typed::Access& access : typer_.uses().accesses) step.read.push_back(access.read->id);
+    for (size_t k = 0; k < arguments_.size(); ++k) {
+      if (arguments_[k].tensor) {
+        step.read.push_back(*arguments_[k].tensor);
+      } else {
+        convert(values_[k], callee.tensors[k], arguments_[k]);
+      }
+    }
+    for (const TensorId tensor : step.read) scope_.record_read(tensor);
+    step.action = typed::Call{&callee, arguments_};
+    return step;
+  }
+
+ private:
+  Value scalar_in(const Term& term) {
+    Value value = typer_.value_of(term);
+    for (const typed::Access& access : typer_.uses().accesses) {
+      if (access.read->operands.empty()) continue;
+      fail(access.span,
+           fmt::format("an argument is a whole tensor, a scalar or a constant, not {}", quote(access.span)),
+           "pass the tensor's name, or first give this value a statement of its own");
+    }
+    if (!typer_.uses().indices.empty()) typer_.refuse_unknown(typer_.uses().indices.front().name, {});
+    return value;
+  }
+
+  static void convert(const Value& value, const typed::Tensor& parameter, typed::Argument& argument) {
+    if (!value.wide && !is_floating(parameter.type)) {
+      fail(argument.span,
+           fmt::format("{} is not an integer, but `{}` is {}", quote(argument.span), parameter.name.text,
+                       name_of(parameter.type)),
+           "convert it with `int(...)`");
+    }
+    argument.value = stored_as(value, parameter.type);
+    if (value.wide) argument.wide = promote_value(value, {Type::int64}).wide;
+  }
+
+  Scope& scope_;
+  TermTyper typer_;
+  std::vector<typed::Argument> arguments_;
+  std::vector<Value> values_;
+  std::vector<TypeHint> hints_;
+};
+
+typed::Step declare_shape(const syntax::Declaration& output, TensorId tensor, Scope& scope,
+                          const Module& module) {
+  TermTyper typer(scope, module);
+  typed::ShapeDeclaration shape;
+  for (const Term& size : *output.sizes)
+    shape.extents.push_back(typer.static_integer(size, "a declared shape"));
+  if (!typer.uses().indices.empty()) {
+    typer.refuse_unknown(typer.uses().indices.front().name,
+                         fmt::format("a size takes its value from a parameter; `{} {}` leaves the shape open",
+                                     output.type->text, output.name.text));
+  }
+  return {.action = shape, .targets = {tensor}, .measured = typer.uses().measured, .span = output.span};
+}
+
+/// A declaration holds for the tensor that leaves, and for the one that bore its name before any call.
+std::vector<typed::Step> declare_shapes(const typed::Definition& definition, Scope& scope,
+                                        const Module& module) {
+  std::vector<typed::Step> steps;
+  const std::vector<syntax::Declaration>& outputs = definition.source->outputs;
+  const std::vector<typed::Tensor> tensors = scope.settled_tensors();
+  for (TensorId id = 0; id < std::ssize(tensors); ++id) {
+    const std::optional<size_t> output = tensors[id].starts_output;
+    if (!output || definition.outputs[*output] == id) continue;
+    if (outputs[*output].sizes) {
+      steps.push_back(declare_shape(outputs[*output], id, scope, module));
+    } else if (!tensors[id].is_assigned) {
+      fail(tensors[id].name.span,
+           fmt::format("`{}` is read before anything gives it a shape", tensors[id].name.text),
+           "declare its type and shape here");
+    }
+  }
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k].sizes) steps.push_back(declare_shape(outputs[k], definition.outputs[k], scope, module));
+  }
+  return steps;
+}
+
+[[noreturn]] void refuse_depth(const Span& span) {
+  fail(span, fmt::format("calls pass the limit of {} deep", kMaxCallDepth),
+       "write some of the definitions out in their callers");
+}
+
+}  // namespace
+
+const typed::Definition& Typer::type(const Module& module, const syntax::Definition& definition,
+                                     const std::vector<Type>& parameter_types) {
+  const auto key = std::pair(&definition, parameter_types);
+  if (const auto known = known_.find(key); known != known_.end()) return known->second;
+  check_header(definition);
+  callers_.push_back(&definition);
+  Scope scope(definition, parameter_types);
+  typed::Definition result;
+  while (scope.start_pass()) result = take_pass(module, definition, scope);
+  result.tensors = scope.settled_tensors();
+  callers_.pop_back();
+  return known_.emplace(key, std::move(result)).first->second;
+}
+
+typed::Definition Typer::take_pass(const Module& module, const syntax::Definition& definition, Scope& scope) {
+  typed::Definition result{.source = &definition};
+  for (const syntax::Statement& statement : definition.statements) {
+    if (const Callee callee = callee_of(statement, scope, module); callee.definition != nullptr) {
+      result.steps.push_back(type_call(statement, callee, scope, module));
+      const typed::Definition& inlined = *std::get<typed::Call>(result.steps.back().action).callee;
+      result.statement_count += inlined.statement_count;
+      result.call_depth = std::max(result.call_depth, inlined.call_depth + 1);
+    } else {
+      result.steps.push_back(type_assignment(statement, scope, module));
+      ++result.statement_count;
+    }
+    if (result.call_depth > kMaxCallDepth) refuse_depth(statement.value.span);
+    if (result.statement_count > kMaxStatements) {
+      fail(statement.span,
+           fmt::format("`{}` passes the limit of {} statements after inlining", definition.name.text,
+                       kMaxStatements),
+           "run it in several calls, or turn repeated steps into a recurrence");
+    }
+  }
+  result.outputs = scope.finish_pass();
+  const std::vector<typed::Step> shapes = declare_shapes(result, scope, module);
+  result.steps.insert(result.steps.begin(), shapes.begin(), shapes.end());
+  return result;
+}
+
+// A definition hides neither a function nor a tensor, but only it can take a whole tensor.
+Typer::Callee Typer::callee_of(const syntax::Statement& statement, const Scope& scope, const Module& module) {
+  const Term& value = statement.value;
+  const bool has_several_targets = statement.targets.size() > 1;
+  if (!has_call_form(statement)) {
+    if (!has_several_targets) return {};
+    fail(statement.span, "only a call has several targets, and they are plain names",
+         "write it as `A, B = f(X)`");
+  }
+  const bool means_more = scope.holds(value.name) || scope.find_type(value.name) ||
+                          value.name == typed::kPad || find_function(value.name) != nullptr;
+  const auto is_whole_tensor = [&](const Term& operand) { return scope.is_whole_tensor(operand); };
+  if (means_more && !has_several_targets && std::ranges::none_of(value.operands, is_whole_tensor)) return {};
+
+  for (const Module* home = &module; home != nullptr; home = home->library.get()) {
+    if (const syntax::Definition* definition = home->find(value.name)) return {home, definition};
+  }
+  if (!has_several_targets) return {};
+  fail(value.span, fmt::format("unknown definition `{}`", value.name),
+       suggest(value.name, callable_names(module)));
+}
+
+typed::Step Typer::type_call(const syntax::Statement& statement, const Callee& callee, Scope& scope,
+                             const Module& module) {
+  const Term& call = statement.value;
+  check_call_form(statement, *callee.definition);
+  ArgumentList arguments(scope, module);
+  for (size_t k = 0; k < call.operands.size(); ++k)
+    arguments.add(call.operands[k], callee.definition->parameters[k]);
+  const typed::Definition& inlined =
+      type_callee(call, callee, parameter_types(*callee.definition, arguments.hints()));
+
+  typed::Step step = arguments.to_step(inlined, call.span);
+  for (size_t k = 0; k < statement.targets.size(); ++k) {
+    const typed::Tensor& output = inlined.tensors[inlined.outputs[k]];
+    step.targets.push_back(scope.rebind(statement.targets[k], output.rank));
+    scope.record_write(step.targets.back(), {output.type, false}, false);
+  }
+  return step;
+}
+
+const typed::Definition& Typer::type_callee(const Term& call, const Callee& callee,
+                                            const std::vector<Type>& parameter_types) {
+  if (const auto first = std::ranges::find(callers_, callee.definition); first != callers_.end()) {
+    const auto name_of_caller = [](const syntax::Definition* caller) { return caller->name.text; };
+    fail(call.span,
+         fmt::format("recursion is not allowed: `{0}` calls itself, by {1} -> {0}", call.name,
+                     join(std::vector(first, callers_.end()), " -> ", name_of_caller)),
+         "a statement that reads earlier elements of its own target can express a recurrence");
+  }
+  if (callers_.size() > kMaxCallDepth) refuse_depth(call.span);
+  try {
+    return type(*callee.module, *callee.definition, parameter_types);
+  } catch (const ProgramError& error) {
+    fail_in_call(error, call.span);
+  }
+}
+
+// A type variable stands for `int32` here, which is at home in subscripts and in real functions alike.
+void check(const Module& module) {
+  Typer typer;
+  for (const syntax::Definition& definition : module.definitions) {
+    const std::vector<TypeHint> hints(definition.parameters.size(), {{Type::int32, false}});
+    typer.type(module, definition, parameter_types(definition, hints));
+  }
+}
+
+}  // namespace tc::dsl

@@ -1,0 +1,227 @@
+#include "dsl/value.h"
+
+#include <algorithm>
+#include <span>
+
+namespace tc::dsl {
+namespace {
+
+using syntax::Operator;
+
+int kind_of(Type type) { return type == Type::boolean ? 0 : is_floating(type) ? 2 : 1; }
+
+Type promote_types(Type a, Type b) {
+  if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
+  if (size_in_bytes(a) < size_in_bytes(b)) std::swap(a, b);
+  if (a == b) return a;
+  if (is_floating(a)) return size_in_bytes(a) == 2 ? Type::float32 : a;
+  if (size_in_bytes(a) > size_in_bytes(b) && (!is_unsigned(a) || is_unsigned(b))) return a;
+  return size_in_bytes(a) == 1 ? Type::int16 : size_in_bytes(a) == 2 ? Type::int32 : Type::int64;
+}
+
+ValueType for_arithmetic(ValueType type) {
+  if (type.type != Type::boolean) return type;
+  return {type.is_weak ? Type::int64 : Type::int32, type.is_weak};
+}
+
+/// A choice between constants converts its arms, so that none is computed in `double` at run time.
+Expr cast_to(Type type, const Expr& expr) {
+  if (expr->type == type) return expr;
+  if (is_apply(expr, Op::select) &&
+      (expr->operands[1]->operands.empty() || expr->operands[2]->operands.empty())) {
+    return make_apply(
+        Op::select, {expr->operands[0], cast_to(type, expr->operands[1]), cast_to(type, expr->operands[2])});
+  }
+  return make_cast(type, expr);
+}
+
+Value combine(Op op, ValueType type, const std::vector<Value>& operands) {
+  std::vector<Expr> exprs;
+  std::vector<Expr> wides;
+  bool is_static = true;
+  int depth = 0;
+  for (const Value& operand : operands) {
+    exprs.push_back(operand.expr);
+    if (operand.wide) wides.push_back(operand.wide);
+    is_static = is_static && operand.is_static;
+    depth = std::max(depth, operand.depth + 1);
+  }
+  if (wides.size() < operands.size()) return make_value(type, make_apply(op, exprs), is_static, depth);
+  return {type, make_apply(op, exprs), make_apply(op, wides), is_static, depth};
+}
+
+Value compare(Op op, const Value& left, const Value& right) {
+  const ValueType common = promote(left.type, right.type);
+  Value result = combine(op, {Type::boolean, common.is_weak},
+                         {promote_value(left, common), promote_value(right, common)});
+  // An index is compared with an integer scalar in `int64`, which keeps the condition affine.
+  if (result.is_static && !result.expr->variables.empty() && !is_unsigned(common.type))
+    result.expr = result.wide;
+  return result;
+}
+
+Value truth_of(const Value& value) {
+  if (value.type.type == Type::boolean) return value;
+  return compare(Op::not_equal, value, make_value({Type::int64}, make_integer(0), true));
+}
+
+Value calculate(Op op, const Value& left, const Value& right) {
+  const ValueType type = for_arithmetic(promote(left.type, right.type));
+  return combine(op, type, {promote_value(left, type), promote_value(right, type)});
+}
+
+Value connect(Op op, const Value& left, const Value& right) {
+  return combine(op, {Type::boolean, left.type.is_weak && right.type.is_weak},
+                 {truth_of(left), truth_of(right)});
+}
+
+Value apply_infix(Operator op, const Value& a, const Value& b) {
+  switch (op) {
+    case Operator::plus:
+      return calculate(Op::add, a, b);
+    case Operator::minus:
+      return calculate(Op::subtract, a, b);
+    case Operator::times:
+      return calculate(Op::multiply, a, b);
+    case Operator::over:
+      return calculate(Op::divide, a, b);
+    case Operator::modulo:
+      return calculate(Op::modulo, a, b);
+    case Operator::less:
+      return compare(Op::less, a, b);
+    case Operator::less_equal:
+      return compare(Op::less_equal, a, b);
+    case Operator::greater:
+      return compare(Op::less, b, a);
+    case Operator::greater_equal:
+      return compare(Op::less_equal, b, a);
+    case Operator::equal:
+      return compare(Op::equal, a, b);
+    case Operator::not_equal:
+      return compare(Op::not_equal, a, b);
+    case Operator::logical_and:
+      return connect(Op::logical_and, a, b);
+    default:
+      return connect(Op::logical_or, a, b);
+  }
+}
+
+/// A balanced tree of `operands`. `ops` has the operator before each; that of the first is left to the
+/// caller.
+Value regroup(std::span<const Operator> ops, std::span<const Value> operands) {
+  if (operands.size() == 1) return operands.front();
+  const size_t half = operands.size() / 2;
+  const bool subtracts = ops.front() != ops[half];
+  const Operator op = subtracts                        ? Operator::minus
+                      : ops.front() == Operator::minus ? Operator::plus
+                                                       : ops.front();
+  return apply_infix(op, regroup(ops.first(half), operands.first(half)),
+                     regroup(ops.subspan(half), operands.subspan(half)));
+}
+
+bool is_associative(Operator op) {
+  return op <= Operator::times || op == Operator::logical_and || op == Operator::logical_or;
+}
+
+}  // namespace
+
+ValueType promote(ValueType a, ValueType b) {
+  if (a.is_weak == b.is_weak) return {promote_types(a.type, b.type), a.is_weak};
+  if (a.is_weak) std::swap(a, b);
+  return kind_of(a.type) >= kind_of(b.type) ? a : ValueType{settle(b), false};
+}
+
+Type settle(ValueType type) {
+  if (!type.is_weak || type.type == Type::boolean) return type.type;
+  return is_floating(type.type) ? Type::float32 : Type::int32;
+}
+
+Value make_value(ValueType type, const Expr& expr, bool is_static, int depth) {
+  const Expr wide = is_floating(type.type)       ? nullptr
+                    : type.type == Type::boolean ? expr
+                                                 : cast_to(Type::int64, expr);
+  return {type, expr, wide, is_static, depth};
+}
+
+Value promote_value(const Value& value, ValueType to) {
+  Value result = to.type == Type::boolean ? truth_of(value) : value;
+  const Expr expr = cast_to(held_type(to.type), result.expr);
+  result.depth += expr == result.expr ? 0 : 1;
+  if (!result.wide || is_floating(to.type)) return make_value(to, expr, result.is_static, result.depth);
+  return {to, expr, to.type == Type::boolean ? result.wide : cast_to(Type::int64, result.wide),
+          result.is_static, result.depth};
+}
+
+Value cast_value(const Value& value, Type to) {
+  const Expr expr = held_type(to) == to ? promote_value(value, {to, false}).expr
+                                        : make_cast(held_type(to), make_cast(to, value.expr));
+  return make_value({to, false}, expr, value.is_static, value.depth + 2);
+}
+
+// Saturation happens as a floating value becomes an integer, so it cannot wait until the tensor leaves.
+Expr stored_as(const Value& value, Type to) {
+  return (is_floating(value.type.type) && !is_floating(to) ? cast_value(value, to)
+                                                           : promote_value(value, {to, false}))
+      .expr;
+}
+
+Value apply_prefix(Operator op, const Value& operand) {
+  if (op == Operator::logical_not)
+    return combine(Op::logical_not, {Type::boolean, operand.type.is_weak}, {truth_of(operand)});
+  const ValueType type = for_arithmetic(operand.type);
+  return combine(Op::negate, type, {promote_value(operand, type)});
+}
+
+Value apply_chain(const std::vector<Operator>& ops, std::vector<Value> operands) {
+  constexpr size_t kLongestInOrder = 64;
+  Value result = operands.front();
+  for (size_t next = 0; next < ops.size() && result.depth <= kMaxDepth;) {
+    // The operands up to `end` join the result without changing its type.
+    size_t end = next + 1;
+    const bool regroups = next >= kLongestInOrder && is_associative(ops[next]);
+    const auto keeps_type = [&](size_t k) {
+      return is_associative(ops[k]) &&
+             (ops[k] > Operator::times || promote(result.type, operands[k + 1].type) == result.type);
+    };
+    if (regroups && keeps_type(next)) {
+      while (end < ops.size() && keeps_type(end)) ++end;
+      for (size_t k = next; k < end; ++k) operands[k + 1] = promote_value(operands[k + 1], result.type);
+    }
+    const Value group =
+        regroup(std::span(ops).subspan(next, end - next), std::span(operands).subspan(next + 1, end - next));
+    result = apply_infix(ops[next], result, group);
+    next = end;
+  }
+  return result;
+}
+
+Value apply_choice(const Value& condition, const Value& chosen, const Value& otherwise) {
+  const ValueType type = promote(chosen.type, otherwise.type);
+  return combine(Op::select, type,
+                 {truth_of(condition), promote_value(chosen, type), promote_value(otherwise, type)});
+}
+
+Value apply_function(const Function& function, const std::vector<Value>& arguments) {
+  ValueType type;
+  for (size_t k = 0; k < arguments.size(); ++k) {
+    if (function.parameters[k] == 'r') type = promote(type, arguments[k].type);
+  }
+  if (function.result != Function::Result::promoted) type = promote(type, {Type::float64, true});
+  if (function.op == Op::abs) type = for_arithmetic(type);
+
+  std::vector<Value> operands;
+  for (size_t k = 0; k < arguments.size(); ++k) {
+    operands.push_back(
+        promote_value(arguments[k], function.parameters[k] == 'r' ? type : ValueType{Type::int32, false}));
+  }
+  if (function.op) return combine(*function.op, type, operands);
+
+  if (function.result == Function::Result::boolean) type.type = Type::boolean;
+  std::vector<Expr> exprs(operands.size());
+  std::ranges::transform(operands, exprs.begin(), &Value::expr);
+  return make_value(type, make_call(std::string(function.name), held_type(type.type), std::move(exprs)),
+                    std::ranges::all_of(operands, &Value::is_static),
+                    std::ranges::max(operands, {}, &Value::depth).depth + 1);
+}
+
+}  // namespace tc::dsl

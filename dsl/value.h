@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "dsl/functions.h"
+#include "dsl/syntax.h"
+
+// The language's rules for the types of operators, and the expressions that carry them out.
+namespace tc::dsl {
+
+/// A weak type is `bool`, `int64` or `double`. The default one yields to every other.
+struct ValueType {
+  Type type = Type::boolean;
+  bool is_weak = true;
+  bool operator==(const ValueType&) const = default;
+};
+
+[[nodiscard]] ValueType promote(ValueType a, ValueType b);
+/// What a value of this type is when left on its own.
+[[nodiscard]] Type settle(ValueType type);
+
+struct Value {
+  ValueType type;
+  Expr expr;  ///< Of the held type.
+  /// The same with its integer arithmetic in `int64`, as in a subscript. Null for a floating type.
+  Expr wide;
+  bool is_static = false;  ///< Made of literals, sizes, extents, indices and integer scalars.
+  int depth = 0;
+};
+
+[[nodiscard]] Value make_value(ValueType type, const Expr& expr, bool is_static, int depth = 0);
+
+[[nodiscard]] Value promote_value(const Value& value, ValueType to);
+/// The language's cast, which narrows to a storage type.
+[[nodiscard]] Value cast_value(const Value& value, Type to);
+/// `value` as a tensor of type `to` holds it.
+[[nodiscard]] Expr stored_as(const Value& value, Type to);
+
+[[nodiscard]] Value apply_prefix(syntax::Operator op, const Value& operand);
+/// Evaluates from left to right, but regroups a long sum, product, `&&` or `||` to keep it shallow.
+/// Stops once the result is deeper than `kMaxDepth`.
+[[nodiscard]] Value apply_chain(const std::vector<syntax::Operator>& ops, std::vector<Value> operands);
+[[nodiscard]] Value apply_choice(const Value& condition, const Value& chosen, const Value& otherwise);
+[[nodiscard]] Value apply_function(const Function& function, const std::vector<Value>& arguments);
+
+/// Bounds the recursion of the passes that walk an expression.
+inline constexpr int kMaxDepth = 2000;
+
+}  // namespace tc::dsl

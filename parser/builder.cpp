@@ -1,0 +1,230 @@
+#include "parser/builder.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "dsl/diagnostics.h"
+#include "dsl/text.h"
+#include "parser/characters.h"
+
+namespace tc::parser {
+namespace {
+
+using dsl::fail;
+using dsl::syntax::Clause;
+using dsl::syntax::Declaration;
+using dsl::syntax::Form;
+using dsl::syntax::Name;
+using dsl::syntax::Term;
+
+template <class Item>
+std::vector<Item> take_from(std::vector<Item>& stack, size_t first) {
+  std::vector<Item> items(std::make_move_iterator(stack.begin() + static_cast<std::ptrdiff_t>(first)),
+                          std::make_move_iterator(stack.end()));
+  stack.resize(first);
+  return items;
+}
+
+template <class Number>
+Number parse_number(const dsl::Span& span, std::string_view digits) {
+  Number value{};
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (end != digits.data() + digits.size()) {
+    fail(span, fmt::format("{} is not a number", quote(span)),
+         "numbers look like 2, .5, 1e-8 or 1.0f, and a product needs its `*`");
+  }
+  if (error != std::errc{}) {
+    fail(span, fmt::format("the number {} is out of the range of {}", quote(span),
+                           std::is_integral_v<Number> ? "int64" : "double"));
+  }
+  return value;
+}
+
+Name name_in(const Term& term) {
+  if (term.form != Form::name)
+    fail(term.span, fmt::format("expected a plain name, found {}", quote(term.span)));
+  return {term.name, term.span};
+}
+
+/// The comment lines that end on the line before `offset`, if only blanks precede it on its own.
+std::string comment_above(const dsl::Source& source, size_t offset) {
+  const std::string_view text = source.text();
+  std::vector<std::string_view> lines;
+  if (text.find_first_not_of(" \t", source.line_start(offset)) != offset) return {};
+  for (size_t end = source.line_start(offset); end > 0; end = source.line_start(end - 1)) {
+    std::string_view line = text.substr(0, end).substr(source.line_start(end - 1));
+    line = line.substr(0, line.find_first_of("\r\n"));
+    line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
+    if (!line.starts_with('#') && !line.starts_with("//")) break;
+    line.remove_prefix(std::min(line.find_first_not_of(line.front()), line.size()));
+    lines.push_back(line.substr(line.starts_with(' ') ? 1 : 0));
+  }
+  std::ranges::reverse(lines);
+  return dsl::join(lines, "\n");
+}
+
+}  // namespace
+
+void Builder::set_token(const char* begin, const char* end) {
+  token_.begin = static_cast<size_t>(begin - token_.source->text().data());
+  token_.end = token_.begin + static_cast<size_t>(end - begin);
+}
+
+void Builder::expected(std::string_view what, const char* position) const {
+  const std::string& text = token_.source->text();
+  const auto offset = static_cast<size_t>(position - text.data());
+  if (offset == text.size()) {
+    fail({token_.source, token_.end, token_.end},
+         fmt::format("expected {}, found the end of the file", what));
+  }
+  const Found found = describe_found(std::string_view(text).substr(offset));
+  fail({token_.source, offset, offset + found.bytes},
+       fmt::format("expected {}, found {}", what, found.description), found.help);
+}
+
+void Builder::open() { groups_.push_back({terms_.size(), operators_.size(), token_.begin}); }
+
+void Builder::nest() {
+  if (++depth_ > dsl::kMaxNesting) {
+    fail(token_, fmt::format("this expression passes the limit of {} levels of nesting", dsl::kMaxNesting),
+         "name its parts with `where`, or give them statements of their own");
+  }
+  open();
+}
+
+void Builder::unnest() {
+  --depth_;
+  groups_.pop_back();
+}
+
+Name Builder::token_name() const { return {std::string(token_.text()), token_}; }
+
+Term Builder::pop() { return std::move(take_from(terms_, terms_.size() - 1).front()); }
+
+Term Builder::close(Form form) {
+  const Group group = groups_.back();
+  return {.form = form,
+          .span = {token_.source, group.token_begin, token_.end},
+          .operands = take_from(terms_, group.terms),
+          .operators = take_from(operators_, group.operators)};
+}
+
+void Builder::push_number() {
+  std::string_view digits = token_.text();
+  Term number{.span = token_};
+  if (digits.find_first_not_of("0123456789") == std::string_view::npos) {
+    number.value = parse_number<int64_t>(token_, digits);
+  } else {
+    if (digits.ends_with('f') || digits.ends_with('F')) digits.remove_suffix(1);
+    number.value = parse_number<double>(token_, digits);
+  }
+  terms_.push_back(std::move(number));
+}
+
+void Builder::push_name() {
+  terms_.push_back({.form = Form::name, .span = token_, .name = std::string(token_.text())});
+}
+
+void Builder::push_operator() {
+  static constexpr auto kSpellings = std::to_array<std::string_view>(
+      {"+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=", "&&", "||", "!"});
+  operators_.push_back(
+      static_cast<dsl::syntax::Operator>(std::ranges::find(kSpellings, token_.text()) - kSpellings.begin()));
+}
+
+void Builder::make_extent() {
+  Term& extent = terms_.back();
+  extent.form = Form::extent;
+  extent.value = parse_number<int64_t>(token_, token_.text().substr(1));
+  extent.span.end = token_.end;
+}
+
+void Builder::make_application() {
+  std::vector<Term> operands = close(Form::application).operands;
+  Term& application = terms_.back();
+  application.form = Form::application;
+  application.operands = std::move(operands);
+  application.span.end = token_.end;
+  unnest();
+}
+
+void Builder::make_parenthesis() {
+  terms_.back().span = {token_.source, groups_.back().token_begin, token_.end};
+  unnest();
+}
+
+void Builder::make_prefix() {
+  terms_.push_back(close(Form::prefix));
+  unnest();
+}
+
+void Builder::close_unless_single(Form form) {
+  if (terms_.size() > groups_.back().terms + 1) {
+    Term term = close(form);
+    term.span.begin = term.operands.front().span.begin;
+    terms_.push_back(std::move(term));
+  }
+  groups_.pop_back();
+}
+
+void Builder::make_chain() { close_unless_single(Form::chain); }
+void Builder::make_choice() { close_unless_single(Form::choice); }
+
+void Builder::start_definition() {
+  definitions_.push_back(
+      {.comment = comment_above(*token_.source, token_.begin), .header = token_, .span = token_});
+}
+
+void Builder::name_definition() { definitions_.back().name = token_name(); }
+void Builder::add_type_variable() { definitions_.back().type_variables.push_back(token_name()); }
+
+/// The stack holds a name, or a type with any sizes and then a name.
+Declaration Builder::close_declaration() {
+  const size_t begin = terms_.front().span.begin;
+  Declaration declaration{.name = name_in(pop()), .span = {token_.source, begin, token_.end}};
+  if (terms_.empty()) return declaration;
+  Term type = pop();
+  declaration.type = {type.name, {token_.source, begin, begin + type.name.size()}};
+  if (type.form == Form::application) declaration.sizes = std::move(type.operands);
+  return declaration;
+}
+
+void Builder::add_parameter() {
+  Declaration parameter = close_declaration();
+  if (!parameter.sizes) parameter.sizes.emplace();
+  definitions_.back().parameters.push_back(std::move(parameter));
+}
+
+void Builder::add_output() { definitions_.back().outputs.push_back(close_declaration()); }
+void Builder::end_header() { definitions_.back().header.end = token_.end; }
+void Builder::end_definition() { definitions_.back().span.end = token_.end; }
+
+void Builder::start_statement() {
+  dsl::syntax::Statement statement{.targets = take_from(terms_, 0), .restarts = token_.text().ends_with('!')};
+  statement.span = statement.targets.front().span;
+  using Spelling = std::pair<std::string_view, dsl::Op>;
+  for (const auto& [spelling, op] : {Spelling{"+", dsl::Op::add}, Spelling{"*", dsl::Op::multiply},
+                                     Spelling{"min", dsl::Op::min}, Spelling{"max", dsl::Op::max}}) {
+    if (token_.text().starts_with(spelling)) statement.reduction = op;
+  }
+  definitions_.back().statements.push_back(std::move(statement));
+}
+
+void Builder::set_value() {
+  dsl::syntax::Statement& statement = definitions_.back().statements.back();
+  statement.value = pop();
+  statement.span.end = token_.end;
+}
+
+void Builder::add_clause(Clause::Kind kind, size_t term_count) {
+  Clause clause{.kind = kind, .terms = take_from(terms_, terms_.size() - term_count)};
+  if (kind != Clause::Kind::exists) clause.name = name_in(pop());
+  definitions_.back().statements.back().clauses.push_back(std::move(clause));
+}
+
+void Builder::add_range() { add_clause(Clause::Kind::range, 2); }
+void Builder::add_named_value() { add_clause(Clause::Kind::value, 1); }
+void Builder::add_exists() { add_clause(Clause::Kind::exists, 1); }
+
+}  // namespace tc::parser

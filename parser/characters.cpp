@@ -1,0 +1,111 @@
+#include "parser/characters.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "dsl/utf8.h"
+
+namespace tc::parser {
+namespace {
+
+/// A character that comes with text pasted from a paper or a web page.
+struct Lookalike {
+  char32_t code;
+  std::string_view name;
+  std::string_view help;
+};
+
+constexpr std::string_view kSpace = "type a plain space";
+constexpr std::string_view kDelete = "delete it";
+constexpr std::string_view kMinus = "type `-`";
+constexpr std::string_view kTimes = "type `*`";
+
+constexpr auto kLookalikes = std::to_array<Lookalike>({
+    {0x00A0, "a non-breaking space", kSpace},
+    {0x00AC, "a not sign", "type `!`"},
+    {0x00AD, "a soft hyphen", kDelete},
+    {0x00B2, "a superscript two", "write a product, or `pow(x, 2)`"},
+    {0x00B7, "a middle dot", kTimes},
+    {0x00D7, "a multiplication sign", kTimes},
+    {0x00F7, "a division sign", "type `/`"},
+    {0x03C0, "the Greek letter pi", "type 3.141592653589793"},
+    {0x2002, "an en space", kSpace},
+    {0x2003, "an em space", kSpace},
+    {0x2009, "a thin space", kSpace},
+    {0x200B, "a zero-width space", kDelete},
+    {0x2010, "a Unicode hyphen", kMinus},
+    {0x2011, "a non-breaking hyphen", kMinus},
+    {0x2013, "an en dash", kMinus},
+    {0x2014, "an em dash", kMinus},
+    {0x202F, "a narrow non-breaking space", kSpace},
+    {0x2192, "an arrow", "type `->`"},
+    {0x2208, "an element-of sign", "type `in`"},
+    {0x2211, "a summation sign", "sum with `+=!`"},
+    {0x2212, "a Unicode minus sign", kMinus},
+    {0x2217, "an asterisk operator", kTimes},
+    {0x221A, "a square root sign", "type `sqrt(x)`"},
+    {0x221E, "an infinity sign", "type `INFINITY`"},
+    {0x2260, "a not-equal sign", "type `!=`"},
+    {0x2264, "a less-or-equal sign", "type `<=`"},
+    {0x2265, "a greater-or-equal sign", "type `>=`"},
+    {0x22C5, "a dot operator", kTimes},
+    {0x3000, "an ideographic space", kSpace},
+    {0xFEFF, "a byte-order mark", kDelete},
+    {0xFF08, "a full-width parenthesis", "type `(`"},
+    {0xFF09, "a full-width parenthesis", "type `)`"},
+    {0xFF0C, "a full-width comma", "type `,`"},
+});
+
+/// Habits from other languages.
+std::string help_for(std::string_view text) {
+  using Habit = std::pair<std::string_view, std::string_view>;
+  constexpr auto kHabits = std::to_array<Habit>({
+      {"[", "subscripts go in round brackets, as in `X(i,j)`"},
+      {"^", "write a power as `pow(x, y)`"},
+      {"&", "the operator for \"and\" is `&&`"},
+      {"|", "the operator for \"or\" is `||`"},
+      {"/*", "a comment starts with `#` or `//`"},
+      {"-=", "add the negative, with `+=`"},
+      {"/=", "multiply by the reciprocal, with `*=`"},
+  });
+  const auto* habit =
+      std::ranges::find_if(kHabits, [&](const Habit& one) { return text.starts_with(one.first); });
+  return std::string(habit == kHabits.end() ? "" : habit->second);
+}
+
+bool is_word_character(char letter) {
+  return (letter >= '0' && letter <= '9') || (letter >= 'a' && letter <= 'z') ||
+         (letter >= 'A' && letter <= 'Z') || letter == '_';
+}
+
+}  // namespace
+
+Found describe_found(std::string_view text) {
+  constexpr size_t kLongestWord = 40;
+  const std::optional<dsl::Character> character = dsl::first_character(text);
+  if (!character) {
+    return {1, fmt::format("the byte 0x{:02X}, which is not UTF-8", static_cast<unsigned char>(text.front())),
+            "save the program as UTF-8 text"};
+  }
+  const auto code = static_cast<uint32_t>(character->code);
+  if (code > U' ' && code < 0x7F) {
+    const auto letters =
+        static_cast<size_t>(std::ranges::find_if_not(text, is_word_character) - text.begin());
+    const size_t bytes = std::clamp<size_t>(letters, 1, kLongestWord);
+    return {bytes, fmt::format("`{}`", text.substr(0, bytes)), help_for(text)};
+  }
+  const auto* lookalike = std::ranges::find(kLookalikes, character->code, &Lookalike::code);
+  if (lookalike != kLookalikes.end()) {
+    return {character->bytes, fmt::format("{} (U+{:04X})", lookalike->name, code),
+            std::string(lookalike->help)};
+  }
+  if (code < 0xA0)
+    return {character->bytes, fmt::format("the control character U+{:04X}", code), std::string(kDelete)};
+  return {character->bytes,
+          fmt::format("the character `{}` (U+{:04X})", text.substr(0, character->bytes), code),
+          "outside comments, a program is ASCII"};
+}
+
+}  // namespace tc::parser

@@ -1,0 +1,137 @@
+// The only file that includes Spirit. The rules have no attributes: they send events to a `Builder`, which
+// keeps this file quick to compile. One token decides each alternative, so parsing takes linear time.
+#include "parser/grammar.h"
+
+#include <boost/spirit/home/x3/auxiliary.hpp>
+#include <boost/spirit/home/x3/char.hpp>
+#include <boost/spirit/home/x3/core.hpp>
+#include <boost/spirit/home/x3/directive/raw.hpp>
+#include <boost/spirit/home/x3/directive/with.hpp>
+#include <boost/spirit/home/x3/nonterminal.hpp>
+#include <boost/spirit/home/x3/operator.hpp>
+#include <boost/spirit/home/x3/string.hpp>
+
+#include "parser/builder.h"
+
+namespace tc::parser {
+namespace {
+
+namespace x3 = boost::spirit::x3;
+using x3::char_;
+using x3::eps;
+using x3::lit;
+
+auto send(void (Builder::*event)()) {
+  return eps[([event](auto& context) { (x3::get<Builder>(context).*event)(); })];
+}
+
+auto expected(const char* what) {
+  return eps[(
+      [what](auto& context) { x3::get<Builder>(context).expected(what, x3::_where(context).begin()); })];
+}
+
+const auto digit = char_('0', '9');
+const auto letter = char_('a', 'z') | char_('A', 'Z') | '_';
+const auto word_end = !(letter | digit);
+const auto blanks_def = *(char_('\t', '\r') | ' ' | (lit('#') | "//") >> *(char_ - x3::eol));
+const x3::rule<class Blanks> blanks;
+
+/// Blanks are skipped after a token, so that a failure is always placed at the start of one.
+auto token(const auto& characters) {
+  const auto record = [](auto& context) {
+    x3::get<Builder>(context).set_token(x3::_attr(context).begin(), x3::_attr(context).end());
+  };
+  return x3::raw[characters][record] >> blanks;
+}
+
+auto mark(const char* text) { return token(lit(text)); }
+auto word(const char* text) { return token(lit(text) >> word_end); }
+auto need(const char* text, const char* what) { return mark(text) | expected(what); }
+
+auto chain_of(const auto& operand, const auto& operators) {
+  return send(&Builder::open) >> operand % (token(operators) >> send(&Builder::push_operator)) >>
+         send(&Builder::make_chain);
+}
+
+const x3::rule<class Identifier> identifier;
+const x3::rule<class Name> name;
+const x3::rule<class Arguments> arguments;
+const x3::rule<class Unary> unary;
+const x3::rule<class Sum> sum;
+const x3::rule<class Expression> expression;
+const x3::rule<class Statement> statement;
+const x3::rule<class Header> header;
+
+const auto keyword = (lit("def") | "where" | "in" | "exists") >> word_end;
+const auto identifier_def = token(!keyword >> letter >> *(letter | digit));
+const auto name_def = identifier >> send(&Builder::push_name);
+
+// As in C, a number runs on through letters and points. `Builder` then refuses `2x` and `1.2.3`.
+const auto number =
+    token(-lit('.') >> digit >> *((lit('e') | 'E') >> (lit('+') | '-') | letter | digit | '.'));
+
+const auto arguments_def = mark("(") >> send(&Builder::nest) >> (&lit(')') | expression % mark(",")) >>
+                           need(")", "`,` or `)`") >> send(&Builder::make_application);
+const auto reference = name >> -arguments;
+
+const auto unary_def = number >> send(&Builder::push_number) |
+                       name >> -(arguments | token('.' >> +digit) >> send(&Builder::make_extent)) |
+                       mark("(") >> send(&Builder::nest) >> expression >> need(")", "`)`") >>
+                           send(&Builder::make_parenthesis) |
+                       token(lit('-') | '!') >> send(&Builder::nest) >> send(&Builder::push_operator) >> unary
+                           >> send(&Builder::make_prefix) |
+                       expected("a value");
+
+const auto product = chain_of(unary, lit('*') | '/' | '%');
+const auto sum_def = chain_of(product, lit('+') | '-');
+const auto ordering = chain_of(sum, lit("<=") | ">=" | '<' | '>');
+const auto equality = chain_of(ordering, lit("==") | "!=");
+const auto conjunction = chain_of(equality, lit("&&"));
+const auto disjunction = chain_of(conjunction, lit("||"));
+const auto first_arm = mark("?") >> send(&Builder::nest) >> expression >> need(":", "`:`") >>
+                       send(&Builder::unnest);
+const auto expression_def = send(&Builder::open) >> disjunction % first_arm >> send(&Builder::make_choice);
+
+const auto clause = word("exists") >> (reference | expected("a read")) >> send(&Builder::add_exists) |
+                    name >> (word("in") >> expression >> need(":", "`:` and the end of the range") >>
+                                 expression >> send(&Builder::add_range) |
+                             mark("=") >> expression >> send(&Builder::add_named_value) |
+                             expected("`in` or `=`")) |
+                    expected("a clause, such as `i in 0:N`");
+
+const auto assignment = token((lit("+=") | "*=" | "min=" | "max=") >> -lit('!') | '=');
+const auto statement_def = reference >> *(mark(",") >> (reference | expected("a name"))) >>
+                           (assignment | expected("`=`, `+=`, `*=`, `min=` or `max=`")) >>
+                           send(&Builder::start_statement) >> expression >> send(&Builder::set_value) >>
+                           -(word("where") >> clause % mark(","));
+
+const auto type_variable = (identifier | expected("a type variable")) >> send(&Builder::add_type_variable);
+const auto parameter = (reference | expected("a parameter, such as `float(N) X`")) >>
+                       (name | expected("the parameter's name after its type")) >>
+                       send(&Builder::add_parameter);
+const auto output = (reference | expected("an output's name")) >> -name >> send(&Builder::add_output);
+
+const auto header_def = word("def") >> send(&Builder::start_definition) >>
+                        (identifier | expected("the definition's name")) >> send(&Builder::name_definition) >>
+                        -(mark("<") >> type_variable % mark(",") >> need(">", "`,` or `>`")) >>
+                        need("(", "`(` and the parameters") >> (&lit(')') | parameter % mark(",")) >>
+                        need(")", "`,` or `)`") >> need("->", "`->` and the outputs") >>
+                        need("(", "`(` and the outputs") >> output % mark(",") >> need(")", "`,` or `)`") >>
+                        send(&Builder::end_header);
+
+const auto definition = header >> need("{", "`{`") >> *(statement | mark(";")) >>
+                        need("}", "a statement or `}`") >> send(&Builder::end_definition);
+const auto file = blanks >> (definition | expected("`def`")) % !x3::eoi;
+
+BOOST_SPIRIT_DEFINE(blanks, identifier, name, arguments, unary, sum, expression, statement, header)
+
+}  // namespace
+
+std::vector<dsl::syntax::Definition> parse_definitions(const dsl::Source& source) {
+  Builder builder(source);
+  const char* position = source.text().data();
+  x3::parse(position, position + source.text().size(), x3::with<Builder>(builder)[file]);
+  return builder.take_definitions();
+}
+
+}  // namespace tc::parser

@@ -1,0 +1,134 @@
+#include "polyhedral/ranges/bindings.h"
+
+#include <fmt/core.h>
+
+#include "dsl/diagnostics.h"
+#include "dsl/rewriter.h"
+#include "dsl/statement.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::Expr;
+using dsl::Kind;
+using dsl::Op;
+
+/// The affine expressions whose `op` is `bound`: `max(a, b) <= i` says `a <= i` and `b <= i`.
+void split_bound(const Expr& bound, Op op, const dsl::syntax::Name& index, std::vector<Expr>& parts) {
+  if (is_apply(bound, op)) {
+    for (const Expr& operand : bound->operands) split_bound(operand, op, index, parts);
+  } else if (is_affine(bound)) {
+    parts.push_back(bound);
+  } else {
+    fail(index.span,
+         fmt::format("a bound of `{}` is neither constant nor affine in other indices", index.text),
+         "give a wider range, and choose its values with `?:`");
+  }
+}
+
+bool has_reads(const Expr& expr) { return !dsl::collect({expr}, Kind::read).empty(); }
+
+}  // namespace
+
+Expr Bindings::substitute(const Expr& node) const {
+  if (node->kind != Kind::symbol && node->kind != Kind::read) return node;
+  const Binding& binding = bindings_[node->id];
+  if (binding.value) return binding.value;
+  if (node->kind == Kind::symbol) {
+    return dsl::make_integer(
+        elaboration_.graph.tensors[binding.tensor].shape[std::get<int64_t>(node->value)]);
+  }
+  dsl::Node read = *node;
+  read.id = binding.tensor;
+  return intern(std::move(read));
+}
+
+std::vector<Expr> Bindings::with_fixed_scalars(std::vector<Expr> subscripts) {
+  for (Expr& subscript : subscripts) {
+    if (!subscript->operands.empty()) subscript = elaboration_.scalars.fix_if(subscript, dsl::is_affine);
+  }
+  return subscripts;
+}
+
+Expr Bindings::instantiate_node(const Expr& node) {
+  if (node->kind == Kind::call && node->name == dsl::typed::kPad) {
+    return node->operands.front()->variables.empty() && !has_reads(node->operands.front())
+               ? node->operands.front()
+               : node;
+  }
+  if (node->kind == Kind::read) return substitute(with_operands(node, with_fixed_scalars(node->operands)));
+  // An arm that reads is kept even where it is never chosen, since it may give an index its extent.
+  if (is_apply(node, Op::select) && node->operands[0]->kind == Kind::constant) {
+    const size_t chosen = node->operands[0]->bounds.min == 0 ? 2 : 1;
+    if (!has_reads(node->operands[3 - chosen])) return node->operands[chosen];
+  }
+  return dsl::fold(substitute(node));
+}
+
+Expr Bindings::instantiate(const Expr& expr) {
+  return dsl::Rewriter([&](const Expr& node) { return instantiate_node(node); })(expr);
+}
+
+Expr Bindings::exact_value(const Expr& expr, const dsl::Span& span) {
+  const Expr substituted = dsl::Rewriter([&](const Expr& node) { return substitute(node); })(expr);
+  Expr value = elaboration_.scalars.fix_exactly(substituted, span);
+  if (has_reads(value)) {
+    fail(span, fmt::format("{} depends on a scalar whose value comes from a tensor", quote(span)),
+         "pass a constant for that scalar");
+  }
+  if (value->kind == Kind::constant &&
+      !dsl::Interval{-kLargestExtent, kLargestExtent}.contains(value->bounds)) {
+    fail(span, fmt::format("{} reaches {}, which is too large", quote(span), value->bounds.min));
+  }
+  return value;
+}
+
+Draft::Index Bindings::draft_index(const dsl::typed::Index& index, int id) {
+  Draft::Index drafted{index.name, dsl::make_variable(id, {}), index.lower != nullptr};
+  if (!drafted.is_given) return drafted;
+  const Expr lower = exact_value(index.lower, index.name.span);
+  const Expr upper = exact_value(index.upper, index.name.span);
+  if (lower->kind == Kind::constant && upper->kind == Kind::constant) {
+    drafted.range = {lower->bounds.min, std::max(lower->bounds.min, upper->bounds.min) - 1};
+    return drafted;
+  }
+  std::vector<Expr> lowers;
+  std::vector<Expr> uppers;
+  split_bound(lower, Op::max, index.name, lowers);
+  split_bound(upper, Op::min, index.name, uppers);
+  for (const Expr& part : lowers)
+    drafted.constraints.push_back(make_apply(Op::less_equal, {part, drafted.variable}));
+  for (const Expr& part : uppers)
+    drafted.constraints.push_back(make_apply(Op::less, {drafted.variable, part}));
+  return drafted;
+}
+
+Draft Bindings::draft(const dsl::typed::Assignment& assignment, const dsl::Span& span) {
+  dsl::Rewriter instantiate([&](const Expr& node) { return instantiate_node(node); });
+  Draft draft{.statement = {.condition = dsl::make_boolean(true),
+                            .target = instantiate(assignment.target),
+                            .reduction = assignment.reduction,
+                            .restarts = assignment.restarts,
+                            .value = instantiate(assignment.value),
+                            .place = span.place()},
+              .span = span};
+  for (const dsl::typed::Index& index : assignment.indices) {
+    draft.indices.push_back(draft_index(index, static_cast<int>(draft.indices.size())));
+  }
+  for (const Expr& read : assignment.exists) draft.exists.push_back(instantiate(read));
+  std::erase_if(draft.exists, [](const Expr& read) { return read->kind != Kind::read; });
+  for (const dsl::typed::Access& access : assignment.accesses)
+    draft.accesses.push_back({instantiate(access.read), access.span});
+  return draft;
+}
+
+dsl::Shape Bindings::shape_of(const dsl::typed::ShapeDeclaration& declaration, const dsl::Span& span) {
+  dsl::Shape shape;
+  for (const Expr& extent : declaration.extents) {
+    shape.push_back(exact_value(extent, span)->bounds.min);
+    if (shape.back() < 0) fail(span, fmt::format("{} has the negative extent {}", quote(span), shape.back()));
+  }
+  return shape;
+}
+
+}  // namespace tc::polyhedral

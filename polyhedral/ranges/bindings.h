@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "polyhedral/ranges/draft.h"
+
+namespace tc::polyhedral {
+
+/// What the tensors and scalars of a definition stand for in one of its calls.
+class Bindings {
+ public:
+  struct Binding {
+    dsl::TensorId tensor = 0;
+    dsl::Expr value;  ///< Of a scalar parameter, which then has no tensor.
+  };
+
+  Bindings(Elaboration& elaboration, std::vector<Binding> bindings)
+      : elaboration_(elaboration), bindings_(std::move(bindings)) {}
+
+  [[nodiscard]] Binding& operator[](dsl::TensorId local) { return bindings_[local]; }
+
+  // These need the shapes of the tensors that their expressions measure.
+  [[nodiscard]] dsl::Expr instantiate(const dsl::Expr& expr);
+  [[nodiscard]] Draft draft(const dsl::typed::Assignment& assignment, const dsl::Span& span);
+  [[nodiscard]] dsl::Shape shape_of(const dsl::typed::ShapeDeclaration& declaration, const dsl::Span& span);
+
+ private:
+  [[nodiscard]] dsl::Expr substitute(const dsl::Expr& node) const;
+  [[nodiscard]] dsl::Expr instantiate_node(const dsl::Expr& node);
+  [[nodiscard]] std::vector<dsl::Expr> with_fixed_scalars(std::vector<dsl::Expr> subscripts);
+  [[nodiscard]] dsl::Expr exact_value(const dsl::Expr& expr, const dsl::Span& span);
+  [[nodiscard]] Draft::Index draft_index(const dsl::typed::Index& index, int id);
+
+  Elaboration& elaboration_;
+  std::vector<Binding> bindings_;
+};
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,51 @@
+#include "polyhedral/ranges/draft.h"
+
+#include <algorithm>
+#include <set>
+
+#include "dsl/guard.h"
+
+namespace tc::polyhedral {
+
+using dsl::Expr;
+
+std::vector<int> Draft::indices_behind(const std::vector<Expr>& exprs) const {
+  std::set<int> ids;
+  for (std::vector<Expr> pending = exprs; !pending.empty();) {
+    const Expr expr = pending.back();
+    pending.pop_back();
+    for (const int id : expr->variables) {
+      if (ids.insert(id).second) std::ranges::copy(indices[id].constraints, std::back_inserter(pending));
+    }
+  }
+  return {ids.begin(), ids.end()};
+}
+
+bool Draft::is_settled(const std::vector<int>& ids) const {
+  return std::ranges::all_of(ids, [&](int id) { return indices[id].range.has_value(); });
+}
+
+Expr Draft::domain_of(const std::vector<int>& ids, Empty empty) const {
+  Expr domain = dsl::make_boolean(true);
+  const auto require = [&](const Expr& low, const Expr& high) {
+    domain = dsl::make_both(domain, make_apply(dsl::Op::less_equal, {low, high}));
+  };
+  for (const int id : ids) {
+    const Index& index = indices[id];
+    for (const Expr& constraint : index.constraints) domain = dsl::make_both(domain, constraint);
+    if (!index.constraints.empty()) continue;
+    require(dsl::make_integer(index.range ? index.range->min : 0), index.variable);
+    if (!index.range) continue;
+    const int64_t last =
+        empty == Empty::as_nothing ? index.range->max : std::max(index.range->min, index.range->max);
+    require(index.variable, dsl::make_integer(last));
+  }
+  return domain;
+}
+
+const dsl::Span& Draft::span_of(const Expr& read) const {
+  const auto access = std::ranges::find(accesses, read, &dsl::typed::Access::read);
+  return access == accesses.end() ? span : access->span;
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "dsl/graph.h"
+#include "dsl/typed.h"
+#include "polyhedral/ranges/scalars.h"
+#include "polyhedral/ranges/solver.h"
+
+namespace tc::polyhedral {
+
+/// No index, extent or element count may pass this, which leaves later arithmetic room in `int64_t`.
+inline constexpr int64_t kLargestExtent = int64_t{1} << 60;
+/// In a shape, a dimension that no statement has given an extent yet.
+inline constexpr int64_t kOpenExtent = -1;
+
+/// What all the inlined calls of one graph share.
+struct Elaboration {
+  explicit Elaboration(const dsl::Signature& signature) : scalars(graph, signature) {}
+
+  dsl::Graph graph;
+  Scalars scalars;
+  Solver solver;
+};
+
+/// A statement on the way to its ranges. It is a `typed::Assignment` with the graph's tensor ids, and
+/// with sizes replaced and constants folded.
+struct Draft {
+  struct Index {
+    dsl::syntax::Name name;
+    dsl::Expr variable;  ///< Without bounds.
+    bool is_given = false;
+    std::vector<dsl::Expr> constraints;  ///< From a `where` whose bounds hold other indices.
+    std::optional<dsl::Interval> range;  ///< Absent until settled.
+  };
+
+  std::vector<Index> indices;
+  dsl::Statement statement;  ///< Without indices, and with the condition "true".
+  std::vector<dsl::Expr> exists;
+  std::vector<dsl::typed::Access> accesses;
+  dsl::Span span;  ///< Of the target.
+
+  /// The ids of the variables in `exprs`, and of those on which their ranges depend, ascending.
+  [[nodiscard]] std::vector<int> indices_behind(const std::vector<dsl::Expr>& exprs) const;
+  [[nodiscard]] bool is_settled(const std::vector<int>& ids) const;
+  enum class Empty : uint8_t { as_nothing, as_first_value };
+  /// The condition that these indices lie in their ranges. One that is not settled need only meet its
+  /// constraints, or else not be negative.
+  [[nodiscard]] dsl::Expr domain_of(const std::vector<int>& ids, Empty empty = Empty::as_nothing) const;
+  /// Where `read` is written.
+  [[nodiscard]] const dsl::Span& span_of(const dsl::Expr& read) const;
+};
+
+}  // namespace tc::polyhedral

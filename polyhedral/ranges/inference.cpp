@@ -1,0 +1,248 @@
+#include "polyhedral/ranges/inference.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "dsl/diagnostics.h"
+#include "dsl/guard.h"
+#include "dsl/statement.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::Expr;
+using dsl::Interval;
+using dsl::Kind;
+
+/// An affine subscript that must stay within `extent` where `guard` holds.
+struct Limit {
+  Expr access;
+  Expr subscript;
+  int64_t extent = 0;
+  Expr guard;
+  std::vector<int> indices;  ///< Those behind the subscript.
+
+  [[nodiscard]] bool is_bare() const {
+    return subscript->kind == Kind::variable && guard == dsl::make_boolean(true);
+  }
+};
+using Limits = std::vector<const Limit*>;
+
+class Inference {
+ public:
+  Inference(Draft& draft, const Surroundings& surroundings, Elaboration& elaboration)
+      : draft_(draft), surroundings_(surroundings), elaboration_(elaboration) {}
+
+  void run() {
+    settle_dependent_ranges();
+    if (std::ranges::all_of(draft_.indices,
+                            [](const Draft::Index& index) { return index.range.has_value(); }))
+      return;
+    gather_limits();
+    while (run_round() ||
+           (surroundings_.may_borrow && (borrow(target_extents()) || borrow(loose_extents_)))) {
+      settle_dependent_ranges();
+    }
+  }
+
+ private:
+  using Extents = std::map<int, int64_t>;
+
+  [[nodiscard]] const dsl::Shape& shape_of(const Expr& read) const {
+    return read->id == draft_.statement.target->id ? surroundings_.earlier_extents
+                                                   : elaboration_.graph.tensors[read->id].shape;
+  }
+
+  [[nodiscard]] bool is_open(int id) const {
+    return !draft_.indices[id].is_given && !draft_.indices[id].range;
+  }
+
+  void gather_limits() {
+    const dsl::Statement& statement = draft_.statement;
+    for (const dsl::GuardedRead& use : guarded_reads(statement)) {
+      if (!is_recurrent(statement, use.read)) add_read(use.read, use.condition);
+    }
+    for (const Expr& read : draft_.exists) {
+      for (const dsl::GuardedRead& use :
+           dsl::guarded_reads({.condition = statement.condition, .target = read, .value = read})) {
+        add_read(use.read, use.condition);
+      }
+    }
+    if (statement.reduction && !statement.restarts && surroundings_.follows_a_write) {
+      add_read(statement.target, statement.condition);
+    }
+  }
+
+  void add_read(const Expr& read, const Expr& condition) {
+    if (read->variables.empty() || std::ranges::count(surroundings_.unsettled, read->id) > 0) return;
+    const bool is_padded = read->name == dsl::typed::kPad;
+    const dsl::Guard guard = is_padded ? dsl::Guard{} : affine_guard(condition);
+    const dsl::Shape& shape = shape_of(read);
+    for (size_t d = 0; d < shape.size(); ++d) {
+      const Expr& subscript = read->operands[d];
+      if (shape[d] == kOpenExtent || !is_affine(subscript)) continue;
+      if (subscript->kind == Kind::variable) {
+        loose_extents_[subscript->id] = std::max(loose_extents_[subscript->id], shape[d]);
+      }
+      if (is_padded || guard.is_opaque) continue;
+      limits_.push_back({read, subscript, shape[d], guard.may_hold, draft_.indices_behind({subscript})});
+    }
+  }
+
+  dsl::Guard affine_guard(const Expr& condition) {
+    dsl::Guard guard = dsl::guard_of(condition);
+    if (!guard.is_opaque) return guard;
+    return dsl::guard_of(elaboration_.scalars.fix_if(
+        condition, [](const Expr& fixed) { return !dsl::guard_of(fixed).is_opaque; }));
+  }
+
+  /// Each index sees only what earlier rounds settled.
+  bool run_round() {
+    std::map<int, Limits> limits_by_index;
+    for (const Limit& limit : limits_) {
+      const auto is_open_index = [&](int id) { return is_open(id); };
+      if (std::ranges::count_if(limit.indices, is_open_index) != 1) continue;
+      limits_by_index[*std::ranges::find_if(limit.indices, is_open_index)].push_back(&limit);
+    }
+    std::map<int, Interval> runs;
+    for (auto& [id, limits] : limits_by_index) {
+      drop_disjoint_continuation(id, limits);
+      const Interval run = run_allowed_by(id, limits);
+      if (run.max == Interval{}.max) continue;
+      check_window_is_whole(id, limits, run);
+      runs.emplace(id, run);
+    }
+    for (const auto& [id, run] : runs) settle(id, run);
+    return !runs.empty();
+  }
+
+  Interval run_allowed_by(int id, const Limits& limits) {
+    int64_t last = Interval{}.max;
+    std::vector<Expr> faults;
+    for (const Limit* limit : limits) {
+      if (limit->is_bare() && limit->subscript->id == id) {
+        last = std::min(last, limit->extent - 1);
+      } else {
+        faults.push_back(fault_of(*limit));
+      }
+    }
+    return elaboration_.solver.first_run(draft_.indices[id].variable, last, faults);
+  }
+
+  /// An empty range counts as its first value here. Otherwise it would allow the open index everything.
+  [[nodiscard]] Expr fault_of(const Limit& limit) const {
+    const Expr outside = make_apply(dsl::Op::logical_not, {dsl::lies_within(limit.subscript, limit.extent)});
+    const Expr domain =
+        draft_.domain_of(draft_.indices_behind({limit.subscript, limit.guard}), Draft::Empty::as_first_value);
+    return dsl::make_both(dsl::make_both(domain, limit.guard), outside);
+  }
+
+  /// `O(N + j) += B(j)` meets nothing that was written before it, so it extends `O` and continues nothing.
+  void drop_disjoint_continuation(int id, Limits& limits) {
+    std::erase_if(limits, [&](const Limit* limit) {
+      return draft_.statement.reduction && limit->access == draft_.statement.target && limit->extent > 0 &&
+             !limit->is_bare() && run_allowed_by(id, {limit}) == Interval{0, -1};
+    });
+  }
+
+  void check_window_is_whole(int id, const Limits& limits, Interval run) {
+    if (uses(draft_.statement.target, draft_.indices[id].variable)) return;
+    for (const Limit* mixed : limits) {
+      if (std::ranges::none_of(mixed->indices, [&](int other) { return draft_.indices[other].is_given; }))
+        continue;
+      Limits bare = limits;
+      std::erase_if(bare, [&](const Limit* limit) {
+        return !limit->is_bare() || limit->subscript->id != id || limit->access->id == mixed->access->id;
+      });
+      if (bare.empty()) return;
+      const Limit& shortest = **std::ranges::min_element(bare, {}, &Limit::extent);
+      if (run_allowed_by(id, {mixed, &shortest}).size() == shortest.extent) continue;
+      const dsl::Span& span = draft_.span_of(mixed->access);
+      fail(span,
+           fmt::format("{} stays in range only if `{}` is cut to {}:{}, though {} gives it 0:{}", quote(span),
+                       draft_.indices[id].name.text, run.min, run.max + 1,
+                       quote(draft_.span_of(shortest.access)), shortest.extent),
+           "wrap the read in `pad(..., 0)`, or shorten the range that `where` gives");
+    }
+  }
+
+  [[nodiscard]] Extents target_extents() const {
+    Extents extents;
+    const Expr& target = draft_.statement.target;
+    const dsl::Shape& shape = elaboration_.graph.tensors[target->id].shape;
+    for (size_t d = 0; d < shape.size(); ++d) {
+      if (target->operands[d]->kind != Kind::variable || shape[d] == kOpenExtent) continue;
+      int64_t& extent = extents.emplace(target->operands[d]->id, shape[d]).first->second;
+      extent = std::min(extent, shape[d]);
+    }
+    return extents;
+  }
+
+  bool borrow(const Extents& extents) {
+    bool has_settled = false;
+    for (const auto& [id, extent] : extents) {
+      if (!is_open(id)) continue;
+      settle(id, {0, extent - 1});
+      has_settled = true;
+    }
+    return has_settled;
+  }
+
+  /// A range follows those on which it depends, in the order of ids.
+  void settle_dependent_ranges() {
+    for (int id = 0; id < std::ssize(draft_.indices); ++id) {
+      const Draft::Index& index = draft_.indices[id];
+      if (index.range || !index.is_given) continue;
+      const std::vector<int> behind = draft_.indices_behind({index.variable});
+      if (std::ranges::any_of(behind, [&](int other) { return is_open(other); })) continue;
+      settle(id, elaboration_.solver.range_of(index.variable, draft_.domain_of(behind)));
+    }
+  }
+
+  void settle(int id, Interval range) {
+    Draft::Index& index = draft_.indices[id];
+    if (!Interval{-kLargestExtent, kLargestExtent}.contains(range)) {
+      fail(index.name.span, fmt::format("the range of `{}` is too large", index.name.text));
+    }
+    index.range = range;
+  }
+
+  Draft& draft_;
+  const Surroundings& surroundings_;
+  Elaboration& elaboration_;
+  std::vector<Limit> limits_;
+  Extents loose_extents_;  ///< Of the dimensions whose bare subscript an index is. Padded reads count.
+};
+
+}  // namespace
+
+void infer_ranges(Draft& draft, const Surroundings& surroundings, Elaboration& elaboration) {
+  Inference(draft, surroundings, elaboration).run();
+}
+
+dsl::Shape written_extents(const Draft& draft, Solver& solver) {
+  const std::vector<Expr>& subscripts = draft.statement.target->operands;
+  const std::vector<int> all = draft.indices_behind(subscripts);
+  const auto depends = [&](int id) { return !draft.indices[id].constraints.empty(); };
+  const bool is_coupled = std::ranges::any_of(all, depends) && draft.is_settled(all);
+  dsl::Shape extents;
+  for (const Expr& subscript : subscripts) {
+    const std::vector<int> own = draft.indices_behind({subscript});
+    if (!is_affine(subscript) || !draft.is_settled(own)) {
+      extents.push_back(kOpenExtent);
+      continue;
+    }
+    // Where nothing is written, each dimension still has the extent that its own indices give it.
+    Interval reach = is_coupled ? solver.range_of(subscript, draft.domain_of(all)) : Interval{0, -1};
+    if (reach.max < reach.min) {
+      reach = subscript->kind == Kind::variable ? *draft.indices[subscript->id].range
+                                                : solver.range_of(subscript, draft.domain_of(own));
+    }
+    extents.push_back(reach.max < reach.min ? 0 : std::clamp<int64_t>(reach.max, -1, kLargestExtent) + 1);
+  }
+  return extents;
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,194 @@
+#include "polyhedral/ranges/proof.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "dsl/diagnostics.h"
+#include "dsl/guard.h"
+#include "dsl/rewriter.h"
+#include "dsl/statement.h"
+#include "dsl/text.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::Expr;
+using dsl::Interval;
+using dsl::Kind;
+
+bool fits(Interval reach, int64_t extent) {
+  return reach.max < reach.min || Interval{0, extent - 1}.contains(reach);
+}
+
+class Prover {
+ public:
+  Prover(const Draft& draft, Elaboration& elaboration)
+      : draft_(draft),
+        elaboration_(elaboration),
+        bound_([this](const Expr& node) { return with_ranges(node); }) {}
+
+  dsl::Statement run() {
+    statement_ = draft_.statement;
+    for (const Draft::Index& index : draft_.indices) statement_.indices.push_back(bound_(index.variable));
+    statement_.target = bound_(statement_.target);
+    statement_.value = bound_(statement_.value);
+    add_condition();
+
+    prove_target();
+    if (std::ranges::all_of(statement_.indices, [](const Expr& index) { return index->bounds.size() > 0; })) {
+      for (const dsl::GuardedRead& use : guarded_reads(statement_)) prove_read(use);
+    }
+
+    statement_.target = mark(statement_.target);
+    statement_.value = mark(statement_.value);
+    return statement_;
+  }
+
+ private:
+  [[nodiscard]] const dsl::TensorInfo& tensor_of(const Expr& access) const {
+    return elaboration_.graph.tensors[access->id];
+  }
+
+  [[nodiscard]] Expr with_ranges(const Expr& node) const {
+    if (node->kind == Kind::variable) return dsl::make_variable(node->id, *draft_.indices[node->id].range);
+    if (node->kind != Kind::call || node->name != dsl::typed::kPad) return node;
+    Expr read = node->operands.front();
+    while (is_apply(read, dsl::Op::cast)) read = read->operands.front();
+    Expr inside = dsl::make_boolean(true);
+    for (size_t d = 0; read->kind == Kind::read && d < read->operands.size(); ++d) {
+      const int64_t extent = tensor_of(read).shape[d];
+      if (!fits(read->operands[d]->bounds, extent))
+        inside = dsl::make_both(inside, dsl::lies_within(read->operands[d], extent));
+    }
+    if (inside == dsl::make_boolean(true)) return node->operands.front();
+    return make_apply(dsl::Op::select, {inside, node->operands.front(), node->operands.back()});
+  }
+
+  /// What a target ranges over is read from the terms that hold its indices alone (dsl/statement.h). Where
+  /// those depend on a reduced index, one more such term has to say so.
+  void add_condition() {
+    for (const Draft::Index& index : draft_.indices) {
+      for (const Expr& constraint : index.constraints) {
+        if (constraint->variables.size() > 1)
+          statement_.condition = dsl::make_both(statement_.condition, bound_(constraint));
+      }
+    }
+    std::vector<Expr> affine = draft_.statement.target->operands;
+    std::erase_if(affine, [](const Expr& subscript) { return !is_affine(subscript); });
+    std::vector<Expr> kept = dsl::collect(affine, Kind::variable);
+    const std::vector<int> behind = draft_.indices_behind(kept);
+    if (behind.size() == kept.size()) return;
+    for (Expr& variable : kept) variable = bound_(variable);
+    statement_.condition =
+        dsl::make_both(statement_.condition, project(bound_(draft_.domain_of(behind)), kept));
+  }
+
+  /// The values of an affine subscript where `condition` holds, or a wider interval that fits `extent`.
+  Interval reach_of(const Expr& subscript, int64_t extent, const Expr& condition) {
+    if (fits(subscript->bounds, extent)) return subscript->bounds;
+    return elaboration_.solver.range_of(subscript, condition);
+  }
+
+  void prove_target() {
+    const Expr& target = statement_.target;
+    const dsl::Shape& shape = tensor_of(target).shape;
+    const dsl::Region region = target_region(statement_, shape);
+    if (!has_affine_subscripts(target)) checked_.insert(target);
+    if (std::ranges::any_of(region.indices, [](const Expr& index) { return index->bounds.size() == 0; }))
+      return;
+    for (size_t d = 0; d < shape.size(); ++d) {
+      const Interval reach = reach_of(region.subscripts[d], shape[d], region.condition);
+      if (fits(reach, shape[d])) continue;
+      refuse(target, draft_.span, d, reach,
+             reach.min < 0 ? "a tensor starts at 0: shift the subscript, or give a range with `where`"
+                           : "declare a larger shape, or give a range with `where`");
+    }
+    const auto is_subscript = [&](const Expr& index) {
+      return std::ranges::count(target->operands, index) > 0;
+    };
+    if (statement_.reduction || checked_.contains(target) ||
+        std::ranges::all_of(statement_.indices, is_subscript))
+      return;
+    if (writes_an_element_twice(statement_)) {
+      fail(draft_.span,
+           fmt::format("`=` would write some element of `{}` twice, through {}", tensor_of(target).name,
+                       quote(draft_.span)),
+           "combine the values with `+=!` or `max=!`");
+    }
+  }
+
+  void prove_read(const dsl::GuardedRead& use) {
+    if (use.read->name == dsl::typed::kPad) return;
+    const dsl::Shape& shape = tensor_of(use.read).shape;
+    for (size_t d = 0; d < shape.size(); ++d) {
+      const Expr& subscript = use.read->operands[d];
+      if (fits(subscript->bounds, shape[d])) continue;
+      if (is_affine(subscript)) {
+        prove_subscript(use, d);
+      } else {
+        checked_.insert(use.read);
+      }
+    }
+  }
+
+  void prove_subscript(const dsl::GuardedRead& use, size_t dimension) {
+    const int64_t extent = tensor_of(use.read).shape[dimension];
+    const auto reach_under = [&](const dsl::Guard& guard) {
+      return reach_of(use.read->operands[dimension], extent, guard.may_hold);
+    };
+    dsl::Guard guard = dsl::guard_of(use.condition);
+    if (fits(reach_under(guard), extent)) return;
+    guard = dsl::guard_of(elaboration_.scalars.fix_if(
+        use.condition, [](const Expr& fixed) { return !dsl::guard_of(fixed).is_opaque; }));
+    if (fits(reach_under(guard), extent)) return;
+    if (guard.is_opaque) {
+      checked_.insert(use.read);
+      return;
+    }
+    const auto access = std::ranges::find_if(
+        draft_.accesses, [&](const dsl::typed::Access& one) { return bound_(one.read) == use.read; });
+    refuse(
+        use.read, access->span, dimension, reach_under(guard),
+        "wrap the read in `pad(..., 0)`, guard it with a condition on indices, or give a range with `where`");
+  }
+
+  [[noreturn]] void refuse(const Expr& access, const dsl::Span& span, size_t dimension, Interval reach,
+                           std::string_view help) const {
+    const std::string ranges = dsl::join(access->operands[dimension]->variables, ", ", [&](int id) {
+      const Draft::Index& index = draft_.indices[id];
+      return fmt::format("{} in {}:{}", index.name.text, index.range->min, index.range->max + 1);
+    });
+    fail(span,
+         fmt::format(
+             "{} is out of range: in dimension {} it reaches from {} to {}{}, but the extent there is {}",
+             quote(span), dimension, reach.min, reach.max,
+             ranges.empty() ? "" : fmt::format(" (for {})", ranges), tensor_of(access).shape[dimension]),
+         help);
+  }
+
+  /// `expr` with the outcome of the proofs in its reads, and without the name that marks a padded one.
+  Expr mark(const Expr& expr) {
+    if (expr->operands.empty() && expr->name.empty()) return expr;
+    if (const auto known = marked_.find(expr); known != marked_.end()) return known->second;
+    std::vector<Expr> operands;
+    for (const Expr& operand : expr->operands) operands.push_back(mark(operand));
+    return marked_[expr] = expr->kind == Kind::read
+                               ? make_read(expr->id, expr->type, std::move(operands), checked_.contains(expr))
+                               : with_operands(expr, std::move(operands));
+  }
+
+  const Draft& draft_;
+  Elaboration& elaboration_;
+  dsl::Rewriter bound_;
+  dsl::Statement statement_;
+  std::unordered_set<Expr> checked_;
+  std::unordered_map<Expr, Expr> marked_;
+};
+
+}  // namespace
+
+dsl::Statement prove_statement(const Draft& draft, Elaboration& elaboration) {
+  return Prover(draft, elaboration).run();
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,60 @@
+#include "polyhedral/ranges/scalars.h"
+
+#include <fmt/core.h>
+
+#include "dsl/diagnostics.h"
+#include "dsl/evaluate.h"
+#include "dsl/rewriter.h"
+
+namespace tc::polyhedral {
+
+using dsl::Expr;
+
+Expr Scalars::value_in_place_of(const Expr& node, std::vector<int>& used) const {
+  if (node->kind != dsl::Kind::read || !node->operands.empty() || is_floating(node->type) ||
+      node->id >= std::ssize(signature_.parameters)) {
+    return node;
+  }
+  used.push_back(node->id);
+  // Any number can show whether a value that the host lacks would be needed.
+  const dsl::Scalar value = signature_.parameters[node->id].value.value_or(int64_t{1});
+  const dsl::Type given = std::holds_alternative<double>(value) ? dsl::Type::float64 : dsl::Type::int64;
+  return make_constant(node->type, convert(value, given, node->type));
+}
+
+void Scalars::commit(const std::vector<int>& used) {
+  for (const int parameter : used) {
+    if (!signature_.parameters[parameter].value) {
+      throw ArgumentError(
+          fmt::format("`{}` is used in a range, a subscript or a shape, so it must be given as a number",
+                      graph_.tensors[parameter].name));
+    }
+    fixed_.insert(parameter);
+  }
+}
+
+Expr Scalars::fix_if(const Expr& expr, const std::function<bool(const Expr&)>& is_useful) {
+  std::vector<int> used;
+  Expr fixed =
+      dsl::Rewriter([&](const Expr& node) { return dsl::fold(value_in_place_of(node, used)); })(expr);
+  if (used.empty() || !is_useful(fixed)) return expr;
+  commit(used);
+  return fixed;
+}
+
+Expr Scalars::fix_exactly(const Expr& expr, const dsl::Span& span) {
+  std::vector<int> used;
+  Expr fixed = dsl::Rewriter([&](const Expr& node) {
+    Expr folded = dsl::fold(value_in_place_of(node, used));
+    // The bounds of a sum or a product of constants are one value, unless it wraps.
+    if (folded != node && node->kind == dsl::Kind::apply && node->op <= dsl::Op::multiply &&
+        node->type == dsl::Type::int64 && node->bounds != folded->bounds) {
+      dsl::fail(span, fmt::format("the arithmetic of {} overflows int64", quote(span)));
+    }
+    return folded;
+  })(expr);
+  commit(used);
+  return fixed;
+}
+
+}  // namespace tc::polyhedral

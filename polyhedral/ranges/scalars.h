@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "dsl/graph.h"
+#include "dsl/source.h"
+
+namespace tc::polyhedral {
+
+/// The values of the outermost call's integer scalars. Using one ties the graph to that value, so each is
+/// used only where it changes the outcome.
+class Scalars {
+ public:
+  /// The parameters are the first tensors of `graph`.
+  Scalars(const dsl::Graph& graph, const dsl::Signature& signature) : graph_(graph), signature_(signature) {}
+
+  /// `expr` with the scalars' values in it, if it holds any and `is_useful` accepts the result; else `expr`.
+  [[nodiscard]] dsl::Expr fix_if(const dsl::Expr& expr,
+                                 const std::function<bool(const dsl::Expr&)>& is_useful);
+  /// `expr`, not yet folded, with the scalars' values in it. Refuses arithmetic that overflows.
+  [[nodiscard]] dsl::Expr fix_exactly(const dsl::Expr& expr, const dsl::Span& span);
+
+  [[nodiscard]] std::vector<int> fixed() const { return {fixed_.begin(), fixed_.end()}; }
+
+ private:
+  [[nodiscard]] dsl::Expr value_in_place_of(const dsl::Expr& node, std::vector<int>& used) const;
+  void commit(const std::vector<int>& used);
+
+  const dsl::Graph& graph_;
+  const dsl::Signature& signature_;
+  std::set<int> fixed_;
+};
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,336 @@
+// A statement's ranges may come from a later one: `O(i,j) = 0` takes the shape that `O(i,j) += ...` gives.
+// So steps are tried in order, and one that cannot be settled waits, with all that need its target.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "dsl/arguments.h"
+#include "dsl/diagnostics.h"
+#include "dsl/statement.h"
+#include "polyhedral/ranges/frame.h"
+#include "polyhedral/ranges/inference.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::Expr;
+using dsl::Shape;
+using dsl::TensorId;
+namespace typed = dsl::typed;
+
+/// How far a step may go to get settled.
+enum class Effort : uint8_t {
+  wait,    ///< It borrows no extent that another statement might still enlarge.
+  borrow,  ///< It takes the target's extents as they stand.
+  force,   ///< Reads of tensors that are still unsettled limit nothing. They are proven in range later.
+};
+
+class ShapeSettler {
+ public:
+  ShapeSettler(Frame& frame, Elaboration& elaboration)
+      : frame_(frame),
+        elaboration_(elaboration),
+        steps_(frame.definition.steps),
+        locals_(frame.definition.tensors.size()),
+        given_(steps_.size()) {
+    frame.steps.resize(steps_.size());
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      for (const TensorId target : steps_[step].targets) {
+        locals_[target].unsettled.insert(step);
+        locals_[target].first_writer = std::min(locals_[target].first_writer, step);
+        if (std::holds_alternative<typed::ShapeDeclaration>(steps_[step].action)) continue;
+        locals_[target].first_write = std::min(locals_[target].first_write, step);
+      }
+    }
+    for (TensorId local = 0; local < std::ssize(locals_); ++local) {
+      if (frame.definition.tensors[local].is_assigned) add_tensor(local);
+    }
+  }
+
+  void run() {
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      hurry_writers(steps_[step].read, step);
+      hurry_writers(steps_[step].measured, step);
+      waiting_.insert(step);
+      attempt(step, Effort::wait);
+    }
+    while (!waiting_.empty()) {
+      if (!attempt_all(Effort::borrow) && !attempt_all(Effort::force) && !adopt_a_buffer())
+        refuse(*waiting_.begin());
+    }
+  }
+
+ private:
+  struct Local {
+    std::set<size_t> unsettled;      ///< The steps that write or declare it, and are not settled yet.
+    size_t first_writer = SIZE_MAX;  ///< Its declaration counts.
+    size_t first_write = SIZE_MAX;
+    bool has_tensor = false;
+    std::optional<Shape> declared;
+    const dsl::Span* reader = nullptr;  ///< The first step that relied on its shape.
+  };
+
+  [[nodiscard]] Shape& shape_of(TensorId local) {
+    return elaboration_.graph.tensors[frame_.bindings[local].tensor].shape;
+  }
+  [[nodiscard]] const std::string& name_of(TensorId local) const {
+    return frame_.definition.tensors[local].name.text;
+  }
+
+  void add_tensor(TensorId local) {
+    const typed::Tensor& tensor = frame_.definition.tensors[local];
+    frame_.bindings[local].tensor = static_cast<TensorId>(elaboration_.graph.tensors.size());
+    elaboration_.graph.tensors.push_back({tensor.name.text, held_type(tensor.type),
+                                          locals_[local].declared.value_or(Shape(tensor.rank, kOpenExtent))});
+    locals_[local].has_tensor = true;
+  }
+
+  /// A tensor may not grow once it is read, so its earlier writers give its shape. With none, all of them do.
+  [[nodiscard]] bool is_known(TensorId local, size_t step) const {
+    const Local& state = locals_[local];
+    if (state.unsettled.empty()) return true;
+    return state.has_tensor &&
+           (state.declared || (state.first_writer < step && *state.unsettled.begin() >= step));
+  }
+
+  [[nodiscard]] bool are_known(const std::vector<TensorId>& locals, size_t step) const {
+    return std::ranges::all_of(locals, [&](TensorId local) { return is_known(local, step); });
+  }
+
+  void hurry_writers(const std::vector<TensorId>& locals, size_t reader) {
+    for (const TensorId local : locals) {
+      const std::set<size_t>& unsettled = locals_[local].unsettled;
+      for (const size_t step : std::vector(unsettled.begin(), unsettled.lower_bound(reader)))
+        attempt(step, Effort::borrow);
+    }
+  }
+
+  bool attempt_all(Effort effort) {
+    const size_t before = waiting_.size();
+    for (const size_t step : std::vector(waiting_.begin(), waiting_.end())) {
+      attempt(step, effort);
+      if (effort == Effort::force && waiting_.size() < before) break;
+    }
+    return waiting_.size() < before;
+  }
+
+  void attempt(size_t step, Effort effort) {
+    const typed::Step& source = steps_[step];
+    const auto* assignment = std::get_if<typed::Assignment>(&source.action);
+    const bool may_go_blind = assignment != nullptr && effort == Effort::force;
+    if (!are_known(source.measured, step) || !(may_go_blind || are_known(source.read, step))) return;
+    if (assignment != nullptr) {
+      if (!settle_assignment(step, *assignment, effort)) return;
+    } else if (const auto* call = std::get_if<typed::Call>(&source.action)) {
+      if (!has_earlier_writers_started(step)) return;
+      inline_call(step, *call);
+    } else {
+      declare(source.targets.front(),
+              frame_.bindings.shape_of(std::get<typed::ShapeDeclaration>(source.action), source.span));
+    }
+    for (const std::vector<TensorId>* used : {&source.read, &source.measured}) {
+      for (const TensorId local : *used) {
+        if (locals_[local].reader == nullptr && is_known(local, step)) locals_[local].reader = &source.span;
+      }
+    }
+    for (const TensorId target : source.targets) locals_[target].unsettled.erase(step);
+    waiting_.erase(step);
+  }
+
+  [[nodiscard]] bool has_earlier_writers_started(size_t step, bool drafts_too = true) const {
+    return std::ranges::all_of(steps_[step].targets, [&](TensorId target) {
+      const std::set<size_t>& unsettled = locals_[target].unsettled;
+      return std::all_of(unsettled.begin(), unsettled.find(step), [&](size_t earlier) {
+        return frame_.steps[earlier].draft ||
+               (!drafts_too && std::holds_alternative<typed::Assignment>(steps_[earlier].action));
+      });
+    });
+  }
+
+  void declare(TensorId local, const Shape& shape) {
+    locals_[local].declared = shape;
+    if (locals_[local].has_tensor) {
+      shape_of(local) = shape;
+    } else if (frame_.definition.tensors[local].starts_output) {
+      add_tensor(local);
+    }
+    check_size(local, shape, frame_.definition.tensors[local].name.span);
+  }
+
+  void check_size(TensorId local, Shape shape, const dsl::Span& span) const {
+    for (int64_t& extent : shape) extent = std::max<int64_t>(extent, 1);
+    if (dsl::element_count(shape) <= kLargestExtent) return;
+    fail(span, fmt::format("`{}` is too large: its shape passes the limit of 2^60 elements", name_of(local)));
+  }
+
+  Surroundings surroundings_of(size_t step, Effort effort) {
+    const TensorId target = steps_[step].targets.front();
+    const Local& state = locals_[target];
+    Surroundings surroundings{.earlier_extents = shape_of(target),
+                              .follows_a_write = state.first_write < step,
+                              .may_borrow = effort != Effort::wait || state.declared ||
+                                            (state.first_writer == step && state.unsettled.size() == 1)};
+    for (const TensorId local : steps_[step].read) {
+      if (!is_known(local, step)) surroundings.unsettled.push_back(frame_.bindings[local].tensor);
+    }
+    if (state.declared) return surroundings;
+    for (size_t d = 0; d < surroundings.earlier_extents.size(); ++d) {
+      const auto leaves_open = [&](size_t earlier) {
+        return given_[earlier].empty() || given_[earlier][d] == kOpenExtent;
+      };
+      if (state.first_writer == step ||
+          std::any_of(state.unsettled.begin(), state.unsettled.find(step), leaves_open)) {
+        surroundings.earlier_extents[d] = kOpenExtent;
+      }
+    }
+    return surroundings;
+  }
+
+  bool settle_assignment(size_t step, const typed::Assignment& assignment, Effort effort) {
+    const typed::Step& source = steps_[step];
+    const TensorId target = source.targets.front();
+    const auto has_tensor = [&](TensorId local) {
+      return locals_[local].unsettled.empty() || locals_[local].has_tensor;
+    };
+    if (!has_earlier_writers_started(step, effort != Effort::force) ||
+        !std::ranges::all_of(source.read, has_tensor))
+      return false;
+    Draft& draft = frame_.steps[step].draft.emplace(frame_.bindings.draft(assignment, source.span));
+    if (!locals_[target].declared && !has_affine_subscripts(draft.statement.target))
+      refuse_scatter(target, source.span);
+    infer_ranges(draft, surroundings_of(step, effort), elaboration_);
+    if (!locals_[target].declared) {
+      given_[step] = written_extents(draft, elaboration_.solver);
+      enlarge(target, given_[step], source.span);
+    }
+    return std::ranges::all_of(draft.indices,
+                               [](const Draft::Index& index) { return index.range.has_value(); });
+  }
+
+  void enlarge(TensorId local, const Shape& extents, const dsl::Span& span) {
+    Shape& shape = shape_of(local);
+    for (size_t d = 0; d < shape.size(); ++d) {
+      if (extents[d] > shape[d] && locals_[local].reader != nullptr) {
+        fail(span,
+             fmt::format("this enlarges `{}`, from {} to {} in dimension {}, after it was read at {}",
+                         name_of(local), shape[d], extents[d], d, locals_[local].reader->place()),
+             "write all its parts before reading it, or use a second name");
+      }
+      shape[d] = std::max(shape[d], extents[d]);
+    }
+    check_size(local, shape, span);
+  }
+
+  void inline_call(size_t step, const typed::Call& call) {
+    const typed::Step& source = steps_[step];
+    Frame callee{*call.callee, {elaboration_, bind_arguments(call)}};
+    Frame::Step& inlined = frame_.steps[step];
+    try {
+      settle_shapes(callee, elaboration_);
+      inlined.inlined = sequence_statements(callee, elaboration_);
+    } catch (const ProgramError& error) {
+      fail_in_call(error, source.span);
+    }
+    for (size_t k = 0; k < source.targets.size(); ++k) {
+      inlined.results.push_back(callee.bindings[callee.definition.outputs[k]].tensor);
+      take_result(source.targets[k], inlined.results.back());
+    }
+  }
+
+  std::vector<Bindings::Binding> bind_arguments(const typed::Call& call) {
+    std::vector<Bindings::Binding> bindings(call.callee->tensors.size());
+    std::vector<dsl::Type> types;
+    std::vector<dsl::ArgumentType> given(call.arguments.size());
+    for (size_t k = 0; k < call.arguments.size(); ++k) {
+      const typed::Argument& argument = call.arguments[k];
+      types.push_back(call.callee->tensors[k].type);
+      if (argument.tensor) {
+        given[k] = {frame_.definition.tensors[*argument.tensor].type, shape_of(*argument.tensor)};
+        bindings[k].tensor = frame_.bindings[*argument.tensor].tensor;
+        if (call.callee->tensors[k].rank > 0) continue;
+        bindings[k].value = make_read(bindings[k].tensor, held_type(types[k]),
+                                      std::vector(given[k].shape.size(), dsl::make_integer(0)));
+        continue;
+      }
+      bindings[k].value = frame_.bindings.instantiate(argument.value);
+      const Expr wide = argument.wide ? frame_.bindings.instantiate(argument.wide) : nullptr;
+      if (wide && wide->kind == dsl::Kind::constant) given[k].value = wide->value;
+    }
+    if (const auto mismatch = find_mismatch(*call.callee->source, types, given)) {
+      fail(call.arguments[mismatch->argument].span,
+           fmt::format("in this call of `{}`, {}", call.callee->source->name.text, mismatch->message));
+    }
+    return bindings;
+  }
+
+  /// The name stands for the callee's own tensor, unless it is written again or converted.
+  void take_result(TensorId local, TensorId result) {
+    const typed::Tensor& tensor = frame_.definition.tensors[local];
+    Local& state = locals_[local];
+    const dsl::TensorInfo info = elaboration_.graph.tensors[result];
+    if (state.declared && *state.declared != info.shape) {
+      fail(tensor.name.span,
+           fmt::format("`{}` is declared as {}, but this call gives it the shape of {}", tensor.name.text,
+                       describe(tensor.type, *state.declared), describe(tensor.type, info.shape)));
+    }
+    if (!state.has_tensor && info.type == held_type(tensor.type)) {
+      frame_.bindings[local].tensor = result;
+      elaboration_.graph.tensors[result].name = tensor.name.text;
+      return;
+    }
+    if (!state.has_tensor) add_tensor(local);
+    enlarge(local, info.shape, tensor.name.span);
+  }
+
+  /// As a last resort, an output that is used before it is written takes the shape of the caller's buffer.
+  bool adopt_a_buffer() {
+    for (TensorId local = 0; local < std::ssize(locals_); ++local) {
+      const typed::Tensor& tensor = frame_.definition.tensors[local];
+      const std::optional<dsl::ArgumentType> start = frame_.start_of(local);
+      if (!start || !tensor.is_used_first || start->shape.size() != tensor.rank || locals_[local].declared ||
+          locals_[local].unsettled.empty())
+        continue;
+      declare(local, start->shape);
+      return true;
+    }
+    return false;
+  }
+
+  [[noreturn]] void refuse_scatter(TensorId local, const dsl::Span& span) const {
+    const std::string& name = name_of(local);
+    fail(span,
+         fmt::format("`{}` needs a declared shape, since a subscript of this target is not affine", name),
+         fmt::format("declare it as an output: `-> (float(Bins) {})`", name));
+  }
+
+  [[noreturn]] void refuse(size_t step) const {
+    const std::optional<Draft>& draft = frame_.steps[step].draft;
+    for (const Draft::Index& index : draft ? draft->indices : std::vector<Draft::Index>{}) {
+      if (index.range || index.is_given) continue;
+      fail(index.name.span, fmt::format("nothing limits the index `{}`", index.name.text),
+           fmt::format(
+               "give its range with `where {0} in 0:N`, or take one from a tensor with `where exists X({0})`",
+               index.name.text));
+    }
+    std::vector<TensorId> needed = steps_[step].measured;
+    std::ranges::copy(steps_[step].read, std::back_inserter(needed));
+    const auto unknown = std::ranges::find_if(needed, [&](TensorId local) { return !is_known(local, step); });
+    fail(steps_[step].span,
+         fmt::format("the shape of `{}` is needed here, but depends on this", name_of(*unknown)),
+         "declare its shape among the outputs, from the parameters' sizes");
+  }
+
+  Frame& frame_;
+  Elaboration& elaboration_;
+  const std::vector<typed::Step>& steps_;
+  std::vector<Local> locals_;
+  std::vector<Shape> given_;  ///< Per assignment that has been tried, the extents that it gave its target.
+  std::set<size_t> waiting_;
+};
+
+}  // namespace
+
+void settle_shapes(Frame& frame, Elaboration& elaboration) { ShapeSettler(frame, elaboration).run(); }
+
+}  // namespace tc::polyhedral

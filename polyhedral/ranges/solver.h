@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dsl/graph.h"
+
+namespace tc::polyhedral {
+
+/// Answers questions about affine expressions with isl. Networks repeat their subscripts from layer to
+/// layer, so answers are remembered. A variable stays within its own bounds, if it has any.
+class Solver {
+ public:
+  Solver();
+  ~Solver();
+  Solver(const Solver&) = delete;
+  Solver& operator=(const Solver&) = delete;
+
+  /// The least and greatest value of `expr` where `condition` holds, saturating.
+  [[nodiscard]] dsl::Interval range_of(const dsl::Expr& expr, const dsl::Expr& condition);
+
+  /// The first unbroken run of values of `variable`, from 0 to `last`, for which no values of the other
+  /// variables make one of `faults` hold. Its end saturates.
+  [[nodiscard]] dsl::Interval first_run(const dsl::Expr& variable, int64_t last,
+                                        const std::vector<dsl::Expr>& faults);
+
+ private:
+  struct Allowed;
+  [[nodiscard]] const Allowed& allowed_by(const dsl::Expr& variable, const dsl::Expr& fault);
+
+  std::map<std::pair<dsl::Expr, dsl::Expr>, dsl::Interval> ranges_;
+  std::map<std::pair<dsl::Expr, dsl::Expr>, std::unique_ptr<Allowed>> allowed_;
+};
+
+/// The condition on `kept` under which some values of the other variables make `condition` hold.
+[[nodiscard]] dsl::Expr project(const dsl::Expr& condition, const std::vector<dsl::Expr>& kept);
+
+[[nodiscard]] bool writes_an_element_twice(const dsl::Statement& statement);
+
+/// Whether a recurrent read of `statement` takes an element, within `shape`, that it does not write.
+[[nodiscard]] bool reads_beyond_its_writes(const dsl::Statement& statement, const dsl::Shape& shape);
+
+/// An element that `statement` writes and reads recurrently, and that one of `earlier` writes too.
+[[nodiscard]] std::optional<std::vector<int64_t>> find_contested_element(
+    const dsl::Statement& statement, const std::vector<const dsl::Statement*>& earlier,
+    const dsl::Shape& shape);
+
+}  // namespace tc::polyhedral
