@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
 project(tc VERSION 0.1.0 LANGUAGES CXX)
 
-option(TC_BUILD_TESTS "Build the tests" ON)
+option(TC_BUILD_TESTS "Build the tests, examples and benchmarks" ON)
+option(TC_BUILD_PYTHON "Build the Python module" OFF)
+option(TC_WARNINGS_ARE_ERRORS "Stop at a compiler warning" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -14,9 +16,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen.
-add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-restrict)
+add_compile_options(-Wall -Wextra $<$<BOOL:${TC_WARNINGS_ARE_ERRORS}>:-Werror>
+                    -Wno-missing-field-initializers -Wno-restrict)
 
 include(cmake/embed.cmake)
+include(cmake/find_library.cmake)
 
 # Each folder uses only those before it.
 foreach(folder dsl parser polyhedral runtime autotune kernels_library api tools)

@@ -4,8 +4,8 @@ find_path(TC_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
           PATHS /usr/local/cuda
           PATH_SUFFIXES include nvidia/cu13/include)
 get_filename_component(cuda_root ${TC_CUDA_INCLUDE_DIR} DIRECTORY)
-set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost REQUIRED COMPONENTS context)
+find_package(Boost REQUIRED)
+tc_find_library(boost_context)
 
 add_library(tc_runtime STATIC
             call.cpp compiler.cpp device.cpp files.cpp kernel_cache.cpp shared_library.cpp tensor.cpp
@@ -13,7 +13,8 @@ add_library(tc_runtime STATIC
             cuda/cuda_device.cpp cuda/cuda_executable.cpp cuda/driver.cpp cuda/fault_board.cpp
             cuda/graph_timer.cpp cuda/memory_pool.cpp cuda/nvrtc.cpp cuda/side_streams.cpp)
 target_include_directories(tc_runtime SYSTEM PRIVATE ${TC_CUDA_INCLUDE_DIR})
-target_link_libraries(tc_runtime PUBLIC tc_polyhedral PRIVATE Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tc_runtime PUBLIC tc_polyhedral
+                      PRIVATE Boost::headers system::boost_context Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(shared_library.cpp PROPERTIES COMPILE_DEFINITIONS TC_CUDA_ROOT="${cuda_root}")
 tc_embed(tc_runtime ../dsl/host_math.h)
 tc_embed(tc_runtime cpu/block.h)

@@ -64,6 +64,6 @@ struct Example {
 }  // namespace tc::test
 
 /// Declares a suite whose `TEST_P`s run with each of `devices()` as `GetParam()`.
-#define TC_DEVICE_SUITE(Suite)                                \
-  class Suite : public testing::TestWithParam<tc::Device> {}; \
+#define TC_DEVICE_SUITE(Suite)                                                                           \
+  struct Suite /* NOLINT(bugprone-macro-parentheses): a name */ : testing::TestWithParam<tc::Device> {}; \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(tc::test::devices()), tc::test::device_label)
