@@ -174,6 +174,18 @@ TC_INLINE void tc_atomic_multiply(T* address, T value) {
   }
 }
 
+/// Waits until `counter` has reached `count`, and then sees all that came before those arrivals.
+TC_INLINE void tc_await(int* counter, int count) {
+  while (*const_cast<volatile int*>(counter) < count) {
+  }
+  __threadfence();
+}
+
+TC_INLINE void tc_arrive(int* counter) {
+  __threadfence();
+  atomicAdd(counter, 1);
+}
+
 struct tc_fault {
   int claimed;
   int site_plus_one;

@@ -1,13 +1,17 @@
 #include "polyhedral/mapping/mappings.h"
 
-#include <tc/error.h>
+#include "polyhedral/mapping/recurrence/map_recurrence.h"
+#include "polyhedral/mapping/scatter/map_scatter.h"
+
+#include "polyhedral/mapping/contraction/map_contraction.h"
 
 namespace tc::polyhedral {
 
 Parts map_stage(Context& context, const Stage& stage) {
   if (std::holds_alternative<Check>(stage.form)) return map_check(context, stage);
-  if (!std::holds_alternative<Map>(stage.form))
-    throw InternalError("no mapping takes " + context.name_of(stage.tensor));
+  if (std::holds_alternative<Recurrence>(stage.form)) return map_recurrence(context, stage);
+  if (std::holds_alternative<Scatter>(stage.form)) return map_scatter(context, stage);
+  if (Parts parts = map_contraction(context, stage); !parts.empty()) return parts;
   return map_direct(context, {stage});
 }
 

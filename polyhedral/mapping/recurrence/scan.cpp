@@ -1,0 +1,247 @@
+#include "polyhedral/mapping/recurrence/scan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "dsl/bounds.h"
+#include "polyhedral/algebra/linear.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/cost/traffic.h"
+#include "polyhedral/mapping/recurrence/team_scan.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::ceil_quotient;
+
+/// A team takes one lane's tile of `team.size * run` steps at a time, and a block takes one chunk of tiles.
+struct ScanLayout {
+  Team team;
+  int64_t seats = 1;  ///< Teams per block.
+  int64_t run = 1;
+  int64_t tiles = 1;  ///< Per chunk.
+  int64_t chunks = 1;
+};
+
+ScanLayout choose_layout(Context& context, const Chain& chain, bool may_chunk) {
+  constexpr int64_t kThreads = 256;
+  const int64_t multiprocessors = context.target.multiprocessors;
+  const int64_t longest = std::min<int64_t>(
+      32, power_below(static_cast<int64_t>(1024 / (1 + instruction_estimate({chain.value})))));
+  const int64_t element_bytes = dsl::size_in_bytes(context.flow.tensors[chain.tensor].type);
+  ScanLayout layout;
+  layout.run = context.pick(
+      chain.tensor, "run",
+      std::min({longest, chain.runs_along_memory ? 32 / element_bytes : 8, power_above(chain.steps())}),
+      powers_of_two(1, longest));
+  if (!chain.runs_along_memory) {
+    // Narrower blocks, down to one sector of memory across, give every multiprocessor some lanes.
+    const int64_t across = std::clamp<int64_t>(power_below(chain.lanes() / multiprocessors),
+                                               std::min<int64_t>(32, 32 / element_bytes), 32);
+    layout.team.stride = context.pick(chain.tensor, "across", std::min(across, power_above(chain.lanes())),
+                                      powers_of_two(1, 32));
+  }
+  const int64_t most_members = 1024 / layout.team.stride;
+  const int64_t busy =
+      std::max(kThreads / layout.team.stride, power_below(multiprocessors * 1024 / chain.lanes()));
+  const int64_t useful = power_above(ceil_quotient(chain.steps(), layout.run));
+  layout.team.size = context.pick(chain.tensor, "team", std::min({busy, useful, most_members / 2}),
+                                  powers_of_two(1, most_members));
+  layout.seats = std::max(
+      layout.team.stride,
+      std::min(kThreads / layout.team.size, std::max(32 / layout.team.size, power_above(chain.lanes()))));
+
+  // Chunks cost a second reading of the inputs and two more launches.
+  const int64_t tiles = ceil_quotient(chain.steps(), layout.team.size * layout.run);
+  const int64_t blocks = ceil_quotient(chain.lanes(), layout.seats);
+  const int64_t wanted =
+      tiles > 8 && 2 * blocks < multiprocessors ? power_below(16 * multiprocessors / blocks) : 1;
+  const int64_t most = std::min<int64_t>(power_above(tiles), 4096);
+  layout.tiles = ceil_quotient(
+      tiles,
+      may_chunk ? context.pick(chain.tensor, "chunks", std::min(wanted, most), powers_of_two(1, most)) : 1);
+  layout.chunks = ceil_quotient(tiles, layout.tiles);
+  return layout;
+}
+
+class ScanKernel {
+ public:
+  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout)
+      : flow_(flow),
+        chain_(chain),
+        algebra_(algebra),
+        layout_(layout),
+        lane_blocks_(ceil_quotient(chain.lanes(), layout.seats)),
+        emitter_(flow, lane_blocks_ * layout.chunks, static_cast<int>(layout.seats * layout.team.size)) {
+    const Expr& thread = emitter_.thread();
+    const Team& team = layout.team;
+    member_ = floor_modulo(floor_divide(thread, team.stride), team.size);
+    chunk_ = floor_divide(emitter_.block(), lane_blocks_);
+    const Expr position =
+        plus(times(floor_modulo(emitter_.block(), lane_blocks_), layout.seats), seat_of(thread, team));
+    has_lane_ = in_range(position, chain.lanes());
+    lane_ =
+        emitter_.declare(compute(Op::min, {position, integer(chain.lanes() - 1)}), {0, chain.lanes() - 1});
+  }
+
+  /// Stores each chunk's summary, a member of it per tensor.
+  Part write_summaries(const std::vector<TensorId>& tensors) && {
+    const Summary total = walk(algebra_.neutral(), {});
+    for (size_t k = 0; k < tensors.size(); ++k) store_for_chunk(tensors[k], total[k]);
+    return std::move(emitter_).finish();
+  }
+
+  /// `exits` holds the state that leaves each chunk, if there are several. `doubts` is to tell the chunks
+  /// in which a state is not finite.
+  Part write_results(std::optional<TensorId> exits, std::optional<TensorId> doubts) && {
+    Summary entry = algebra_.neutral();
+    if (exits)
+      entry[0] =
+          select(at_most(integer(1), chunk_), read_of(flow_, *exits, {plus(chunk_, -1), lane_}), entry[0]);
+    const std::vector<Expr> doubt = emitter_.make_registers({dsl::make_boolean(false)});
+    walk(entry, [&](const Expr& first, const Expr& state) {
+      repeat(first, state);
+      if (!doubts) return;
+      const Expr is_finite = compute(Op::less, {compute(Op::abs, {state}), identity(Op::min, state->type)});
+      emitter_.assign(doubt,
+                      {compute(Op::logical_or, {doubt[0], all_of({in_range(first, chain_.steps()),
+                                                                  compute(Op::logical_not, {is_finite})})})});
+    });
+    if (doubts) store_for_chunk(*doubts, reduce_across(emitter_, layout_.team, {Op::max}, doubt).front());
+    return std::move(emitter_).finish();
+  }
+
+ private:
+  using RunAction = std::function<void(const Expr& first_step, const Expr& state)>;
+
+  Expr advance(const Expr& step, const Expr& state) {
+    return emitter_.hold({with_values(chain_.at(chain_.value, step, lane_), chain_.history, {state})})
+        .front();
+  }
+
+  Summary summarize(const Expr& first) {
+    std::vector<Expr> loads;
+    for (const Expr& read : early_reads(chain_.value, chain_.step, chain_.tensor)) {
+      for (int64_t k = 0; k < layout_.run; ++k) loads.push_back(chain_.at(read, plus(first, k), lane_));
+    }
+    emitter_.emit(loads);
+    Summary summary = algebra_.neutral();
+    for (int64_t k = 0; k < layout_.run; ++k) {
+      summary[0] = advance(plus(first, k), summary[0]);
+      if (summary.size() > 1)
+        summary[1] = algebra_.join_gates(summary[1], chain_.at(algebra_.gate, plus(first, k), lane_));
+    }
+    return summary;
+  }
+
+  void repeat(const Expr& first, Expr state) {
+    std::vector<Store> stores;
+    for (int64_t k = 0; k < layout_.run; ++k) {
+      state = advance(plus(first, k), state);
+      stores.push_back(chain_.store_at(plus(first, k), lane_, state, has_lane_));
+    }
+    emitter_.store(stores);
+  }
+
+  /// Gives `entry` joined with the whole chunk. Steps past the end only spoil what comes after them.
+  Summary walk(const Summary& entry, const RunAction& action) {
+    const Summary carry = emitter_.make_registers(entry);
+    emitter_.loop(layout_.tiles, 1, [&](const Expr& tile) {
+      const int64_t size = layout_.team.size;
+      const Expr first = times(dot({chunk_, tile, member_}, {layout_.tiles * size, size, 1}), layout_.run);
+      const TeamScan scan =
+          scan_across(emitter_, layout_.team, algebra_, carry, summarize(first), floor_modulo(tile, 2));
+      if (action) action(first, scan.before[0]);
+      emitter_.assign(carry, scan.total);
+    });
+    return carry;
+  }
+
+  void store_for_chunk(TensorId tensor, const Expr& value) {
+    emitter_.store({{tensor, emitter_.offset_of(tensor, {chunk_, lane_}), value,
+                     all_of({has_lane_, at_most(member_, integer(0))})}});
+  }
+
+  const Flow& flow_;
+  const Chain& chain_;
+  const StepAlgebra& algebra_;
+  ScanLayout layout_;
+  int64_t lane_blocks_;
+  Emitter emitter_;
+  Expr member_;
+  Expr chunk_;
+  Expr lane_;
+  Expr has_lane_;
+};
+
+/// The chunks' summaries form a short chain of their own, whose values are the states that leave the chunks.
+TensorId add_chunk_exits(Context& context, const Chain& chain, const StepAlgebra& algebra,
+                         const ScanLayout& layout, Parts& parts) {
+  const Shape shape{layout.chunks, chain.lanes()};
+  const std::vector<Expr> element = element_variables(shape);
+  std::vector<TensorId> tensors;
+  Summary summary;
+  for (const Expr& member : algebra.neutral()) {
+    tensors.push_back(
+        context.derive_temporary(chain.tensor, tensors.empty() ? "sums" : "gates", member->type, shape));
+    summary.push_back(read_of(context.flow, tensors.back(), element));
+  }
+  parts.push_back(ScanKernel(context.flow, chain, algebra, layout).write_summaries(tensors));
+  parts.back().description = context.name_of(chain.tensor) + ": a summary of each chunk";
+
+  const TensorId exits = context.derive_temporary(chain.tensor, "exits", algebra.type, shape);
+  const Chain over_chunks{exits,
+                          element[0],
+                          element[1],
+                          chain.history,
+                          algebra.apply(summary, chain.history.front()),
+                          dot(element, {chain.lanes(), 1}),
+                          dsl::make_boolean(true),
+                          chain.lanes(),
+                          chain.lanes() == 1};
+  StepAlgebra of_chunks = algebra;
+  of_chunks.gate = summary.back();
+  parts.push_back(ScanKernel(context.flow, over_chunks, of_chunks, choose_layout(context, over_chunks, false))
+                      .write_results({}, {}));
+  parts.back().description = context.name_of(chain.tensor) + ": a scan of the summaries";
+  parts.back().scopes = {context.scope_of(exits)};
+  return exits;
+}
+
+bool scan_pays(const Context& context, const Chain& chain) {
+  if (chain.runs_along_memory) return chain.steps() > 8;
+  return chain.steps() >= 256 && chain.lanes() < int64_t{64} * context.target.multiprocessors;
+}
+
+}  // namespace
+
+Parts map_scan(Context& context, const Chain& chain) {
+  if (chain.history.size() > 1) return {};
+  const std::optional<StepAlgebra> algebra = algebra_of(chain.value, chain.history.front(), chain.step);
+  if (!algebra || !context.pick_flag(chain.tensor, "scan", scan_pays(context, chain))) return {};
+  const ScanLayout layout = choose_layout(context, chain, true);
+  Parts parts;
+  std::optional<TensorId> exits;
+  std::optional<TensorId> doubts;
+  if (layout.chunks > 1) exits = add_chunk_exits(context, chain, *algebra, layout, parts);
+  if (algebra->may_fail())
+    doubts = context.derive_temporary(chain.tensor, "doubts", Type::boolean, {layout.chunks, chain.lanes()});
+  parts.push_back(ScanKernel(context.flow, chain, *algebra, layout).write_results(exits, doubts));
+  parts.back().description =
+      fmt::format("{}: a scan by teams of {} threads, {} steps each, in {} chunks",
+                  context.name_of(chain.tensor), layout.team.size, layout.run, layout.chunks);
+  if (doubts) {
+    const Expr chunk =
+        dsl::make_variable(unused_variable_id({chain.value, chain.lane}), {0, layout.chunks - 1});
+    parts.push_back(map_chain(
+        context, chain, reduce_over(Op::max, {chunk}, read_of(context.flow, *doubts, {chunk, chain.lane}))));
+    parts.back().description =
+        context.name_of(chain.tensor) + ": step by step again, where a state is not finite";
+  }
+  for (Part& part : parts) part.scopes.push_back(context.scope_of(chain.tensor));
+  return parts;
+}
+
+}  // namespace tc::polyhedral

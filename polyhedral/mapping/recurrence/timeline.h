@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "polyhedral/dataflow/flow.h"
+
+namespace tc::polyhedral {
+
+/// A recurrence's elements, laid out by time and by lane. The lanes of one time do not wait for each other.
+struct Timeline {
+  /// A read of the stage's own tensor, in terms of the stage's indices.
+  struct OwnRead {
+    Expr read;
+    std::vector<Expr> times;  ///< Of the element that is read.
+    std::vector<Expr> lanes;
+    std::vector<bool> keeps_lane;  ///< Per lane variable, whether reader and element agree in it.
+    Interval distance;             ///< How far back the first time lies, wherever the value matters.
+  };
+
+  Stage stage;              ///< With small reductions over its own elements written out.
+  std::vector<Expr> times;  ///< Variables from 0, the first most significant.
+  std::vector<Expr> lanes;  ///< Variables from 0.
+  Expr is_point;            ///< Whether there is an element at the time and lane.
+  std::vector<Expr> element;
+  std::vector<OwnRead> own_reads;
+
+  /// `expr`, given in the stage's indices, in terms of time and lane.
+  [[nodiscard]] Expr at_point(const Expr& expr) const;
+};
+
+[[nodiscard]] Timeline timeline_of(const Stage& stage);
+
+/// The outermost reads in `value` that change with `time` and may run ahead of it: they lie in no loop, and
+/// depend on no symbol, no load and no element of `own`.
+[[nodiscard]] std::vector<Expr> early_reads(const Expr& value, const Expr& time, TensorId own);
+
+/// `expr` with each of `nodes` replaced by its entry of `values`.
+[[nodiscard]] Expr with_values(const Expr& expr, const std::vector<Expr>& nodes,
+                               const std::vector<Expr>& values);
+
+}  // namespace tc::polyhedral

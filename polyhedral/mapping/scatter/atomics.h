@@ -1,0 +1,12 @@
+#pragma once
+
+#include "polyhedral/codegen/part.h"
+#include "polyhedral/context.h"
+
+namespace tc::polyhedral {
+
+/// Combines the points of the scatter `stage` into its tensor, which already holds the initial values. Where
+/// many points meet in few elements, each block first gathers its own in shared memory.
+[[nodiscard]] Part map_atomics(Context& context, const Stage& stage);
+
+}  // namespace tc::polyhedral
