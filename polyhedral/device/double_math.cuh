@@ -32,6 +32,10 @@ TC_ESTIMATE(tc_estimate_rsqrt, "rsqrt", 1 / sqrt(x))
 
 TC_INLINE int tc_high_of_size(double x) { return tc_high(x) & 0x7FFFFFFF; }
 TC_INLINE int tc_high_of_power(int exponent) { return (1023 + exponent) << 20; }
+/// Whether |x| < 2^exponent. The high words are ordered as `float`s too, whose size costs no instruction.
+TC_INLINE bool tc_is_below_power(double x, int exponent) {
+  return fabsf(tc_float(tc_high(x))) < tc_float(tc_high_of_power(exponent));
+}
 TC_INLINE bool tc_is_zero_or_infinite(double estimate) {
   return ((static_cast<unsigned>(tc_high(estimate)) + 0x00100000) & 0x7FEFFFFF) == 0;
 }
@@ -96,30 +100,29 @@ TC_INLINE double tc_sqrt_unit(double x) {
 }
 
 TC_INLINE double tc_clamp_unit(double x) {
-  const bool is_inside = tc_high_of_size(x) < tc_high_of_power(0);
+  const bool is_inside = tc_is_below_power(x, 0);
   const bool is_positive = tc_bit_cast<unsigned long long>(x) <= 0x7FF0000000000000;
   return is_inside ? x : is_positive ? 1.0 : -1.0;
 }
 
-// The minimax fit of (asin(s) / s - 1) / z in z = s * s on [0, 1/4], with a relative error in asin of 2^-55.
-TC_TABLE tc_asin_table[] = {0.03191210386840864,  -0.016224008575020626, 0.01952810831411285,
-                            0.006528032962791532, 0.012169198248833994,  0.013885237510344936,
-                            0.017359704555766946, 0.022371758064253823,  0.03038195913638776,
-                            0.044642856828342625, 0.07500000000336995,   0.16666666666665408};
+// The minimax fit of (asin(s) / s - 1) / z in z = 4 s^2 on [0, 1], with a relative error in asin of 2^-55.
+TC_TABLE tc_asin_table[] = {1.902109615111866e-09,  -3.8681050717879835e-09, 1.862345534716878e-08,
+                            2.4902469493070724e-08, 1.856872291387023e-07,   8.474876410122642e-07,
+                            4.23820912006029e-06,   2.1847419984622874e-05,  0.00011867952787651468,
+                            0.0006975446379428535,  0.004687500000210622,    0.04166666666666352};
 
-/// pi/2 - asin(x) below 1/2 in size; above, 2 asin(sqrt((1 - |x|) / 2)) or its supplement.
+/// pi/2 - asin(x) below 1/2 in size; above, 2 asin(sqrt(2 - 2 |x|) / 2) or its supplement.
 TC_INLINE double tc_acos(double x) {
-  const bool is_central = tc_high_of_size(x) < tc_high_of_power(-1);
-  const bool is_negative = tc_high(x) < 0;
-  const double gap = fma(fabs(x), -0.5, 0.5);
-  const double square = is_central ? x * x : gap;
-  const auto high = static_cast<int>(tc_max(static_cast<unsigned>(tc_high(gap)), 0x00100000U));
-  const double root = tc_refine_roots(gap, tc_estimate_rsqrt(tc_join(high, 0))).root;
+  const bool is_central = tc_is_below_power(x, -1);
+  // Adding to the exponent goes wrong for zero and subnormals, but their squares vanish anyway.
+  const double factor = is_central ? tc_join(tc_high_of_size(x) + (2 << 20), tc_low(x)) : -2.0;
+  const double square = fma(fabs(x), factor, is_central ? 0.0 : 2.0);
+  const auto high = static_cast<int>(tc_max(static_cast<unsigned>(tc_high(square)), 0x00100000U));
+  const double root = tc_refine_roots(square, tc_estimate_rsqrt(tc_join(high, 0))).root;
   const double ratio = fma(tc_polynomial(tc_asin_table, square), square, 1.0);
-  const double sine = is_central ? x : root;
-  const double factor = is_central ? -1.0 : is_negative ? -2.0 : 2.0;
-  const double base = is_central ? 1.5707963267948966 : is_negative ? 3.141592653589793 : 0.0;
-  return fma(sine * factor, ratio, base);
+  const double outer = tc_join(static_cast<int>(tc_high(root) | (~tc_high(x) & 0x80000000)), tc_low(root));
+  const double base = is_central ? 1.5707963267948966 : tc_high(x) < 0 ? 3.141592653589793 : 0.0;
+  return fma(-(is_central ? x : outer), ratio, base);
 }
 
 /// `x` lies in [-1, 1].

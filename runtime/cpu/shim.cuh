@@ -133,8 +133,8 @@ TC_HOST_C(lgamma, T) TC_HOST_C(log, T) TC_HOST_C(log10, T) TC_HOST_C(log1p, T) T
 TC_HOST_C(logb, T) TC_HOST_C(nearbyint, T) TC_HOST_C(rint, T) TC_HOST_C(round, T) TC_HOST_C(sin, T)
 TC_HOST_C(sinh, T) TC_HOST_C(sqrt, T) TC_HOST_C(tan, T) TC_HOST_C(tanh, T) TC_HOST_C(tgamma, T)
 TC_HOST_C(trunc, T) TC_HOST_C(y0, T) TC_HOST_C(y1, T)
-TC_HOST_C(atan2, T, T) TC_HOST_C(copysign, T, T) TC_HOST_C(fdim, T, T) TC_HOST_C(fmax, T, T)
-TC_HOST_C(fmin, T, T) TC_HOST_C(fmod, T, T) TC_HOST_C(hypot, T, T) TC_HOST_C(nextafter, T, T)
+TC_HOST_C(atan2, T, T) TC_HOST_C(copysign, T, T) TC_HOST_C(fdim, T, T)
+TC_HOST_C(fmod, T, T) TC_HOST_C(hypot, T, T) TC_HOST_C(nextafter, T, T)
 TC_HOST_C(pow, T, T) TC_HOST_C(remainder, T, T) TC_HOST_C(fma, T, T, T) TC_HOST_C(jn, int, T)
 TC_HOST_C(yn, int, T) TC_HOST_C(ldexp, T, int) TC_HOST_C(scalbn, T, int) TC_HOST_C(scalbln, T, long)
 TC_HOST_CUDA(cospi) TC_HOST_CUDA(cyl_bessel_i0) TC_HOST_CUDA(cyl_bessel_i1) TC_HOST_CUDA(erfcinv)
@@ -144,6 +144,12 @@ TC_HOST_CUDA(rnorm4d) TC_HOST_CUDA(rsqrt) TC_HOST_CUDA(sinpi)
     // clang-format on
     using namespace tc_host_double;
 using namespace tc_host_float;
+
+// The system's would not ignore a signalling NaN.
+inline double fmax(double a, double b) { return b > a || a != a ? b : a; }
+inline double fmin(double a, double b) { return b < a || a != a ? b : a; }
+inline float fmaxf(float a, float b) { return b > a || a != a ? b : a; }
+inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
 
 inline bool isnan(double x) { return __builtin_isnan(x); }
 inline bool isinf(double x) { return __builtin_isinf(x); }
