@@ -1,0 +1,2 @@
+tc_add_test(device_math_test SOURCES device_math_test.cpp LIBRARIES tc_runtime)
+tc_add_test(contraction_test SOURCES contraction_test.cpp LIBRARIES tc_test_support)

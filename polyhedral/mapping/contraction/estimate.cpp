@@ -1,0 +1,168 @@
+#include "polyhedral/mapping/contraction/estimate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "dsl/bounds.h"
+#include "polyhedral/cost/traffic.h"
+
+namespace tc::polyhedral::contraction {
+namespace {
+
+using dsl::ceil_quotient;
+
+constexpr int64_t kRegisters = 65536;
+constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kSchedulers = 4;
+constexpr double kCyclesPerMicrosecond = 1750;
+constexpr double kL2BytesPerCycle = 28;
+constexpr double kLatencyCycles = 900;
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+/// What one block asks of its multiprocessor.
+struct Load {
+  double instructions = 0;   ///< Per thread.
+  double memory_cycles = 0;  ///< Per warp, of the pipeline that shared memory and the first cache share.
+  double bytes = 0;          ///< To and from the second cache.
+
+  void add(const Load& other, double times) {
+    instructions += times * other.instructions;
+    memory_cycles += times * other.memory_cycles;
+    bytes += times * other.bytes;
+  }
+};
+
+int64_t registers_of(const Contraction& contraction, const Tiling& tiling) {
+  int64_t operands = 0;
+  for (size_t s = 0; s < contraction.sources.size(); ++s) {
+    operands += tiling.footprints[s].values * ceil_quotient(contraction.sources[s].bytes(), 4);
+  }
+  const int64_t totals = tiling.tile_points * contraction.total_bytes / 4;
+  return ceil_quotient(totals + std::min<int64_t>(operands, 56) + 32, 8) * 8;
+}
+
+Load step_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
+  Load load{3 + real(tiling.tile_points * tiling.step_points) * contraction.point_instructions};
+  for (size_t s = 0; s < contraction.sources.size(); ++s) {
+    load.add({1, traffic.sources[s].load}, real(tiling.footprints[s].loads));
+  }
+  return load;
+}
+
+/// Whole sectors come from the cache, and a run of neighbours seldom starts where one does.
+double bytes_fetched(const Source& source, const Box& box) {
+  double elements = 1;
+  int64_t run = 1;
+  for (size_t d = box.extents.size(); d-- > 0;) {
+    const int64_t extent = std::min(box.extents[d], source.dimensions[d].coordinate->bounds.size());
+    elements *= real(extent);
+    if (source.dimensions[d].stride <= run + 2) run = std::max(run, source.dimensions[d].stride * extent);
+  }
+  const int64_t run_bytes = run * source.stored_bytes;
+  return elements / real(run) * real(run_bytes % 32 == 0 ? run_bytes : std::max<int64_t>(32, run_bytes + 24));
+}
+
+Load staging_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
+  Load load{20};
+  for (size_t s = 0; s < contraction.sources.size(); ++s) {
+    const Source& source = contraction.sources[s];
+    const Box& box = tiling.footprints[s].box;
+    const Sweep sweep = sweep_of(box, tiling.threads);
+    const double busy =
+        real(ceil_quotient(dsl::element_count(sweep.threads), kWarp) * kWarp) / real(tiling.threads);
+    const double per_round = source.is_copy ? 4 : real(box.vector) * source.instructions;
+    const double bytes = bytes_fetched(source, box);
+    load.add({8 + per_round * real(dsl::element_count(sweep.rounds)),
+              (2 + traffic.sources[s].fill) * real(dsl::element_count(sweep.rounds))},
+             busy);
+    load.bytes += bytes;
+  }
+  return load;
+}
+
+Load result_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
+  const double stores = real(tiling.tile_points) / real(traffic.result_vector);
+  const double warps = real(tiling.threads) / kWarp;
+  if (!tiling.exchanges) {
+    return {real(tiling.tile_points) * (1 + contraction.epilogue_instructions) + 2 * stores,
+            stores * traffic.result_store / 2, stores * traffic.result_store * 32 * warps};
+  }
+  const Box& box = tiling.results;
+  const double rounds = real(dsl::element_count(sweep_of(box, tiling.threads).rounds));
+  const double values = rounds * real(box.vector);
+  return {40 + stores + rounds * real(4 + tiling.slices) +
+              values * (real(tiling.slices) + contraction.epilogue_instructions),
+          stores * traffic.result_store + values * real(2 + tiling.slices),
+          real(dsl::element_count(box.extents) * contraction.output_bytes)};
+}
+
+/// Each multiprocessor's share of the time that main memory needs. What fits the cache is taken to be there.
+double main_memory_cycles(const Contraction& contraction, const Target& target) {
+  double bytes = contraction.output_count() * contraction.output_bytes;
+  for (const Source& source : contraction.sources) bytes += source.count() * source.stored_bytes;
+  return 2 * bytes < real(target.l2_bytes) ? 0 : bytes / kBytesPerMicrosecond * kCyclesPerMicrosecond;
+}
+
+/// Units work side by side, but never quite perfectly.
+double overlapped(std::initializer_list<double> cycles) {
+  double sum = 0;
+  for (const double part : cycles) sum += part * part * part * part;
+  return std::sqrt(std::sqrt(sum));
+}
+
+}  // namespace
+
+int64_t resident_blocks(const Contraction& contraction, const Tiling& tiling, const Target& target) {
+  constexpr int64_t kReservedBytes = 1024;
+  const int64_t registers = registers_of(contraction, tiling);
+  if (tiling.threads > kMostThreads || registers > 255) return 0;
+  const int64_t warps = kRegisters / kSchedulers / (registers * kWarp) * kSchedulers;
+  return std::min({warps * kWarp / tiling.threads, kMostThreads / tiling.threads, int64_t{16},
+                   (target.shared_bytes_per_block + kReservedBytes) /
+                       (shared_bytes(contraction, tiling) + kReservedBytes),
+                   ceil_quotient(tiling.blocks, target.multiprocessors)});
+}
+
+double estimate_us(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic,
+                   const Target& target) {
+  const int64_t resident = resident_blocks(contraction, tiling, target);
+  if (resident == 0 || tiling.blocks > std::numeric_limits<int32_t>::max()) return INFINITY;
+  const Load staging = staging_load(contraction, tiling, traffic);
+  const Load results = result_load(contraction, tiling, traffic);
+  Load block{80};
+  block.add(step_load(contraction, tiling, traffic), real(tiling.trips * tiling.chunk_steps));
+  block.add(staging, real(tiling.trips));
+  block.add(results, 1);
+
+  const int64_t blocks = ceil_quotient(tiling.blocks, target.multiprocessors);
+  const int64_t warps = tiling.threads / kWarp;
+  // The busiest scheduler sets the pace, and with few warps it often finds none ready.
+  const double side_by_side = real(ceil_quotient(warps * resident, kSchedulers));
+  const double turns = blocks > resident
+                           ? std::max(real(blocks * warps) / kSchedulers, real(blocks) / real(resident))
+                           : side_by_side;
+  const double issue = block.instructions * turns * (1 + 0.45 / side_by_side);
+  const double busy =
+      overlapped({issue, block.memory_cycles * real(blocks * warps),
+                  block.bytes * real(blocks) / kL2BytesPerCycle, main_memory_cycles(contraction, target)});
+
+  // A block waits for its first chunk, for each later one that is not there in time, and to be rid of its
+  // results. Other blocks fill most of that, once they have fallen out of step.
+  const bool is_synchronous = !std::ranges::all_of(contraction.sources, &Source::is_copy);
+  const double chunk_cycles = busy / real(blocks * tiling.trips) * real(resident);
+  const double late =
+      is_synchronous ? kLatencyCycles : std::max(0.0, kLatencyCycles / real(tiling.ahead) - chunk_cycles);
+  const double ends = kLatencyCycles + (staging.bytes + results.bytes / 2) / kL2BytesPerCycle;
+  const double waits = ends + real(tiling.trips - 1) * (late + 60);
+  const double waves = real(ceil_quotient(blocks, resident));
+  const double idle =
+      waits + (real(resident) - 1) * staging.bytes / kL2BytesPerCycle + (waves - 1) * waits / real(resident);
+
+  const double partial_bytes = real(tiling.splits) * contraction.output_count() * contraction.total_bytes;
+  const double total_us = tiling.splits == 1 ? 0 : kLaunchMicroseconds + partial_bytes / kBytesPerMicrosecond;
+  return (busy + idle) / kCyclesPerMicrosecond + total_us;
+}
+
+}  // namespace tc::polyhedral::contraction

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "polyhedral/mapping/contraction/banks.h"
+#include "polyhedral/target.h"
+
+namespace tc::polyhedral::contraction {
+
+/// How many blocks share a multiprocessor at a time; 0 if not even one fits.
+[[nodiscard]] int64_t resident_blocks(const Contraction& contraction, const Tiling& tiling,
+                                      const Target& target);
+
+/// About how long the tiling takes, with the launch that sums up its splits. Infinite if it cannot run.
+[[nodiscard]] double estimate_us(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic,
+                                 const Target& target);
+
+}  // namespace tc::polyhedral::contraction

@@ -1,0 +1,86 @@
+#include "polyhedral/mapping/contraction/map_contraction.h"
+
+#include <span>
+
+#include "dsl/text.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/mapping/contraction/estimate.h"
+#include "polyhedral/mapping/contraction/search.h"
+#include "polyhedral/mapping/contraction/tiled_kernel.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using contraction::Choice;
+using contraction::Contraction;
+using contraction::Cut;
+using contraction::Tiling;
+
+bool is_worth_tiling(const Contraction& found) {
+  constexpr double kLeastReuse = 3.5;
+  constexpr double kLeastLength = 8;
+  constexpr double kLeastPoints = 1 << 16;
+  return found.reuse() >= kLeastReuse && found.point_count() >= kLeastPoints &&
+         found.point_count() >= kLeastLength * found.output_count();
+}
+
+std::string describe(const Context& context, const Stage& stage, const Contraction& found,
+                     const Choice& choice) {
+  const Tiling& tiling = choice.tiling;
+  const std::span outputs(tiling.cuts.data(), found.output_rank);
+  std::string text = fmt::format(
+      "{}: tiled, {} points per block and {} per thread, {} operands in shared memory in {} chunks of {}",
+      context.name_of(stage.tensor),
+      dsl::join(outputs, "x", [](const Cut& cut) { return std::to_string(cut.span()); }),
+      dsl::join(outputs, "x", [](const Cut& cut) { return std::to_string(cut.tile); }), found.sources.size(),
+      tiling.trips, tiling.chunk_steps * tiling.step_points * tiling.slices);
+  if (tiling.slices > 1) text += fmt::format(", shared by {} threads", tiling.slices);
+  if (tiling.splits > 1) text += fmt::format(", split over {} blocks", tiling.splits);
+  return text + fmt::format(", about {:.1f} us", choice.estimate_us);
+}
+
+Part write_part(const Context& context, const Stage& stage, const Contraction& found, const Choice& choice) {
+  Part part = write_tiled_kernel(context.flow, stage, found, choice.tiling);
+  part.resident_blocks = static_cast<int>(resident_blocks(found, choice.tiling, context.target));
+  part.description = describe(context, stage, found, choice);
+  return part;
+}
+
+/// Stores the reduction's `splits` pieces alone, and leaves the rest of the stage to another launch.
+Parts map_in_two(Context& context, Stage stage, const Contraction& found, const Choice& choice) {
+  const Expr& reduction = found.reductions.front();
+  Shape shape = extents_of(stage.indices);
+  std::vector<Expr> subscripts = stage.indices;
+  const Expr piece =
+      dsl::make_variable(std::max(unused_variable_id({stage.value}), unused_variable_id(subscripts)),
+                         {0, choice.tiling.splits - 1});
+  shape.insert(shape.begin(), choice.tiling.splits);
+  subscripts.insert(subscripts.begin(), piece);
+  const TensorId partials = context.derive_temporary(stage.tensor, "pieces", reduction->type, shape);
+  Parts parts{write_part(context, {partials, stage.indices, reduction}, found, choice)};
+  parts.front().scopes = {context.scope_of(stage.tensor)};
+
+  const Expr total =
+      reduce_over(reduction->op, {piece}, simplify(read_of(context.flow, partials, subscripts)));
+  stage.value = replace(stage.value, [&](const Expr& node) { return node == reduction ? total : nullptr; });
+  context.enter_phase(stage.tensor, "total");
+  std::ranges::move(map_stage(context, stage), std::back_inserter(parts));
+  return parts;
+}
+
+}  // namespace
+
+Parts map_contraction(Context& context, const Stage& stage) {
+  const std::optional<Contraction> found = contraction::find_contraction(context.flow, stage);
+  if (!found || found->reuse() < 1.5 || !context.pick_flag(stage.tensor, "tiled", is_worth_tiling(*found)))
+    return {};
+  const std::optional<Choice> choice = choose_tiling(context, stage.tensor, *found);
+  if (!choice) return {};
+  if (choice->tiling.splits > 1) return map_in_two(context, stage, *found, *choice);
+  Parts parts{write_part(context, stage, *found, *choice)};
+  parts.front().scopes = {context.scope_of(stage.tensor)};
+  return parts;
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "polyhedral/mapping/mappings.h"
+
+namespace tc::polyhedral {
+
+/// Takes a `Map` stage whose costliest reduction uses each value that it reads many times, whatever its
+/// operator and body: matrix products, convolutions, distances. Blocks stage those values in shared memory,
+/// and each thread keeps a tile of totals in registers.
+[[nodiscard]] Parts map_contraction(Context& context, const Stage& stage);
+
+}  // namespace tc::polyhedral

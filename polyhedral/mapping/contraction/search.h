@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "polyhedral/context.h"
+#include "polyhedral/mapping/contraction/tiling.h"
+
+namespace tc::polyhedral::contraction {
+
+struct Choice {
+  Tiling tiling;
+  double estimate_us = 0;
+};
+
+/// Ranks tilings by their estimates, and lets the options in the scope of `tensor` take another from that
+/// list or change any knob. Nothing if no tiling fits the device.
+[[nodiscard]] std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
+                                                  const Contraction& contraction);
+
+}  // namespace tc::polyhedral::contraction
