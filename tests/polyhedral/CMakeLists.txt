@@ -1,2 +1,3 @@
 tc_add_test(device_math_test SOURCES device_math_test.cpp LIBRARIES tc_runtime)
 tc_add_test(contraction_test SOURCES contraction_test.cpp LIBRARIES tc_test_support)
+tc_add_test(dataflow_test SOURCES dataflow_test.cpp recurrence_test.cpp scatter_test.cpp LIBRARIES tc_test_support)
