@@ -1,7 +1,5 @@
 #pragma once
 
-#include <dlpack/dlpack.h>
-
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -9,6 +7,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "dlpack/dlpack.h"
 #include "dsl/type.h"
 #include "tc/error.h"
 

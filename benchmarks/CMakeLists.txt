@@ -1,0 +1,2 @@
+add_executable(call_overhead call_overhead/call_overhead.cpp)
+target_link_libraries(call_overhead PRIVATE tc_api)

@@ -1,0 +1,25 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tensor_comprehensions)
+nanobind_add_module(tc_python NOMINSIZE NB_SUPPRESS_WARNINGS call.cpp module.cpp)
+target_link_libraries(tc_python PRIVATE tc_api)
+target_link_options(tc_python PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_definitions(tc_python PRIVATE TC_VERSION="${PROJECT_VERSION}")
+set_target_properties(tc_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+
+# With links to the sources beside the module, the package imports from the build folder.
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS tensor_comprehensions/*.py)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  # Where pip puts NVIDIA's libraries.
+  set_target_properties(tc_python tcc PROPERTIES INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
+  install(TARGETS tc_python tcc DESTINATION tensor_comprehensions COMPONENT python)
+endif()

@@ -1,0 +1,118 @@
+#include "python/call.h"
+
+#include <fmt/core.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+namespace tc::python {
+namespace {
+
+/// Scratch memory from a framework's own pool. Used without the GIL.
+class FrameworkAllocator : public runtime::Allocator {
+ public:
+  explicit FrameworkAllocator(nb::handle scratch) : scratch_(scratch) {}
+
+  void* allocate(int64_t bytes, Stream /*stream*/) override {
+    const nb::gil_scoped_acquire gil;
+    const nb::object block = scratch_(bytes);
+    owners_.emplace_back(block[0]);
+    return reinterpret_cast<void*>(nb::cast<uintptr_t>(block[1]));
+  }
+
+  /// The blocks go back with the allocator, once the GIL is held again.
+  void release(void* /*block*/, Stream /*stream*/) noexcept override {}
+
+ private:
+  nb::handle scratch_;
+  std::vector<nb::object> owners_;
+};
+
+Argument integer_of(nb::handle value, std::string_view name) {
+  if (int64_t number = 0; nb::try_cast(value, number)) return number;
+  if (uint64_t number = 0; nb::try_cast(value, number)) return number;
+  if (double number = 0; nb::try_cast(value, number)) return number;
+  throw ArgumentError(fmt::format("`{}` is too large for any type", name));
+}
+
+std::string_view name_at(const std::vector<dsl::syntax::Declaration>& declared, size_t position) {
+  return position < declared.size() ? std::string_view(declared[position].name.text) : "an extra argument";
+}
+
+}  // namespace
+
+Call::Call(Function function, const nb::list& inputs, nb::handle outputs, uintptr_t stream)
+    : function_(std::move(function)), stream_(reinterpret_cast<Stream>(stream)) {
+  api::Definition& definition = function_.definition();
+  arrays_.reserve(inputs.size());
+  inputs_.reserve(inputs.size());
+  for (const nb::handle value : inputs) {
+    inputs_.push_back(input_of(value, name_at(definition.syntax().parameters, inputs_.size())));
+  }
+  if (!outputs.is_none()) {
+    for (const nb::handle entry : outputs) {
+      outputs_.push_back(output_of(entry, name_at(definition.syntax().outputs, outputs_.size())));
+    }
+  }
+  const nb::gil_scoped_release released;
+  specialization_ = definition.specialize(arguments());
+}
+
+Argument Call::input_of(nb::handle value, std::string_view name) {
+  if (PyFloat_Check(value.ptr())) return PyFloat_AsDouble(value.ptr());
+  if (PyLong_Check(value.ptr())) return integer_of(value, name);
+  if (!PyTuple_Check(value.ptr())) return tensor_of(value, name);
+  const dsl::TensorView view{nullptr, static_cast<Type>(nb::cast<int>(value[0])), nb::cast<Shape>(value[1])};
+  return *described_.emplace_back(std::make_unique<Tensor>(view, Device::cpu()));
+}
+
+Output Call::output_of(nb::handle entry, std::string_view name) {
+  const auto request = nb::cast<std::string_view>(entry[0]);
+  if (request == "new") return {};
+  if (request == "skip") return Output::skip();
+  const DLTensor buffer = tensor_of(entry[1], name);
+  if (request == "add") return Output::add_to(buffer);
+  return request == "overwrite" ? Output::overwrite(buffer) : Output(buffer);
+}
+
+DLTensor Call::tensor_of(nb::handle value, std::string_view name) {
+  nb::ndarray<nb::ro>& array = arrays_.emplace_back();
+  if (!nb::try_cast(value, array, false)) {
+    throw ArgumentError(
+        fmt::format("`{}` cannot be shared through DLPack: it must hold numbers, in the "
+                    "machine's byte order and at strides of whole elements",
+                    name));
+  }
+  return {.data = const_cast<void*>(array.data()),
+          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
+          .ndim = static_cast<int>(array.ndim()),
+          .dtype = std::bit_cast<DLDataType>(array.dtype()),
+          .shape = const_cast<int64_t*>(array.shape_ptr()),
+          .strides = const_cast<int64_t*>(array.stride_ptr())};
+}
+
+nb::list Call::output_types() const {
+  const dsl::Graph& graph = specialization_->problem().graph;
+  nb::list types;
+  for (const dsl::Output& output : graph.outputs) {
+    types.append(nb::make_tuple(static_cast<int>(output.type), graph.tensors[output.tensor].shape));
+  }
+  return types;
+}
+
+void Call::run(const nb::list& addresses, nb::handle scratch) const {
+  const api::Call call = arguments();
+  std::vector<void*> new_outputs(call.outputs.size());
+  for (size_t o = 0; o < new_outputs.size(); ++o) {
+    new_outputs[o] = reinterpret_cast<void*>(nb::cast<uintptr_t>(addresses[o]));
+  }
+  FrameworkAllocator allocator(scratch);
+  runtime::Allocator* const chosen = scratch.is_none() ? nullptr : &allocator;
+  const nb::gil_scoped_release released;
+  api::Binding binding = specialization_->bind(call, new_outputs);
+  function_.definition().load(*specialization_);
+  specialization_->run(binding, stream_, chosen);
+}
+
+}  // namespace tc::python

@@ -1,0 +1,107 @@
+// The private half of the Python package. `tensor_comprehensions/_core.pyi` describes it.
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "python/call.h"
+
+namespace tc::python {
+namespace {
+
+using namespace nb::literals;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+Program make_program(std::optional<std::string> source, const std::optional<std::string>& device,
+                     bool strict) {
+  Settings settings{.strict = strict};
+  if (device) settings.device = Device::named(*device);
+  return source ? define(std::move(*source), settings) : library(settings);
+}
+
+std::vector<bool> scalar_flags(const Function& function) {
+  std::vector<bool> flags;
+  for (const auto& parameter : function.definition().syntax().parameters) {
+    flags.push_back(dsl::is_scalar(parameter));
+  }
+  return flags;
+}
+
+Tensor make_tensor(int type, const Shape& shape, int ordinal) {
+  return Tensor::empty(static_cast<Type>(type), shape, ordinal < 0 ? Device::cpu() : Device::cuda(ordinal));
+}
+
+nb::ndarray<nb::jax> to_jax(const Tensor& tensor) {
+  const DLTensor view = tensor.dl_tensor();
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  return {view.data,
+          shape.size(),
+          shape.data(),
+          nb::find(tensor),
+          nullptr,
+          std::bit_cast<nb::dlpack::dtype>(view.dtype),
+          view.device.device_type,
+          view.device.device_id};
+}
+
+void bind_errors(nb::module_& module) {
+  const nb::exception<Error> base(module, "Error", PyExc_RuntimeError);
+  const nb::exception<ProgramError> program(module, "ProgramError", base);
+  const nb::exception<ArgumentError> argument(module, "ArgumentError",
+                                              nb::make_tuple(base, nb::handle(PyExc_ValueError)));
+  const nb::exception<DeviceError> device(module, "DeviceError", base);
+  const nb::exception<InternalError> internal(module, "InternalError", base);
+}
+
+void bind_calls(nb::module_& module) {
+  nb::class_<Program>(module, "Program")
+      .def_prop_ro("names", &Program::names)
+      .def("function", [](const Program& self, const std::string& name) { return self[name]; });
+  module.def("make_program", make_program, "source"_a.none(), "device"_a.none(), "strict"_a, WithoutGil());
+
+  nb::class_<Function>(module, "Function")
+      .def_prop_ro("parameter_names", &Function::parameter_names)
+      .def_prop_ro("output_names", &Function::output_names)
+      .def_prop_ro("scalar_flags", scalar_flags)
+      .def_prop_ro("comment", [](const Function& self) { return self.definition().syntax().comment; })
+      .def_prop_ro("header", [](const Function& self) {
+        return std::string(self.definition().syntax().header.text());
+      });
+
+  nb::class_<Call>(module, "Call")
+      .def(nb::init<Function, const nb::list&, nb::handle, uintptr_t>(), "function"_a, "inputs"_a,
+           "outputs"_a.none(), "stream"_a)
+      .def_prop_ro("is_loaded", [](const Call& self) { return self.specialization().is_loaded(); })
+      .def_prop_ro("output_types", &Call::output_types)
+      .def(
+          "load", [](const Call& self, const Options& options) { self.specialization().load(options); },
+          WithoutGil())
+      .def("run", &Call::run, "addresses"_a, "scratch"_a.none());
+}
+
+void bind_memory(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_prop_ro("address", [](const Tensor& self) { return reinterpret_cast<uintptr_t>(self.data()); })
+      .def("to_jax", to_jax);
+  module.def("make_tensor", make_tensor, WithoutGil());
+  module.def("cuda_device_count", cuda_device_count, WithoutGil());
+  module.def(
+      "synchronize",
+      [](int ordinal, uintptr_t stream) {
+        synchronize(Device::cuda(ordinal), reinterpret_cast<Stream>(stream));
+      },
+      WithoutGil());
+}
+
+}  // namespace
+}  // namespace tc::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
+  module.attr("version") = TC_VERSION;
+  tc::python::bind_errors(module);
+  tc::python::bind_calls(module);
+  tc::python::bind_memory(module);
+}

@@ -1,0 +1,51 @@
+"""A compiler from index notation to fast CUDA, for PyTorch, CuPy, JAX and NumPy arrays.
+
+>>> ops = define("def matvec(float(M,N) A, float(N) X) -> (Y) { Y(m) +=! A(m,n) * X(n) }")
+>>> y = ops.matvec(a, x)
+"""
+
+from . import _core
+from ._core import ArgumentError, DeviceError, Error, InternalError, ProgramError, cuda_device_count
+from ._frameworks import synchronize
+from ._options import MappingOptions, make_naive_options_factory
+from ._program import SKIP, Function, OutputType, Program, add_to, compile, define, library, overwrite
+from ._testing import assert_almost_equal
+from ._training import make_autograd, make_torch_op
+from ._tuning import (
+    TunerConfig,
+    autotune,
+    autotune_and_compile,
+    make_autotuned_options_factory,
+    make_load_from_cache_options_factory,
+)
+
+__version__ = _core.version
+
+__all__ = [
+    "SKIP",
+    "ArgumentError",
+    "DeviceError",
+    "Error",
+    "Function",
+    "InternalError",
+    "MappingOptions",
+    "OutputType",
+    "Program",
+    "ProgramError",
+    "TunerConfig",
+    "add_to",
+    "assert_almost_equal",
+    "autotune",
+    "autotune_and_compile",
+    "compile",
+    "cuda_device_count",
+    "define",
+    "library",
+    "make_autograd",
+    "make_autotuned_options_factory",
+    "make_load_from_cache_options_factory",
+    "make_naive_options_factory",
+    "make_torch_op",
+    "overwrite",
+    "synchronize",
+]

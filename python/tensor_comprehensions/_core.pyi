@@ -1,0 +1,66 @@
+from collections.abc import Callable
+from typing import Any
+
+version: str
+
+class Error(RuntimeError):
+    """The base of all that the compiler raises."""
+
+class ProgramError(Error):
+    """A fault in a program's text."""
+
+class ArgumentError(Error, ValueError):
+    """A fault in what the caller passed."""
+
+class DeviceError(Error):
+    """A fault in the environment: no driver, too little memory."""
+
+class InternalError(Error):
+    """A bug in the compiler."""
+
+class Function:
+    parameter_names: list[str]
+    output_names: list[str]
+    scalar_flags: list[bool]
+    comment: str
+    header: str
+
+class Program:
+    names: list[str]
+    def function(self, name: str) -> Function: ...
+
+class TuneSettings:
+    budget: float | None
+    generations: int | None
+    population: int
+    crossover_rate: int
+    mutation_rate: int
+    elites: int
+    threads: int
+    devices: list[int]
+    seed: int
+    start: dict[str, int]
+
+class Call:
+    """A request in `outputs` is "new", "skip", "write", "overwrite" or "add"; the last three have a buffer."""
+
+    is_loaded: bool
+    output_types: list[tuple[int, list[int]]]
+    def __init__(
+        self, function: Function, inputs: list[object], outputs: list[tuple[str, object]] | None, stream: int
+    ) -> None: ...
+    def load(self, options: dict[str, int]) -> None: ...
+    def run(self, addresses: list[int], scratch: Callable[[int], tuple[object, int]] | None) -> None: ...
+    def cached_options(self, path: str) -> dict[str, int]: ...
+    def tune(self, settings: TuneSettings, path: str) -> dict[str, int]: ...
+
+class Tensor:
+    address: int
+    def to_jax(self) -> Any: ...
+
+def make_program(source: str | None, device: str | None, strict: bool) -> Program:
+    """The library, if there is no source."""
+
+def make_tensor(type_number: int, shape: list[int], ordinal: int, /) -> Tensor: ...
+def cuda_device_count() -> int: ...
+def synchronize(ordinal: int, stream: int, /) -> None: ...

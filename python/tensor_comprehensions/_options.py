@@ -1,0 +1,76 @@
+"""Options, and the factories that choose them when a call needs compiling."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import _core
+
+_PRESETS = ("naive", "pointwise", "mlp", "conv", "group_conv", "single_thread")
+_HINTS = frozenset(
+    "tile mapToBlocks mapToThreads unroll useSharedMemory usePrivateMemory maxSharedMemory unrollCopyShared "
+    "useReadOnlyCache fixParametersBeforeScheduling tileImperfectlyNested matchLibraryCalls "
+    "scheduleFusionStrategy outerScheduleFusionStrategy intraTileScheduleFusionStrategy".split()  # noqa: SIM905
+)
+
+
+class MappingOptions:
+    """Values for the decisions that `tcc compile --emit schedule` lists. The compiler makes the others.
+
+    Each of TC's presets, such as "naive" and "pointwise", stands for the compiler's own choices.
+    """
+
+    def __init__(self, options: "str | Mapping[str, int] | MappingOptions" = "naive") -> None:
+        if isinstance(options, str) and options not in _PRESETS:
+            raise _core.ArgumentError(f"unknown preset `{options}`; the presets are {', '.join(_PRESETS)}")
+        if isinstance(options, MappingOptions):
+            options = options.values
+        self.values: dict[str, int] = {} if isinstance(options, str) else dict(options)
+
+    def __getattr__(self, name: str) -> Callable[..., "MappingOptions"]:
+        if name not in _HINTS:
+            raise AttributeError(f"MappingOptions has no attribute `{name}`")
+        warnings.warn(f"MappingOptions.{name} has no effect: the compiler chooses the mapping", stacklevel=2)
+        return lambda *arguments: self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MappingOptions) and self.values == other.values
+
+    def __repr__(self) -> str:
+        return f"MappingOptions({self.values or 'naive'!r})"
+
+
+class CallFactory:
+    """A factory that looks at the very call that needs compiling, with its outputs and numerics."""
+
+    def choose(self, call: _core.Call) -> MappingOptions:
+        raise NotImplementedError
+
+    def __call__(self, tc: str, entry_point: str, *inputs: Any) -> MappingOptions:
+        from ._program import define
+
+        return self.choose(define(tc)[entry_point]._prepare_inputs(inputs))
+
+
+MappingOptionsFactory = Callable[..., MappingOptions] | MappingOptions
+"""Fixed options, or a function of the source, the definition's name and the inputs."""
+
+
+def options_for(
+    factory: MappingOptionsFactory | None, call: _core.Call, source: str, name: str, inputs: Sequence[Any]
+) -> dict[str, int]:
+    if factory is None:
+        return {}
+    if isinstance(factory, CallFactory):
+        return factory.choose(call).values
+    return MappingOptions(factory(source, name, *inputs) if callable(factory) else factory).values
+
+
+class _Naive(CallFactory):
+    def choose(self, call: _core.Call) -> MappingOptions:
+        return MappingOptions()
+
+
+def make_naive_options_factory() -> CallFactory:
+    """The compiler's best untuned mapping, which is also the default."""
+    return _Naive()

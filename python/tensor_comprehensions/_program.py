@@ -1,0 +1,248 @@
+"""Defining and calling."""
+
+import numbers
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from . import _core
+from ._frameworks import HOST, TYPE_NAMES, Framework, framework_named, framework_of
+from ._options import MappingOptions, MappingOptionsFactory, options_for
+
+
+@dataclass(frozen=True)
+class Request:
+    """An entry of `outputs=`."""
+
+    kind: str
+    buffer: Any = None
+
+
+SKIP = Request("skip")
+"""Computes no more of an output than the others need, and returns `None` in its place."""
+
+
+def add_to(buffer: Any) -> Request:
+    """Adds an output to what `buffer` holds."""
+    return Request("add", buffer)
+
+
+def overwrite(buffer: Any) -> Request:
+    """Writes `buffer`, whose old values play no part even if the definition continues the output."""
+    return Request("overwrite", buffer)
+
+
+def _request_of(entry: Any) -> Request:
+    if isinstance(entry, Request):
+        return entry
+    return Request("new") if entry is None else Request("write", entry)
+
+
+class OutputType(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Function:
+    """One definition of a program. It is compiled once for each set of types, shapes and strides."""
+
+    def __init__(self, program: "Program", name: str) -> None:
+        self._program = program
+        self._native = program._native.function(name)
+        self.__name__ = name
+        self.__doc__ = f"{self._native.header}\n\n{self._native.comment}".strip()
+        self.parameter_names = tuple(self._native.parameter_names)
+        self.output_names = tuple(self._native.output_names)
+        self._is_scalar = self._native.scalar_flags
+        # A scalar may lie on the host whatever the device, so the first tensor decides where a call runs.
+        self._first_tensor = self._is_scalar.index(False) if False in self._is_scalar else None
+
+    def __call__(self, *inputs: Any, outputs: Any = None, unchecked: bool = False) -> Any:
+        """Returns the output, or a tuple of several, as the same kind of array as the inputs.
+
+        `outputs` has an entry per output: a buffer to write, `add_to(buffer)`, `overwrite(buffer)`, `SKIP`, or
+        `None` for a new array. `unchecked` changes nothing, since a repeated call costs no checks.
+        """
+        requests = None if outputs is None else self._requests(outputs)
+        framework, device = self._place(inputs, requests)
+        if framework.tracks_gradient(inputs):
+            from ._autograd import call_without_backward
+
+            return call_without_backward(self, inputs, requests)
+        call = self._prepare(framework, device, inputs, requests)
+        if not call.is_loaded:
+            self._load(call, inputs)
+
+        results, addresses = [], []
+        for position, (type_number, shape) in enumerate(call.output_types):
+            if requests is None or requests[position].kind == "new":
+                result, address = framework.empty(type_number, shape, device)
+            else:
+                result, address = requests[position].buffer, 0
+            results.append(result)
+            addresses.append(address)
+        call.run(addresses, framework.scratch(device))
+        results = framework.finish(results, device)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def infer(self, *inputs: Any) -> list[OutputType]:
+        """The outputs' names, types and shapes. Compiles nothing."""
+        types = self._prepare_inputs(inputs).output_types
+        return [
+            OutputType(name, TYPE_NAMES[number], tuple(shape))
+            for name, (number, shape) in zip(self.output_names, types, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<{' '.join(self._native.header.split())}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program.__getitem__, (self._program, self.__name__)
+
+    def _requests(self, outputs: Any) -> list[Request]:
+        entries = outputs if isinstance(outputs, tuple | list) else [outputs]
+        self._check_count(entries, self.output_names, "outputs")
+        return [_request_of(entry) for entry in entries]
+
+    def _check_count(self, given: Sequence[Any], names: Sequence[str], noun: str) -> None:
+        if len(given) != len(names):
+            raise _core.ArgumentError(
+                f"`{self.__name__}` takes the {noun} ({', '.join(names)}), but {len(given)} were given"
+            )
+
+    def _place(self, inputs: Sequence[Any], requests: list[Request] | None) -> tuple[Framework, int]:
+        """The framework and the device that a call runs in."""
+        if len(inputs) != len(self.parameter_names):
+            self._check_count(inputs, self.parameter_names, "arguments")
+        if self._first_tensor is None:
+            return self._place_by_any([*(request.buffer for request in requests or ()), *inputs])
+        array = inputs[self._first_tensor]
+        framework = framework_of(array)
+        if framework is None:
+            name = self.parameter_names[self._first_tensor]
+            raise _core.ArgumentError(
+                f"`{name}` takes a PyTorch, NumPy, CuPy or JAX array, not a {type(array).__name__}"
+            )
+        return framework, framework.device_of(array)
+
+    def _place_by_any(self, values: Sequence[Any]) -> tuple[Framework, int]:
+        places = [(kind, kind.device_of(value)) for value in values if (kind := framework_of(value))]
+        return max(places, key=lambda place: place[1]) if places else (framework_named("numpy"), HOST)
+
+    def _prepare_inputs(self, inputs: Sequence[Any]) -> _core.Call:
+        return self._prepare(*self._place(inputs, None), inputs, None)
+
+    def _prepare(
+        self, framework: Framework, device: int, inputs: Sequence[Any], requests: list[Request] | None
+    ) -> _core.Call:
+        exported = [_export(framework, value, name) for value, name in zip(inputs, self.parameter_names)]  # noqa: B905
+        outputs = None
+        if requests is not None:
+            named = zip(requests, self.output_names, strict=True)
+            outputs = [(request.kind, _export_buffer(framework, request, name)) for request, name in named]
+        return _core.Call(self._native, exported, outputs, framework.stream(device))
+
+    def _load(self, call: _core.Call, inputs: Sequence[Any]) -> None:
+        program = self._program
+        call.load(options_for(program._factory, call, program._source or "", self.__name__, inputs))
+
+
+def _export(framework: Framework, value: Any, name: str) -> object:
+    if isinstance(value, framework.array_type):
+        try:
+            return framework.export(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise _core.ArgumentError(f"`{name}` cannot be shared through DLPack: {error}") from error
+    if isinstance(value, float):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise _mismatch(framework, value, f"`{name}`")
+
+
+def _export_buffer(framework: Framework, request: Request, name: str) -> object:
+    if request.kind in ("new", "skip"):
+        return None
+    if not isinstance(request.buffer, framework.array_type):
+        raise _mismatch(framework, request.buffer, f"the buffer for `{name}`")
+    framework.claim(request.buffer, name)
+    return _export(framework, request.buffer, name)
+
+
+def _mismatch(framework: Framework, value: Any, subject: str) -> Exception:
+    other = framework_of(value)
+    kind = f"{other.name} array" if other else type(value).__name__
+    return _core.ArgumentError(f"{subject} is a {kind}, but this call works on {framework.name} arrays")
+
+
+class Program:
+    """The definitions of one source text: as attributes, by `program[name]`, and by name in a loop."""
+
+    def __init__(
+        self, source: str | None, factory: MappingOptionsFactory | None, device: str | None, strict: bool
+    ) -> None:
+        self._arguments = (source, factory, device, strict)
+        self._source = source
+        self._factory = factory
+        self._native = _core.make_program(source, device, strict)
+        self._functions: dict[str, Function] = {}
+
+    def __getitem__(self, name: str) -> Function:
+        return self._functions.get(name) or self._functions.setdefault(name, Function(self, name))
+
+    def __getattr__(self, name: str) -> Function:
+        try:
+            function = self[name]
+        except _core.ArgumentError as error:
+            raise AttributeError(str(error)) from None
+        setattr(self, name, function)
+        return function
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._native.names)
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        return f"<Program of {', '.join(self)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, self._arguments
+
+
+def define(
+    tc: str,
+    mapping_options_factory: MappingOptionsFactory | None = None,
+    *,
+    device: str | None = None,
+    strict: bool = False,
+) -> Program:
+    """Parses and checks the source text `tc`, whose definitions may call those of the library.
+
+    The factory chooses the options whenever a call needs compiling. Calls run where their arrays lie;
+    `device="reference"` runs host arrays through the interpreter instead.
+    """
+    if not isinstance(tc, str):
+        raise TypeError(f"the source must be a str, not a {type(tc).__name__}")
+    return Program(tc, mapping_options_factory, device, strict)
+
+
+def library(
+    mapping_options_factory: MappingOptionsFactory | None = None,
+    *,
+    device: str | None = None,
+    strict: bool = False,
+) -> Program:
+    """The definitions that `tcc library list` shows."""
+    return Program(None, mapping_options_factory, device, strict)
+
+
+def compile(tc: str, entry_point: str, mapping_options: str | MappingOptions, *inputs: Any) -> Function:
+    """The definition `entry_point`, already compiled for arrays like `inputs`."""
+    function = define(tc, MappingOptions(mapping_options))[entry_point]
+    function._load(function._prepare_inputs(inputs), inputs)
+    return function
