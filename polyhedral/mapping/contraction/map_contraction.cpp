@@ -5,7 +5,6 @@
 #include "dsl/text.h"
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/algebra/simplify.h"
-#include "polyhedral/mapping/contraction/estimate.h"
 #include "polyhedral/mapping/contraction/search.h"
 #include "polyhedral/mapping/contraction/tiled_kernel.h"
 
@@ -42,7 +41,7 @@ std::string describe(const Context& context, const Stage& stage, const Contracti
 
 Part write_part(const Context& context, const Stage& stage, const Contraction& found, const Choice& choice) {
   Part part = write_tiled_kernel(context.flow, stage, found, choice.tiling);
-  part.resident_blocks = static_cast<int>(resident_blocks(found, choice.tiling, context.target));
+  part.resident_blocks = static_cast<int>(choice.resident_blocks);
   part.description = describe(context, stage, found, choice);
   return part;
 }

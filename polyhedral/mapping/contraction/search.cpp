@@ -272,6 +272,9 @@ std::optional<Choice> choose_tiling(Context& context, TensorId tensor, const Con
     throw Refusal("a block of " + context.name_of(tensor) +
                   " needs more threads, registers or shared memory than there are");
   }
+  const int64_t resident = resident_blocks(contraction, choice.tiling, context.target);
+  const int64_t fuller = std::min(resident + 1, 1024 / choice.tiling.threads);
+  choice.resident_blocks = context.pick(tensor, "resident", resident, {1, fuller});
   return choice;
 }
 

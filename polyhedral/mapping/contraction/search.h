@@ -10,6 +10,7 @@ namespace tc::polyhedral::contraction {
 struct Choice {
   Tiling tiling;
   double estimate_us = 0;
+  int64_t resident_blocks = 0;  ///< The compiler is to leave registers for so many.
 };
 
 /// Ranks tilings by their estimates, and lets the options in the scope of `tensor` take another from that
