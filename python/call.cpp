@@ -9,6 +9,8 @@
 namespace tc::python {
 namespace {
 
+constexpr const char* kCapsuleName = "dltensor";
+
 /// Scratch memory from a framework's own pool. Used without the GIL.
 class FrameworkAllocator : public runtime::Allocator {
  public:
@@ -45,7 +47,7 @@ std::string_view name_at(const std::vector<dsl::syntax::Declaration>& declared, 
 Call::Call(Function function, const nb::list& inputs, nb::handle outputs, uintptr_t stream)
     : function_(std::move(function)), stream_(reinterpret_cast<Stream>(stream)) {
   api::Definition& definition = function_.definition();
-  arrays_.reserve(inputs.size());
+  capsules_.reserve(inputs.size());
   inputs_.reserve(inputs.size());
   for (const nb::handle value : inputs) {
     inputs_.push_back(input_of(value, name_at(definition.syntax().parameters, inputs_.size())));
@@ -77,6 +79,11 @@ Output Call::output_of(nb::handle entry, std::string_view name) {
 }
 
 DLTensor Call::tensor_of(nb::handle value, std::string_view name) {
+  // A capsule that is left unconsumed keeps its tensor alive, at a fraction of the cost of importing it.
+  if (PyCapsule_IsValid(value.ptr(), kCapsuleName) != 0) {
+    capsules_.push_back(nb::borrow(value));
+    return static_cast<DLManagedTensor*>(PyCapsule_GetPointer(value.ptr(), kCapsuleName))->dl_tensor;
+  }
   nb::ndarray<nb::ro>& array = arrays_.emplace_back();
   if (!nb::try_cast(value, array, false)) {
     throw ArgumentError(

@@ -41,6 +41,7 @@ class Call {
 
   Function function_;
   Stream stream_;
+  std::vector<nb::object> capsules_;
   std::vector<nb::ndarray<nb::ro>> arrays_;
   std::vector<std::unique_ptr<Tensor>> described_;
   std::vector<Argument> inputs_;

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import numbers
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +34,24 @@ class Framework:
     def export(self, array: Any) -> object:
         """Something that DLPack can import without a copy."""
         return array
+
+    def share(self, value: Any, name: str) -> object:
+        """An argument as `_core.Call` takes it."""
+        if isinstance(value, self.array_type):
+            try:
+                return self.export(value)
+            except (BufferError, RuntimeError, TypeError) as error:
+                raise _core.ArgumentError(f"`{name}` cannot be shared through DLPack: {error}") from error
+        if isinstance(value, float | int):
+            return value
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        raise self.mismatch(value, f"`{name}`")
+
+    def mismatch(self, value: Any, subject: str) -> Exception:
+        other = framework_of(value)
+        kind = f"{other.name} array" if other else type(value).__name__
+        return _core.ArgumentError(f"{subject} is a {kind}, but this call works on {self.name} arrays")
 
     def empty(self, type_number: int, shape: list[int], device: int) -> tuple[Any, int]:
         """A new array and its address."""
@@ -106,7 +125,8 @@ class PyTorch(Framework):
         return self.to_dlpack(array.resolve_neg() if array.is_neg() else array)
 
     def empty(self, type_number: int, shape: list[int], device: int) -> tuple[Any, int]:
-        array = self.torch.empty(shape, dtype=self.types[type_number], device=self.devices[device])
+        # By keyword, PyTorch parses the shape once and not twice.
+        array = self.torch.empty(size=shape, dtype=self.types[type_number], device=self.devices[device])
         return array, array.data_ptr()
 
     def scratch(self, device: int) -> Scratch | None:

@@ -1,6 +1,5 @@
 """Defining and calling."""
 
-import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -136,11 +135,11 @@ class Function:
     def _prepare(
         self, framework: Framework, device: int, inputs: Sequence[Any], requests: list[Request] | None
     ) -> _core.Call:
-        exported = [_export(framework, value, name) for value, name in zip(inputs, self.parameter_names)]  # noqa: B905
+        exported = [*map(framework.share, inputs, self.parameter_names)]
         outputs = None
         if requests is not None:
             named = zip(requests, self.output_names, strict=True)
-            outputs = [(request.kind, _export_buffer(framework, request, name)) for request, name in named]
+            outputs = [(request.kind, _share_buffer(framework, request, name)) for request, name in named]
         return _core.Call(self._native, exported, outputs, framework.stream(device))
 
     def _load(self, call: _core.Call, inputs: Sequence[Any]) -> None:
@@ -148,34 +147,13 @@ class Function:
         call.load(options_for(program._factory, call, program._source or "", self.__name__, inputs))
 
 
-def _export(framework: Framework, value: Any, name: str) -> object:
-    if isinstance(value, framework.array_type):
-        try:
-            return framework.export(value)
-        except (BufferError, RuntimeError, TypeError) as error:
-            raise _core.ArgumentError(f"`{name}` cannot be shared through DLPack: {error}") from error
-    if isinstance(value, float):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return float(value)
-    raise _mismatch(framework, value, f"`{name}`")
-
-
-def _export_buffer(framework: Framework, request: Request, name: str) -> object:
+def _share_buffer(framework: Framework, request: Request, name: str) -> object:
     if request.kind in ("new", "skip"):
         return None
     if not isinstance(request.buffer, framework.array_type):
-        raise _mismatch(framework, request.buffer, f"the buffer for `{name}`")
+        raise framework.mismatch(request.buffer, f"the buffer for `{name}`")
     framework.claim(request.buffer, name)
-    return _export(framework, request.buffer, name)
-
-
-def _mismatch(framework: Framework, value: Any, subject: str) -> Exception:
-    other = framework_of(value)
-    kind = f"{other.name} array" if other else type(value).__name__
-    return _core.ArgumentError(f"{subject} is a {kind}, but this call works on {framework.name} arrays")
+    return framework.share(request.buffer, name)
 
 
 class Program:

@@ -1,0 +1,1 @@
+"""Kernel matrices of whole data sets. Start reading at `matrix.gram`."""

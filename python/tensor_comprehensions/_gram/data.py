@@ -1,0 +1,108 @@
+"""Data sets as people have them, handed out in blocks of the type and layout that a definition takes."""
+
+import hashlib
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from .._core import ArgumentError
+
+_AXES = "NHWC"
+_MOST_CHANNELS = 4
+_SCAN_ELEMENTS = 1 << 22
+
+
+def load_array(value: Any, name: str) -> Any:
+    """`value` as a NumPy array. A path is mapped into memory, not read."""
+    is_path = isinstance(value, str | os.PathLike)
+    try:
+        array = np.lib.format.open_memmap(value, mode="r") if is_path else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        problem = f"{os.fspath(value)} is not a .npy file" if is_path else f"`{name}` is not a host array"
+        raise ArgumentError(f"{problem} of numbers: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ArgumentError(f"`{name}` must hold real numbers, not {array.dtype}")
+    return array
+
+
+def _layouts_for(shape: tuple[int, ...]) -> list[str]:
+    """The usual layouts that `shape` could be."""
+    if len(shape) == 3:
+        return ["NHW"] + ["HWC"] * (shape[2] <= _MOST_CHANNELS) + ["CHW"] * (shape[0] == 3)
+    both = ["NHWC", "NCHW"]
+    return [layout for layout in both if shape[layout.index("C")] <= _MOST_CHANNELS] or both
+
+
+def _guess_layout(shape: tuple[int, ...], name: str) -> str:
+    if len(shape) not in (3, 4):
+        raise ArgumentError(
+            f"`{name}` has the shape {shape}, but images are (N, H, W), (N, H, W, C) or (N, C, H, W): "
+            "reshape it, or give `layout`"
+        )
+    layouts = _layouts_for(shape)
+    if len(layouts) > 1:
+        raise ArgumentError(
+            f"the layout of `{name}` is ambiguous: {shape} could be {' or '.join(layouts)}; give `layout`"
+        )
+    return layouts[0]
+
+
+def as_images(array: Any, layout: str | None, name: str) -> Any:
+    """A view of `array` with the axes N, H, W, C."""
+    layout = _guess_layout(array.shape, name) if layout is None else layout.upper()
+    if not {"H", "W"} <= set(layout) <= set(_AXES) or len(set(layout)) != len(layout):
+        raise ArgumentError(f"the layout `{layout}` must have H and W, and may have N and C, once each")
+    if len(layout) != array.ndim:
+        raise ArgumentError(f"`{name}` has the shape {array.shape}, which does not fit the layout {layout}")
+    missing = "".join(axis for axis in _AXES if axis not in layout)
+    return array[(..., *[None] * len(missing))].transpose([(layout + missing).index(axis) for axis in _AXES])
+
+
+class DataSet:
+    """Items along the first axis. Blocks are converted as they are asked for, so the whole is never copied."""
+
+    def __init__(self, array: Any, name: str, dtype: Any, holds_images: bool) -> None:
+        if array.size == 0:
+            raise ArgumentError(f"`{name}` is empty: its shape is {array.shape}")
+        if dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
+            raise ArgumentError(f"`{name}` holds {array.dtype}, but the definition takes {dtype}")
+        self.is_scaled = holds_images and dtype.kind == "f" and array.dtype.kind in "iu"
+        if self.is_scaled and array.dtype != np.uint8:
+            raise ArgumentError(
+                f"`{name}` holds {array.dtype}, whose white level is unknown: "
+                "convert it to uint8, where 255 is white, or to floats"
+            )
+        self.name = name
+        self.dtype = dtype
+        self.item_shape: tuple[int, ...] = array.shape[1:]
+        self.item_bytes: int = math.prod(self.item_shape) * dtype.itemsize
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, items: slice) -> Any:
+        with np.errstate(over="ignore"):  # `scan` reports it.
+            block = np.ascontiguousarray(self._array[items], self.dtype)
+        return block / self.dtype.type(255) if self.is_scaled else block
+
+    def scan(self) -> dict[str, object]:
+        """Checks that all values are finite. Returns what tells this data from any other."""
+        digest = hashlib.sha256()
+        step = max(_SCAN_ELEMENTS // math.prod(self.item_shape), 1)
+        for start in range(0, len(self), step):
+            block = self[start : start + step]
+            if not np.isfinite(block).all():
+                item, *place = np.argwhere(~np.isfinite(block))[0].tolist()
+                raise self._not_finite(start + item, tuple(place))
+            digest.update(block.data)
+        return {"shape": list(self._array.shape), "dtype": self.dtype.name, "sha256": digest.hexdigest()}
+
+    def _not_finite(self, item: int, place: tuple[int, ...]) -> ArgumentError:
+        value = self._array[(item, *place)]
+        cause = "a NaN" if np.isnan(value) else "an infinity"
+        if np.isfinite(value):
+            cause = f"{value}, too large for {self.dtype},"
+        return ArgumentError(f"item {item} of `{self.name}` has {cause} at {place}")

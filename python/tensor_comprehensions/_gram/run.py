@@ -1,0 +1,126 @@
+"""Takes the unfinished tiles of a matrix to the workers, and their values to where it is kept."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from . import checks
+from .data import DataSet
+from .devices import Workers
+from .saved_run import SavedRun
+from .tiling import Tile, Tiling
+
+_LOG_INTERVAL_S = 30
+_TILES_AHEAD = 4  # Per worker, to go on with while the disk is busy.
+
+
+class InMemory:
+    """Stands in for a `SavedRun`."""
+
+    def __init__(self, tiling: Tiling, dtype: Any) -> None:
+        self.tiling = tiling
+        self._values = np.empty(tiling.shape, dtype)
+        self._finished: set[int] = set()
+
+    def is_finished(self, tile: Tile) -> bool:
+        return tile.number in self._finished
+
+    def write(self, rows: slice, columns: slice, values: Any) -> None:
+        self._values[rows, columns] = values
+
+    def mark(self, tiles: Iterable[Tile]) -> None:
+        self._finished.update(tile.number for tile in tiles)
+
+    def publish(self) -> Any:
+        return self._values
+
+
+@dataclass
+class Run:
+    name: str
+    x: DataSet
+    y: DataSet
+    store: SavedRun | InMemory
+    workers: Workers
+
+    def _compute(self, tile: Tile) -> Any:
+        """The tile's own values."""
+        return self._accept(tile, self.workers.compute(*self._blocks(tile)))
+
+    def _blocks(self, tile: Tile) -> tuple[Any, Any]:
+        return self.x[tile.rows.computed], self.y[tile.columns.computed]
+
+    def _accept(self, tile: Tile, computed: Any) -> Any:
+        checks.check_no_nan(self.name, tile, computed)
+        if self.store.tiling.is_diagonal(tile):
+            checks.check_symmetric(self.name, computed)
+            computed = np.where(np.tri(len(computed), dtype=bool), computed.T, computed)
+        return tile.crop(computed)
+
+    def check_definition(self) -> None:
+        """Computes one tile ahead of the others, which also compiles the kernels.
+
+        A saved tile is compared, which shows a change in the library that its names do not.
+        """
+        store, tiling = self.store, self.store.tiling
+        tile = next(filter(store.is_finished, tiling), next(iter(tiling)))
+        blocks = self._blocks(tile)
+        computed = self.workers.compute(*blocks)
+        values = self._accept(tile, computed)
+        if isinstance(store, SavedRun) and store.is_finished(tile):
+            if not checks.agree(store.read(tile), values):
+                raise store.refusal(f"`{self.name}` now gives other values than those saved")
+            return
+        if len(tiling) > 1:
+            checks.check_pairwise(self.name, self.workers, *blocks, computed)
+        self._save([(tile, values)])
+
+    def _save(self, batch: Sequence[tuple[Tile, Any]]) -> None:
+        for tile, values in batch:
+            self.store.write(tile.rows.own, tile.columns.own, values)
+            if self.store.tiling.is_symmetric and tile.rows != tile.columns:
+                self.store.write(tile.columns.own, tile.rows.own, values.T)
+        self.store.mark(tile for tile, _ in batch)
+
+    def finish(self, shows_progress: bool) -> None:
+        tiling = self.store.tiling
+        with tqdm(
+            desc=self.name,
+            total=sum(map(tiling.pairs_in, tiling)),
+            initial=sum(map(tiling.pairs_in, filter(self.store.is_finished, tiling))),
+            unit=" pairs",
+            unit_scale=True,
+            smoothing=0.05,
+            mininterval=0.2 if sys.stderr.isatty() else _LOG_INTERVAL_S,
+            disable=not shows_progress,
+        ) as bar:
+            for batch in self._batches(itertools.filterfalse(self.store.is_finished, tiling)):
+                self._save(batch)
+                bar.update(sum(tiling.pairs_in(tile) for tile, _ in batch))
+
+    def _batches(self, tiles: Iterator[Tile]) -> Iterator[list[tuple[Tile, Any]]]:
+        """Whatever has been computed since the last batch, so that a slow disk is synchronised less often."""
+        threads = ThreadPoolExecutor(self.workers.width, "gram")
+        pending: dict[Future[Any], Tile] = {}
+
+        def top_up() -> None:
+            for tile in itertools.islice(tiles, _TILES_AHEAD * self.workers.width - len(pending)):
+                pending[threads.submit(self._compute, tile)] = tile
+
+        try:
+            top_up()
+            while pending:
+                done = wait(pending, return_when=FIRST_COMPLETED).done
+                batch = [(pending.pop(future), future.result()) for future in done if not future.exception()]
+                top_up()
+                yield batch
+                for future in done:
+                    future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,173 @@
+"""A matrix on its way to disk. docs/gram.md defines the files; every later release must still open them."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._core import ArgumentError
+from .tiling import Tile, Tiling
+
+_FORMAT = "tc-gram"
+_VERSION = 1
+_HEADER_BYTES = 128
+_FINISHED, _UNFINISHED = b"#", b"."
+
+
+def _npy_header(dtype: Any, shape: tuple[int, int]) -> bytes:
+    """NumPy's own writer does not promise a length."""
+    fields = repr({"descr": dtype.str, "fortran_order": False, "shape": shape}).encode()
+    start = np.lib.format.magic(1, 0)
+    length = _HEADER_BYTES - len(start) - 2
+    return bytes(start + length.to_bytes(2, "little") + fields.ljust(length - 1) + b"\n")
+
+
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class SavedRun:
+    """Only the finished matrix is ever at `path`. A tile is marked only after its values are on the disk."""
+
+    def __init__(self, path: Path, identity: Mapping[str, object], tiling: Tiling, dtype: Any) -> None:
+        """A run that is resumed keeps its own tile shape."""
+        self.tiling = tiling
+        self._path = path
+        self._record_path = path.with_name(path.name + ".run")
+        self._partial_path = path.with_name(path.name + ".partial")
+        self._identity = {**identity, "dtype": dtype.name}
+        self._dtype = dtype
+        self._marks = bytearray()
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["SavedRun"]:
+        if self._path.exists() and (self._partial_path.exists() or not self._record_path.exists()):
+            raise ArgumentError(
+                f"{self._path} exists and is not from this run: move it, or choose another path"
+            )
+        if self._partial_path.exists() and not self._record_path.exists():
+            raise self.refusal(f"{self._record_path} is missing")
+        with contextlib.ExitStack() as stack:
+            self._record = os.open(self._record_path, os.O_RDWR | os.O_CREAT, 0o666)
+            stack.callback(os.close, self._record)
+            self._lock()
+            self._is_published = self._path.exists()
+            is_resumed = (self._is_published or self._partial_path.exists()) and self._resume()
+            if not is_resumed:
+                stack.callback(self._remove_if_empty)
+                self._start()
+            name, mode = (self._path, os.O_RDONLY) if self._is_published else (self._partial_path, os.O_RDWR)
+            self._values = os.open(name, mode)
+            stack.callback(os.close, self._values)
+            if os.fstat(self._values).st_size != self._offset(self.tiling.shape[0], 0):
+                raise self.refusal(f"{name} has the wrong size")
+            yield self
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ArgumentError(f"another process is working on {self._path}") from None
+
+    def refusal(self, reason: str) -> ArgumentError:
+        values = self._path if self._path.exists() else self._partial_path
+        return ArgumentError(f"cannot resume {self._path}: {reason}. Choose another path, or delete {values}")
+
+    def _resume(self) -> bool:
+        """False if the saved run has nothing to lose."""
+        line, _, marks = self._record_path.read_bytes().partition(b"\n")
+        try:
+            record = json.loads(line)
+            if record["format"] == _FORMAT and record["version"] > _VERSION:
+                raise self.refusal(f"a later release wrote it, in version {record['version']} of the format")
+            if _FINISHED not in marks and not self._is_published:
+                return False
+            self._check_identity(record)
+            rows, columns = record["tile"]
+            self.tiling = Tiling(self.tiling.shape, (rows, columns), self.tiling.is_symmetric)
+            allowed = _FINISHED if self._is_published else _FINISHED + _UNFINISHED
+            is_sound = len(marks) == len(self.tiling) and not marks.translate(None, allowed)
+        except ArgumentError:
+            raise
+        except (ValueError, LookupError, TypeError, ArithmeticError):
+            is_sound = False
+        if not is_sound:
+            raise self.refusal(f"{self._record_path} is damaged")
+        self._marks, self._marks_offset = bytearray(marks), len(line) + 1
+        return True
+
+    def _check_identity(self, record: Mapping[str, object]) -> None:
+        for key, value in self._identity.items():
+            if record[key] != value:
+                before, now = json.dumps(record[key]), json.dumps(value)
+                raise self.refusal(f"its `{key}` differs: it was {before}, and is now {now}")
+
+    def _start(self) -> None:
+        record = {"format": _FORMAT, "version": _VERSION, **self._identity, "tile": self.tiling.tile_shape}
+        line = json.dumps(record).encode() + b"\n"
+        self._marks, self._marks_offset = bytearray(_UNFINISHED * len(self.tiling)), len(line)
+        self._partial_path.unlink(missing_ok=True)
+        os.ftruncate(self._record, 0)
+        _write_at(self._record, line + self._marks, 0)
+        os.fsync(self._record)
+        size = self._offset(self.tiling.shape[0], 0)
+        with self._partial_path.open("xb") as values:
+            try:
+                os.posix_fallocate(values.fileno(), 0, size)  # A full disk shows now, and not hours later.
+            except OSError as error:
+                message = f"{error.strerror}, for a matrix of {size} bytes"
+                raise OSError(error.errno, message, str(self._partial_path)) from None
+        _sync_folder(self._path.parent)
+
+    def _remove_if_empty(self) -> None:
+        if _FINISHED not in self._marks:
+            self._partial_path.unlink(missing_ok=True)
+            self._record_path.unlink()
+
+    def _offset(self, row: int, column: int) -> int:
+        return int(_HEADER_BYTES + (row * self.tiling.shape[1] + column) * self._dtype.itemsize)
+
+    def is_finished(self, tile: Tile) -> bool:
+        return self._marks[tile.number] == ord(_FINISHED)
+
+    def read(self, tile: Tile) -> Any:
+        rows, size = tile.rows.own, tile.columns.size * self._dtype.itemsize
+        starts = (self._offset(row, tile.columns.own.start) for row in range(rows.start, rows.stop))
+        return np.stack([np.frombuffer(os.pread(self._values, size, at), self._dtype) for at in starts])
+
+    def write(self, rows: slice, columns: slice, values: Any) -> None:
+        for row, line in enumerate(np.ascontiguousarray(values), rows.start):
+            _write_at(self._values, line.tobytes(), self._offset(row, columns.start))
+
+    def mark(self, tiles: Iterable[Tile]) -> None:
+        """A mark that a power cut loses only has its tile computed again."""
+        os.fdatasync(self._values)
+        for tile in tiles:
+            _write_at(self._record, _FINISHED, self._marks_offset + tile.number)
+            self._marks[tile.number] = ord(_FINISHED)
+
+    def publish(self) -> Any:
+        if not self._is_published:
+            if self._path.exists():
+                raise ArgumentError(f"{self._path} appeared during the run: move it, and run again to finish")
+            os.fdatasync(self._record)
+            _write_at(self._values, _npy_header(self._dtype, self.tiling.shape), 0)
+            os.fdatasync(self._values)
+            self._partial_path.rename(self._path)
+            _sync_folder(self._path.parent)
+        return np.load(self._path, mmap_mode="r")
