@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "polyhedral/library_calls.h"
 #include "polyhedral/options.h"
 
 namespace tc::polyhedral {
@@ -39,7 +40,7 @@ struct Launch {
   int64_t blocks = 1;
 };
 
-using Action = std::variant<Launch>;
+using Action = std::variant<Launch, MatrixProduct, FourierTransform>;
 
 struct Step {
   Action action;

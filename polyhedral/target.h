@@ -6,6 +6,8 @@
 
 namespace tc::polyhedral {
 
+class Libraries;
+
 /// What lowering knows of the device. The defaults describe an H100; the `cpu` device uses them too, so that
 /// it runs the mappings that a GPU would.
 struct Target {
@@ -15,8 +17,8 @@ struct Target {
   int64_t l2_bytes = int64_t{50} << 20;
   int64_t scratch_bytes =
       int64_t{5} << 28;  ///< A call whose temporaries would take more runs in chunks, if it can.
-  bool has_cublas = false;
-  bool has_cufft = false;
+  /// Null where library steps are only imitated, as on the cpu. A plan then has one only if an option asks.
+  const Libraries* libraries = nullptr;
   bool is_strict = false;  ///< The language's strict numerics.
 };
 

@@ -8,6 +8,7 @@
 
 #include "runtime/call.h"
 #include "runtime/cpu/grid.h"
+#include "runtime/cpu/libraries.h"
 #include "runtime/device.h"
 #include "runtime/files.h"
 #include "runtime/kernel_cache.h"
@@ -76,6 +77,10 @@ class CpuExecutable final : public Executable {
   void carry_out(const polyhedral::Launch& launch, const polyhedral::Step& step, const Frame& frame) const {
     run_grid(plan().kernels[launch.kernel], entries_[launch.kernel], launch.blocks, frame.parameters_of(step),
              checks_.reverses_threads);
+  }
+
+  void carry_out(const auto& call, const polyhedral::Step& step, const Frame& frame) const {
+    imitate(call, step, frame);
   }
 
   std::vector<std::shared_ptr<Module>> modules_;

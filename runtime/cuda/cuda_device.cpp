@@ -10,7 +10,7 @@
 namespace tc::runtime {
 namespace {
 
-Device::Properties properties_of(CUdevice device, int ordinal) {
+Device::Properties properties_of(CUdevice device, int ordinal, const CudaLibraries& libraries) {
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
     check(driver().cuDeviceGetAttribute(&value, which, device), "ask for the GPU's properties");
@@ -27,7 +27,8 @@ Device::Properties properties_of(CUdevice device, int ordinal) {
       .target = {.architecture = architecture,
                  .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                  .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-                 .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)},
+                 .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+                 .libraries = &libraries},
       .toolchain = {.architecture = architecture}};
 }
 
@@ -82,8 +83,11 @@ class CudaDevice final : public Device {
 
  private:
   CudaDevice(CUdevice device, int ordinal, CUcontext context)
-      : Device(properties_of(device, ordinal)),
-        gpu_{context, properties().target.architecture, MemoryPool(device, context, properties().name)} {}
+      : CudaDevice(device, ordinal, context, std::make_unique<CudaLibraries>(context)) {}
+  CudaDevice(CUdevice device, int ordinal, CUcontext context, std::unique_ptr<CudaLibraries> libraries)
+      : Device(properties_of(device, ordinal, *libraries)),
+        gpu_{context, properties().target.architecture, MemoryPool(device, context, properties().name),
+             std::move(libraries)} {}
 
   Gpu gpu_;
 };

@@ -13,6 +13,7 @@ using polyhedral::Step;
 /// What a queued or captured call needs to stay. The modules go first, which waits for the kernels.
 struct Residents {
   std::shared_ptr<const FaultWatch> faults;
+  std::vector<std::shared_ptr<const LibraryCall>> library_calls;  ///< Per step; null for a launch.
   std::vector<std::shared_ptr<Module>> modules;
 };
 
@@ -29,10 +30,14 @@ class CudaExecutable final : public Executable {
   CudaExecutable(Gpu& gpu, Plan to_run, std::vector<std::shared_ptr<Module>> modules)
       : Executable(std::move(to_run)),
         gpu_(gpu),
-        residents_{nullptr, std::move(modules)},
+        residents_{nullptr, {}, std::move(modules)},
         chunks_(chunk_count(plan())) {
     for (size_t i = 0; i < plan().kernels.size(); ++i) {
       functions_.push_back(static_cast<CudaModule&>(*residents_.modules[i]).function_for(plan().kernels[i]));
+    }
+    for (const Step& step : plan().steps) {
+      residents_.library_calls.push_back(
+          std::visit([&](const auto& action) { return prepare(action); }, step.action));
     }
     if (!plan().fault_messages.empty()) residents_.faults = gpu.faults.watch(plan().fault_messages);
     if (std::ranges::any_of(plan().steps, &Step::is_aside)) routes_ = routes_of(plan().steps);
@@ -58,12 +63,15 @@ class CudaExecutable final : public Executable {
   }
 
  private:
+  static std::shared_ptr<const LibraryCall> prepare(const polyhedral::Launch& /*launch*/) { return nullptr; }
+  std::shared_ptr<const LibraryCall> prepare(const auto& call) const { return gpu_.libraries->prepare(call); }
+
   void queue_call(Slots slots, void* scratch, CUstream stream, cuuint64_t capture) const {
     const Frame whole = {slots, scratch, residents_.faults ? residents_.faults->device_address : nullptr};
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
       const Frame frame = frame_of_chunk(plan(), whole, chunk);
       if (routes_.empty()) {
-        for (const Step& step : plan().steps) queue_step(step, frame, stream);
+        for (size_t i = 0; i < plan().steps.size(); ++i) queue_step(i, frame, stream);
       } else {
         queue_on_two_streams(frame, stream, SideStreams::Lease(gpu_.side_streams, capture, routes_.size()));
       }
@@ -79,13 +87,17 @@ class CudaExecutable final : public Executable {
         check(driver().cuStreamWaitEvent(stream, side.mark(route.awaited_mark), CU_EVENT_WAIT_DEFAULT),
               "order two streams");
       }
-      if (i < plan().steps.size()) queue_step(plan().steps[i], frame, stream);
+      if (i < plan().steps.size()) queue_step(i, frame, stream);
       if (route.is_marked) check(driver().cuEventRecord(side.mark(i + 1), stream), "order two streams");
     }
   }
 
-  void queue_step(const Step& step, const Frame& frame, CUstream stream) const {
-    std::visit([&](const auto& action) { queue(action, step, frame, stream); }, step.action);
+  void queue_step(size_t position, const Frame& frame, CUstream stream) const {
+    const Step& step = plan().steps[position];
+    if (const auto* launch = std::get_if<polyhedral::Launch>(&step.action))
+      return queue(*launch, step, frame, stream);
+    const SetupScope scope(gpu_.context);  // A library loads each kernel when it first runs.
+    residents_.library_calls[position]->queue(step, frame, stream);
   }
 
   void queue(const polyhedral::Launch& launch, const Step& step, const Frame& frame, CUstream stream) const {

@@ -5,6 +5,7 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/fault_board.h"
+#include "runtime/cuda/libraries.h"
 #include "runtime/cuda/memory_pool.h"
 #include "runtime/cuda/side_streams.h"
 #include "runtime/device.h"
@@ -16,6 +17,7 @@ struct Gpu {
   CUcontext context;  ///< The primary one.
   int architecture;
   MemoryPool memory;
+  std::unique_ptr<const CudaLibraries> libraries;
   FaultBoard faults{context};
   SideStreams side_streams;
 };

@@ -1,0 +1,229 @@
+// Matrix products through cuBLASLt.
+#include <fmt/core.h>
+
+#include <array>
+
+#include "runtime/cuda/libraries.h"
+#include "runtime/product_addresses.h"
+#include "tc/error.h"
+
+namespace tc::runtime {
+namespace {
+
+using dsl::Type;
+using polyhedral::Matrices;
+using polyhedral::MatrixProduct;
+
+// The part of cublasLt.h that is used here, so that building does not need half a gigabyte of library.
+
+enum class Status : uint32_t { success = 0 };  // NOLINT(performance-enum-size): as in the C interface
+
+constexpr int kBatchCount = 5;
+constexpr int kBatchStride = 6;
+constexpr int kTransposesLeft = 3;
+constexpr int kTransposesRight = 4;
+constexpr int kEpilogue = 7;
+constexpr int kBiasAddress = 8;
+constexpr int kMostWorkspace = 1;
+constexpr int kReductionSchemes = 3;
+constexpr int kFirstAlignment = 5;
+constexpr uint32_t kReluEpilogue = 2;
+constexpr uint32_t kBiasEpilogue = 4;
+constexpr uint32_t kReducesInComputeType = 2;
+constexpr int kComputesInFloat = 68;
+constexpr int kComputesInDouble = 70;
+
+int code_of(Type type) {
+  return type == Type::float32 ? 0 : type == Type::float64 ? 1 : type == Type::half ? 2 : 14;
+}
+
+struct Algorithm {
+  std::array<uint64_t, 8> opaque;
+  size_t workspace_bytes;
+  Status status;
+  float waves;
+  std::array<int, 4> reserved;
+};
+
+struct Cublas {
+  SharedLibrary library;
+
+  template <class Function>
+  [[nodiscard]] Function* find(const std::string& name) const {
+    return library.function<Function*>(("cublasLt" + name).c_str());
+  }
+
+  using Create = Status(void**);
+  using Destroy = Status(void*);
+  using Set = Status(void*, int, const void*, size_t);
+  using Describe = const char*(Status);
+  using CreateLayout = Status(void**, int type, uint64_t rows, uint64_t columns, int64_t leading);
+  using CreateOperation = Status(void**, int compute_type, int scale_type);
+  using Rank = Status(void* handle, void* operation, void* a, void* b, void* c, void* d, void* preference,
+                      int most, Algorithm*, int* found);
+  using Multiply = Status(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
+                          const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
+                          void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes,
+                          CUstream);
+
+  Create* create_handle = find<Create>("Create");
+  Describe* describe = find<Describe>("GetStatusString");
+  CreateLayout* create_layout = find<CreateLayout>("MatrixLayoutCreate");
+  Set* set_in_layout = find<Set>("MatrixLayoutSetAttribute");
+  Destroy* destroy_layout = find<Destroy>("MatrixLayoutDestroy");
+  CreateOperation* create_operation = find<CreateOperation>("MatmulDescCreate");
+  Set* set_in_operation = find<Set>("MatmulDescSetAttribute");
+  Destroy* destroy_operation = find<Destroy>("MatmulDescDestroy");
+  Create* create_preference = find<Create>("MatmulPreferenceCreate");
+  Set* set_in_preference = find<Set>("MatmulPreferenceSetAttribute");
+  Destroy* destroy_preference = find<Destroy>("MatmulPreferenceDestroy");
+  Rank* rank = find<Rank>("MatmulAlgoGetHeuristic");
+  Multiply* multiply = find<Multiply>("Matmul");
+};
+
+/// Throws `DeviceError` if the library is missing.
+const Cublas& cublas() {
+  static const Cublas* const api = new Cublas{
+      open_toolkit_library(fmt::format("libcublasLt.so.{}", CUDA_VERSION / 1000), "cannot load cuBLASLt")};
+  return *api;
+}
+
+void check(Status status) {
+  if (status != Status::success) throw DeviceError(fmt::format("cuBLASLt: {}", cublas().describe(status)));
+}
+
+/// One of the library's descriptors.
+class Descriptor {
+ public:
+  template <class Create, class... Arguments>
+  Descriptor(Create* create, Cublas::Set* setter, Cublas::Destroy* destroy, Arguments... arguments)
+      : set_(setter), handle_(nullptr, destroy) {
+    void* handle = nullptr;
+    check(create(&handle, arguments...));
+    handle_.reset(handle);
+  }
+
+  template <class Value>
+  void set(int attribute, Value value) {
+    check(set_(get(), attribute, &value, sizeof value));
+  }
+  [[nodiscard]] void* get() const { return handle_.get(); }
+
+ private:
+  Cublas::Set* set_;
+  std::unique_ptr<void, Cublas::Destroy*> handle_;
+};
+
+/// The library's matrices are column-major. Another is the transpose of one.
+bool is_transposed(const Matrices& matrices) { return matrices.row_stride != 1; }
+
+Descriptor layout_of(const Matrices& matrices, Type type, int64_t batches, int64_t rows, int64_t columns) {
+  if (is_transposed(matrices)) std::swap(rows, columns);
+  Descriptor layout(cublas().create_layout, cublas().set_in_layout, cublas().destroy_layout, code_of(type),
+                    rows, columns, std::max(matrices.row_stride, matrices.column_stride));
+  layout.set(kBatchCount, static_cast<int32_t>(batches));
+  layout.set(kBatchStride, matrices.batch_stride);
+  return layout;
+}
+
+Descriptor operation_of(const MatrixProduct& product, const void* bias) {
+  const Type held = dsl::held_type(product.factor_type);
+  Descriptor operation(cublas().create_operation, cublas().set_in_operation, cublas().destroy_operation,
+                       held == Type::float64 ? kComputesInDouble : kComputesInFloat, code_of(held));
+  operation.set<int32_t>(kTransposesLeft, is_transposed(product.left) ? 1 : 0);
+  operation.set<int32_t>(kTransposesRight, is_transposed(product.right) ? 1 : 0);
+  const uint32_t epilogue = (product.bias ? kBiasEpilogue : 0) | (product.has_relu ? kReluEpilogue : 0);
+  if (epilogue != 0) operation.set(kEpilogue, epilogue);
+  if (product.bias) operation.set(kBiasAddress, bias);
+  return operation;
+}
+
+Descriptor preference_of(const MatrixProduct& product) {
+  constexpr uint64_t kMostWorkspaceBytes = uint64_t{32} << 20;
+  Descriptor preference(cublas().create_preference, cublas().set_in_preference, cublas().destroy_preference);
+  preference.set(kMostWorkspace, kMostWorkspaceBytes);
+  // The other schemes would round partial sums to the result's type.
+  if (product.result_type != dsl::held_type(product.result_type))
+    preference.set(kReductionSchemes, kReducesInComputeType);
+  int attribute = kFirstAlignment;
+  for (const Matrices& matrices :
+       {product.left, product.right, product.addend.value_or(product.result), product.result})
+    preference.set<uint32_t>(attribute++, matrices.alignment_bytes);
+  return preference;
+}
+
+class ProductCall final : public LibraryCall {
+ public:
+  ProductCall(void* handle, const MatrixProduct& p)
+      : handle_(handle),
+        product_(p),
+        left_(layout_of(p.left, p.factor_type, p.batches, p.rows, p.depth)),
+        right_(layout_of(p.right, p.factor_type, p.batches, p.depth, p.columns)),
+        addend_(layout_of(p.addend.value_or(p.result), p.result_type, p.batches, p.rows, p.columns)),
+        result_(layout_of(p.result, p.result_type, p.batches, p.rows, p.columns)) {
+    // The ranking looks at the bias's address only for its alignment.
+    const void* const bias = to_address(p.bias.value_or(p.result).alignment_bytes);
+    int count = 0;
+    check(cublas().rank(handle, operation_of(p, bias).get(), left_.get(), right_.get(), addend_.get(),
+                        result_.get(), preference_of(p).get(), kMostAlgorithms, algorithms_.data(), &count));
+    algorithms_.resize(count);
+  }
+
+  [[nodiscard]] const std::vector<Algorithm>& algorithms() const { return algorithms_; }
+
+  void queue(const polyhedral::Step& step, const Frame& frame, CUstream stream) const override {
+    const ProductAddresses at = addresses_of(product_, step, frame);
+    const std::array<double, 2> doubles = {product_.scale, product_.addend ? 1.0 : 0.0};
+    const std::array<float, 2> floats = {static_cast<float>(doubles[0]), static_cast<float>(doubles[1])};
+    const auto factor = [&](size_t k) -> const void* {
+      if (product_.factor_type == Type::float64) return &doubles[k];
+      return &floats[k];
+    };
+    // The operation holds the bias's address, so each call has its own.
+    check(cublas().multiply(handle_, operation_of(product_, at.bias).get(), factor(0), at.left, left_.get(),
+                            at.right, right_.get(), factor(1), product_.addend ? at.addend : at.result,
+                            addend_.get(), at.result, result_.get(), &algorithms_[product_.algorithm],
+                            product_.workspace_bytes > 0 ? frame.address_of(step.operands.back()) : nullptr,
+                            product_.workspace_bytes, stream));
+  }
+
+ private:
+  static constexpr int kMostAlgorithms = 8;
+
+  void* handle_;
+  MatrixProduct product_;
+  Descriptor left_;
+  Descriptor right_;
+  Descriptor addend_;
+  Descriptor result_;
+  std::vector<Algorithm> algorithms_{kMostAlgorithms};
+};
+
+}  // namespace
+
+void* CudaLibraries::blas_handle() const {
+  const std::scoped_lock lock(mutex_);
+  if (blas_handle_ == nullptr) check(cublas().create_handle(&blas_handle_));
+  return blas_handle_;
+}
+
+std::vector<int64_t> CudaLibraries::workspace_bytes(const MatrixProduct& product) const try {
+  const SetupScope scope(context_);
+  const ProductCall call(blas_handle(), product);
+  std::vector<int64_t> bytes;
+  for (const Algorithm& algorithm : call.algorithms())
+    bytes.push_back(static_cast<int64_t>(algorithm.workspace_bytes));
+  return bytes;
+} catch (const DeviceError&) {
+  return {};
+}
+
+std::shared_ptr<const LibraryCall> CudaLibraries::prepare(const MatrixProduct& product) const {
+  const SetupScope scope(context_);
+  auto call = std::make_shared<ProductCall>(blas_handle(), product);
+  if (product.algorithm >= std::ssize(call->algorithms()))
+    throw DeviceError("cuBLASLt lacks the algorithm that the plan names");
+  return call;
+}
+
+}  // namespace tc::runtime

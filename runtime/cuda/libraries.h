@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "polyhedral/library_calls.h"
+#include "runtime/call.h"
+#include "runtime/cuda/driver.h"
+
+namespace tc::runtime {
+
+/// A library's step, prepared so that queueing it neither allocates nor waits.
+class LibraryCall {
+ public:
+  virtual ~LibraryCall() = default;
+  /// Safe from many threads and streams at once.
+  virtual void queue(const polyhedral::Step& step, const Frame& frame, CUstream stream) const = 0;
+};
+
+/// cuBLASLt and cuFFT on one GPU.
+class CudaLibraries final : public polyhedral::Libraries {
+ public:
+  explicit CudaLibraries(CUcontext context) : context_(context) {}
+
+  [[nodiscard]] std::vector<int64_t> workspace_bytes(const polyhedral::MatrixProduct& product) const override;
+  [[nodiscard]] std::vector<int64_t> workspace_bytes(
+      const polyhedral::FourierTransform& transform) const override;
+
+  /// Throws `DeviceError` where `workspace_bytes` would give nothing.
+  [[nodiscard]] std::shared_ptr<const LibraryCall> prepare(const polyhedral::MatrixProduct& product) const;
+  [[nodiscard]] std::shared_ptr<const LibraryCall> prepare(
+      const polyhedral::FourierTransform& transform) const;
+
+ private:
+  class FourierPlan;
+
+  [[nodiscard]] void* blas_handle() const;
+  [[nodiscard]] std::shared_ptr<FourierPlan> plan_for(const polyhedral::FourierTransform& transform) const;
+
+  CUcontext context_;
+  mutable std::mutex mutex_;
+  mutable void* blas_handle_ = nullptr;
+  mutable std::vector<std::shared_ptr<FourierPlan>> recent_plans_;  ///< The last used comes last.
+};
+
+}  // namespace tc::runtime

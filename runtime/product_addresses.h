@@ -1,0 +1,29 @@
+#pragma once
+
+#include "runtime/call.h"
+
+namespace tc::runtime {
+
+/// Where the first matrix of each operand starts. Null for one that the product lacks.
+struct ProductAddresses {
+  std::byte* left = nullptr;
+  std::byte* right = nullptr;
+  std::byte* result = nullptr;
+  std::byte* addend = nullptr;
+  std::byte* bias = nullptr;
+};
+
+[[nodiscard]] inline ProductAddresses addresses_of(const polyhedral::MatrixProduct& product,
+                                                   const polyhedral::Step& step, const Frame& frame) {
+  auto operand = step.operands.begin();
+  const auto next = [&](const std::optional<polyhedral::Matrices>& matrices, dsl::Type type) -> std::byte* {
+    if (!matrices) return nullptr;
+    return static_cast<std::byte*>(frame.address_of(*operand++)) +
+           matrices->offset * dsl::size_in_bytes(type);
+  };
+  return {next(product.left, product.factor_type), next(product.right, product.factor_type),
+          next(product.result, product.result_type), next(product.addend, product.result_type),
+          next(product.bias, product.result_type)};
+}
+
+}  // namespace tc::runtime
