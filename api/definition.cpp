@@ -3,6 +3,8 @@
 #include <bit>
 #include <string_view>
 
+#include "api/tuning.h"
+
 namespace tc::api {
 namespace {
 
@@ -82,7 +84,21 @@ std::shared_ptr<Specialization> Definition::specialize(const Call& call) {
 }
 
 void Definition::load(Specialization& specialization) const {
-  if (!specialization.is_loaded()) specialization.load(settings_->options);
+  if (!specialization.is_loaded()) specialization.load(options_for(specialization.problem()));
+}
+
+Options Definition::options_for(const Problem& problem) const {
+  if (!settings_->options.empty()) return settings_->options;
+  return cached_options(*this, problem, settings_->cache).value_or(Options{});
+}
+
+void Definition::reload(const Call& call, const Options& options) {
+  auto specialization = std::make_shared<Specialization>(specialize(call)->problem());
+  specialization->load(options);
+  const Key& key = key_of(call);
+  const std::lock_guard lock(mutex_);
+  if (const auto position = positions_.find(key); position != positions_.end())
+    position->second->specialization.swap(specialization);
 }
 
 }  // namespace tc::api

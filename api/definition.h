@@ -32,8 +32,12 @@ class Definition {
   [[nodiscard]] std::shared_ptr<Specialization> find(const Call& call);
   /// Compiles nothing. Throws `ArgumentError` or `ProgramError`.
   [[nodiscard]] std::shared_ptr<Specialization> specialize(const Call& call);
-  /// Loads `specialization` under the options that the settings give it.
+  /// Loads `specialization` under `options_for` its problem.
   void load(Specialization& specialization) const;
+  /// Those of the settings, else those of their cache, else none.
+  [[nodiscard]] Options options_for(const Problem& problem) const;
+  /// Later calls like `call` run under `options`. Calls under way keep their kernels.
+  void reload(const Call& call, const Options& options);
 
  private:
   /// All of a call that `pose` looks at.

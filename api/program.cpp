@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/definition.h"
+#include "api/tuning.h"
 #include "dsl/check.h"
 #include "dsl/diagnostics.h"
 #include "dsl/text.h"
@@ -92,6 +93,15 @@ void Function::run(List<Argument> inputs, List<Output> outputs, Stream stream) c
   api::Binding binding = specialization->bind(call, {});
   definition_->load(*specialization);
   specialization->run(binding, stream);
+}
+
+TuneResult Function::tune(List<Argument> inputs, const TuneSettings& settings, List<Output> outputs,
+                          Stream stream) const {
+  const api::Call call = definition_->call_of(inputs, outputs, stream);
+  TuneResult result =
+      api::tune(*definition_, *definition_->specialize(call), call, settings, definition_->settings().cache);
+  if (result.default_us > 0) definition_->reload(call, result.options);
+  return result;
 }
 
 std::vector<std::string> Program::names() const { return names_of(definitions_->module->definitions); }

@@ -8,9 +8,10 @@ find_package(Boost REQUIRED)
 tc_find_library(boost_context)
 
 add_library(tc_runtime STATIC
-            call.cpp compiler.cpp device.cpp files.cpp kernel_cache.cpp shared_library.cpp tensor.cpp
-            cpu/cpu_device.cpp cpu/fibers.cpp cpu/grid.cpp cpu/host_compiler.cpp
-            cuda/cuda_device.cpp cuda/cuda_executable.cpp cuda/driver.cpp cuda/fault_board.cpp
+            call.cpp compiler.cpp device.cpp files.cpp kernel_cache.cpp shared_library.cpp step_times.cpp tensor.cpp
+            cpu/cpu_device.cpp cpu/fibers.cpp cpu/grid.cpp cpu/host_compiler.cpp cpu/libraries.cpp
+            cuda/cublas.cpp cuda/cuda_device.cpp cuda/cuda_executable.cpp cuda/cufft.cpp
+            cuda/driver.cpp cuda/fault_board.cpp
             cuda/graph_timer.cpp cuda/memory_pool.cpp cuda/nvrtc.cpp cuda/side_streams.cpp)
 target_include_directories(tc_runtime SYSTEM PRIVATE ${TC_CUDA_INCLUDE_DIR})
 target_link_libraries(tc_runtime PUBLIC tc_polyhedral

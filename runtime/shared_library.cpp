@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "dsl/text.h"
 #include "tc/error.h"
 
 namespace tc::runtime {
@@ -36,6 +37,18 @@ SharedLibrary open_toolkit_library(const std::string& file, const std::string& a
     for (const char* folder : {"lib64", "lib"}) paths.push_back(fmt::format("{}/{}/{}", root, folder, file));
   }
   return {paths, advice};
+}
+
+std::string library_search_path() {
+  Dl_info ignored;
+  void* self = nullptr;
+  dladdr1(reinterpret_cast<void*>(&library_search_path), &ignored, &self, RTLD_DL_LINKMAP);
+  Dl_serinfo size{};
+  if (self == nullptr || dlinfo(self, RTLD_DI_SERINFOSIZE, &size) != 0) return "";
+  std::vector<Dl_serinfo> storage(size.dls_size / sizeof size + 1, size);
+  dlinfo(self, RTLD_DI_SERINFO, storage.data());
+  const std::span<const Dl_serpath> folders(&storage.front().dls_serpath[0], size.dls_cnt);
+  return dsl::join(folders, ":", [](const Dl_serpath& folder) { return folder.dls_name; });
 }
 
 }  // namespace tc::runtime

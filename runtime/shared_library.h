@@ -28,6 +28,10 @@ class SharedLibrary {
 /// that this build used, `$CUDA_HOME` or `/usr/local/cuda`.
 [[nodiscard]] SharedLibrary open_toolkit_library(const std::string& file, const std::string& advice);
 
+/// The folders in which the loader looks on behalf of this library, its run path included, as for
+/// `LD_LIBRARY_PATH`.
+[[nodiscard]] std::string library_search_path();
+
 }  // namespace tc::runtime
 
 #define TC_SYMBOL_NAME(name) #name

@@ -184,12 +184,15 @@ Tensor random_tensor(Device& device, dsl::Type type, const dsl::Shape& shape, ui
       random_elements(type, std::min(dsl::element_count(shape), kPeriod), seed);
   std::byte* const data = bytes_of(tensor.view.data);
   device.copy_bytes(data, period.data(), std::ssize(period), nullptr);
-  const int64_t bytes = size_in_bytes(type, shape);
-  for (int64_t done = std::ssize(period); done < bytes; done *= 2) {
-    device.copy_bytes(data + done, data, std::min(done, bytes - done), nullptr);
-  }
+  repeat_bytes(device, data, std::ssize(period), size_in_bytes(type, shape));
   device.synchronize(nullptr);
   return tensor;
+}
+
+void repeat_bytes(Device& device, std::byte* data, int64_t period_bytes, int64_t total_bytes) {
+  for (int64_t done = period_bytes; done < total_bytes; done *= 2) {
+    device.copy_bytes(data + done, data, std::min(done, total_bytes - done), nullptr);
+  }
 }
 
 void copy_tensor(Device& device, const TensorView& to, const TensorView& from, Stream stream) {

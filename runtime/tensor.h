@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "dsl/type.h"
@@ -34,6 +35,9 @@ struct ByteRange {
 /// that they suit roots, divisors and subscripts. The values repeat after about a million, a prime number of
 /// them.
 [[nodiscard]] Tensor random_tensor(Device& device, dsl::Type type, const dsl::Shape& shape, uint64_t seed);
+
+/// Fills `total_bytes` from `data` on with copies of the first `period_bytes`, on the default stream.
+void repeat_bytes(Device& device, std::byte* data, int64_t period_bytes, int64_t total_bytes);
 
 /// Copies between two views on `device` that have one type and shape and any strides, and do not overlap.
 void copy_tensor(Device& device, const dsl::TensorView& to, const dsl::TensorView& from,

@@ -6,6 +6,8 @@
 #include <future>
 
 #include "api/device.h"
+#include "api/tuning.h"
+#include "runtime/step_times.h"
 #include "tools/tcc/invocation.h"
 #include "tools/tcc/reports.h"
 
@@ -36,21 +38,10 @@ Variant compile_variant(const api::Problem& problem, const std::string& label, c
   return variant;
 }
 
-/// Each step alone, over all chunks, on whatever the scratch memory holds.
 std::vector<double> time_steps(runtime::Device& device, const polyhedral::Plan& plan, runtime::Slots slots) {
-  runtime::Toolchain toolchain = device.properties().toolchain;
-  toolchain.is_strict = plan.is_strict;
-  const std::vector modules(plan.kernels.size(),
-                            device.load_module(runtime::compile_cached(plan.kernels, toolchain)));
-  std::vector<double> times;
-  for (polyhedral::Step step : plan.steps) {
-    step.after.clear();
-    step.is_aside = false;
-    polyhedral::Plan alone = plan;
-    alone.steps = {std::move(step)};
-    times.push_back(device.link(std::move(alone), modules)->time_us(slots));
-  }
-  return times;
+  const std::vector modules(plan.kernels.size(), device.load_module(runtime::compile_cached(
+                                                     plan.kernels, device.toolchain_for(plan))));
+  return runtime::time_steps_us(device, plan, modules, slots);
 }
 
 /// Compares on the device: copying large outputs to the host would take longer than timing them.
@@ -124,6 +115,9 @@ void bench(const CallFlags& flags, const BenchFlags& own) {
   }
   function.definition().load(*first.specialization);
   first.timing.compile_ms = parse_ms + ms_since(compile_start);
+  if (given.empty() &&
+      api::cached_options(function.definition(), first.specialization->problem(), flags.cache))
+    first.timing.options = "cache";
   warn_of_unused(given, first.specialization->executable()->plan());
   // Loading a module would disturb a measurement.
   for (const std::future<Variant>& other : others) other.wait();

@@ -21,11 +21,12 @@ int64_t shared_bytes_per_block(int architecture) {
   return (architecture >= 90 && architecture < 120 ? 227 : 99) * kKibibyte;
 }
 
+Device device_for(const CallFlags& flags) {
+  return flags.device.empty() ? Device::best() : Device::named(flags.device);
+}
+
 polyhedral::Target target_for(const CallFlags& flags, const std::string& name) {
-  if (name.empty()) {
-    const Device device = flags.device.empty() ? Device::best() : Device::named(flags.device);
-    return api::backend_of(device).properties().target;
-  }
+  if (name.empty()) return api::backend_of(device_for(flags)).properties().target;
   const std::optional<int> number = name.starts_with("sm_") ? parse_as<int>(name.substr(3)) : std::nullopt;
   if (!number || *number <= 0)
     throw UsageError(fmt::format("--arch takes a name like sm_90, not `{}`", name));
@@ -35,14 +36,16 @@ polyhedral::Target target_for(const CallFlags& flags, const std::string& name) {
   return target;
 }
 
-std::string emit(const Invocation& invocation, const polyhedral::Target& target, const CompileFlags& own) {
+std::string emit(const Invocation& invocation, Device device, const polyhedral::Target& target,
+                 const CompileFlags& own) {
   const auto specialization = invocation.specialize();
-  const api::Problem& problem = specialization->problem();
+  api::Problem problem = specialization->problem();
+  problem.device = device;  // The cache is looked up for its model.
   if (own.emit == "ir") {
     return to_string(problem.graph) + "\n" +
            to_string(polyhedral::build_flow(problem.graph, problem.requests));
   }
-  const Options& options = invocation.function().definition().settings().options;
+  const Options options = invocation.function().definition().options_for(problem);
   const polyhedral::Plan plan = api::plan_of(problem, target, options);
   warn_of_unused(options, plan);
   if (own.emit == "schedule") return own.is_json ? schedule_json(plan) : schedule_text(plan);
@@ -71,7 +74,8 @@ void compile(const CallFlags& flags, const CompileFlags& own) {
   const polyhedral::Target target = target_for(flags, own.architecture);
   const Invocation invocation(choose_function(read_program(flags, Device::cpu()), flags), flags,
                               Invocation::Data::shapes_only);
-  const std::string result = emit(invocation, target, own);
+  const std::string result =
+      emit(invocation, flags.cache.empty() ? Device::cpu() : device_for(flags), target, own);
   if (own.path.empty() || own.path == "-") {
     std::cout << result;
     return;

@@ -10,6 +10,7 @@
 #include "tc/error.h"
 #include "tc/tensor.h"
 #include "tools/tcc/commands.h"
+#include "tools/tcc/tuning_commands.h"
 
 namespace tc::tcc {
 namespace {
@@ -97,6 +98,67 @@ void add_bench(CLI::App& app) {
   command.callback([=] { bench(*flags, *own); });
 }
 
+void add_search(CLI::App& command, TuneSettings& settings) {
+  const auto add = [&](const std::string& flag, int& value, int least, int most, const std::string& help) {
+    command.add_option(flag, value, help)->check(CLI::Range(least, most))->capture_default_str();
+  };
+  command.add_option("--generations", settings.generations, "Stop after so many")
+      ->check(CLI::Range(0, 1000000));
+  add("--pop-size", settings.population, 1, 1000000, "Candidates per generation");
+  add("--crossover-rate", settings.crossover_rate, 0, 100, "The percentage of candidates with two parents");
+  add("--mutation-rate", settings.mutation_rate, 0, 100, "The percentage of decisions that change");
+  add("--elites", settings.elites, 0, 1000000, "The best of a generation, who stay on");
+  add("--threads", settings.threads, 0, 256, "Candidates compiled at once; 0 is one per core");
+  command.add_option("--devices", settings.devices, "The GPUs that time candidates, as in 0,1")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--seed", settings.seed, "Of the search's random choices");
+  command.add_flag("--random", settings.is_random, "Draw candidates at random, as a yardstick");
+}
+
+void add_tune(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("tune", "Search for faster kernels, and keep them in --cache");
+  const auto flags = add_call(command);
+  const auto own = std::make_shared<TuneFlags>();
+  command.get_option("--def")->description("The definition, or a pattern such as 'conv*'");
+  command.get_option("--cache")->description("The tuning cache that takes the results")->required();
+  add_output_names(command, *flags);
+  add_list(command, "--option", flags->options, "NAME=VALUE", "Options to try first");
+  command.add_option("--budget", own->budget_seconds, "For the whole command; by default until it stalls")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e7));
+  add_search(command, own->settings);
+  command.add_flag("--json", own->is_json, "A line of JSON for each definition, with all candidates");
+  command.callback([=] { tune(*flags, *own); });
+}
+
+void add_cache(CLI::App& app) {
+  CLI::App& group = *app.add_subcommand("cache", "Inspect and maintain tuning caches")->require_subcommand(1);
+  const auto flags = std::make_shared<CacheFlags>();
+  const auto add = [&](const char* name, const char* path, void (*action)(const CacheFlags&),
+                       const char* help) {
+    CLI::App* command = group.add_subcommand(name, help)->callback([=] { action(*flags); });
+    command->add_option(path, flags->path)->type_name("")->required();
+    return command;
+  };
+  CLI::App* list = add("list", "PATH", list_cache, "A line for each entry");
+  CLI::App* verify = add("verify", "PATH", verify_cache, "Check the file and all its entries");
+  CLI::App* merge = add("merge", "OUT", merge_caches, "Add entries to OUT; the faster of two stays");
+  CLI::App* copy = add("export", "OUT", export_cache, "Make OUT a compact cache of just the chosen entries");
+  CLI::App* prune = add("prune", "PATH", prune_cache, "Remove damaged rows, and any entries chosen");
+  merge->add_option("IN", flags->sources)->type_name("")->required();
+  copy->add_option("IN", flags->sources)->type_name("")->required();
+  for (CLI::App* command : {list, verify}) command->add_flag("--json", flags->is_json, "As JSON");
+  for (CLI::App* command : {list, merge, copy, prune}) {
+    command->add_option("--def", flags->filter.definition, "Chooses by definition")->type_name("PATTERN");
+    command->add_option("--model", flags->filter.model, "Chooses by GPU, as in '*H100*'")
+        ->type_name("PATTERN");
+    command->add_option("--older-than", flags->filter.older_than_days, "Chooses by age")
+        ->type_name("DAYS")
+        ->check(CLI::NonNegativeNumber);
+  }
+}
+
 void add_library(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("library", "The built-in definitions")->require_subcommand(1);
   command.add_subcommand("list", "A line for each definition")->callback(list_library);
@@ -110,7 +172,8 @@ Status execute(int count, char** arguments) {
   app.set_version_flag("--version", "tcc " TC_VERSION);
   app.footer("Example:\n  tcc run library:myrtle5 --in X=4x8x8x3 --in Y=4x8x8x3 --out G=kernel.npy");
   app.require_subcommand(0, 1);
-  for (const auto add : {add_check, add_compile, add_run, add_bench, add_library}) add(app);
+  for (const auto add : {add_check, add_compile, add_run, add_bench, add_tune, add_cache, add_library})
+    add(app);
   try {
     app.parse(count, arguments);
   } catch (const CLI::Success& request) {

@@ -4,7 +4,6 @@
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,6 +13,7 @@
 
 #include "tc/error.h"
 #include "tc/tensor.h"
+#include "tc/tuning.h"
 
 namespace tc {
 
@@ -26,14 +26,11 @@ namespace dsl {
 enum class Request : uint8_t;
 }
 
-/// Departures from the compiler's own choices, by the names that `tcc compile --emit schedule` lists.
-using Options = std::map<std::string, int64_t>;
-
 struct Settings {
-  std::string cache;             ///< The path of a tuning cache.
-  std::optional<Device> device;  ///< Where calls run. By default, where their tensors lie.
-  bool strict = false;           ///< The language's strict numerics.
-  Options options;
+  std::string cache;              ///< The path of a tuning cache.
+  std::optional<Device> device;   ///< Where calls run. By default, where their tensors lie.
+  bool strict = false;            ///< The language's strict numerics.
+  Options options;                ///< If there are any, the cache is not consulted.
   std::string file = "<source>";  ///< What messages call the source.
   size_t kept_shapes = 256;       ///< Per definition. Beyond that, the longest unused kernels are unloaded.
 };
@@ -128,6 +125,11 @@ class Function {
 
   /// Works on the caller's buffers alone. Once warm, it can be captured in a CUDA graph.
   void run(List<Argument> inputs, List<Output> outputs, Stream stream = nullptr) const;
+
+  /// Searches for the fastest kernels for a call like this one, on copies of its data. Later calls of this
+  /// function use them, and each improvement is saved in `Settings::cache`, if there is one.
+  TuneResult tune(List<Argument> inputs, const TuneSettings& settings = {}, List<Output> outputs = {},
+                  Stream stream = nullptr) const;
 
   /// For the tools that are built with this library.
   [[nodiscard]] api::Definition& definition() const { return *definition_; }

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "api/definition.h"
+#include "tc/tuning.h"
+
+namespace tc::api {
+
+/// The options that the tuning cache at `path` holds for `problem` or for a close neighbour. Absent if there
+/// are none that lowering follows, and for an empty `path` or a missing file. Throws `ArgumentError` for a
+/// file that is no tuning cache.
+[[nodiscard]] std::optional<Options> cached_options(const Definition& definition, const Problem& problem,
+                                                    const std::string& path);
+
+/// Searches for the fastest options for `call`, which poses `specialization`'s problem, and loads nothing.
+/// Each improvement goes to the cache at `path`, unless that is empty. No buffer of `call` is written.
+[[nodiscard]] TuneResult tune(const Definition& definition, const Specialization& specialization,
+                              const Call& call, const TuneSettings& settings, const std::string& path);
+
+}  // namespace tc::api

@@ -1,0 +1,188 @@
+#include "autotune/key.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "dsl/functions.h"
+#include "dsl/text.h"
+#include "runtime/kernel_cache.h"
+
+namespace tc::autotune {
+namespace {
+
+using dsl::syntax::Declaration;
+using dsl::syntax::Definition;
+using dsl::syntax::Form;
+using dsl::syntax::Statement;
+using dsl::syntax::Term;
+using Digests = std::map<const Definition*, std::string>;
+
+/// Writes a definition with numbers for its names, and digests for the definitions that it calls.
+class Normaliser {
+ public:
+  static const std::string& digest(const dsl::Module& module, const Definition& definition, Digests& known) {
+    if (!known.contains(&definition))
+      known[&definition] = runtime::digest_of(Normaliser(module, known).text_of(definition));
+    return known[&definition];
+  }
+
+ private:
+  Normaliser(const dsl::Module& module, Digests& known) : module_(module), known_(known) {}
+
+  std::string text_of(const Definition& definition) {
+    for (const dsl::syntax::Name& variable : definition.type_variables) declare("<" + variable.text);
+    for (const Declaration& parameter : definition.parameters) {
+      declare(parameter.name.text);
+      for (const Term& size : parameter.sizes.value_or(std::vector<Term>{})) declare(size.name);
+    }
+    for (const Declaration& output : definition.outputs) declare(output.name.text);
+    for (const Statement& statement : definition.statements) {
+      for (const Term& target : statement.targets) declare(target.name);
+    }
+    // One at a time: writing a list numbers its indices.
+    std::string text = list(definition.parameters);
+    text += list(definition.outputs);
+    return text + list(definition.statements);
+  }
+
+  std::string text_of(const Declaration& declaration) {
+    const std::string type = declaration.type ? type_text(declaration.type->text) : "";
+    return type + name_text(declaration.name.text) + (declaration.sizes ? list(*declaration.sizes) : "");
+  }
+
+  std::string text_of(const Statement& statement) {
+    indices_.clear();
+    std::string text = list(statement.targets);
+    text += fmt::format("{}{}=", statement.reduction ? static_cast<int>(*statement.reduction) : -1,
+                        statement.restarts);
+    text += text_of(statement.value);
+    return text + list(statement.clauses);
+  }
+
+  std::string text_of(const dsl::syntax::Clause& clause) {
+    const std::string head = fmt::format("{}{}", static_cast<int>(clause.kind), name_text(clause.name.text));
+    return head + list(clause.terms);
+  }
+
+  std::string text_of(const Term& term) {
+    std::string text = term.form == Form::application ? callee_text(term.name) : name_text(term.name);
+    text += std::visit(
+        [&](auto number) {
+          return fmt::format(":{}:{}:{}", static_cast<int>(term.form), term.value.index(), number);
+        },
+        term.value);
+    for (const dsl::syntax::Operator op : term.operators) text += fmt::format(":{}", static_cast<int>(op));
+    return text + list(term.operands);
+  }
+
+  template <class Item>
+  std::string list(const std::vector<Item>& items) {
+    return "(" + dsl::join(items, ",", [&](const Item& item) { return text_of(item); }) + ")";
+  }
+
+  void declare(const std::string& name) {
+    if (!name.empty()) declared_.emplace(name, declared_.size());
+  }
+
+  std::string name_text(const std::string& name) {
+    if (name.empty()) return name;
+    if (declared_.contains(name)) return fmt::format("${}", declared_[name]);
+    return fmt::format("#{}", indices_.emplace(name, indices_.size()).first->second);
+  }
+
+  std::string type_text(const std::string& name) {
+    if (declared_.contains("<" + name)) return name_text("<" + name);
+    const std::optional<dsl::Type> type = dsl::type_named(name);
+    return type ? std::string(dsl::name_of(*type)) : name;
+  }
+
+  std::string callee_text(const std::string& name) {
+    if (declared_.contains(name)) return name_text(name);
+    if (const dsl::Function* function = dsl::find_function(name)) return std::string(function->name);
+    for (const dsl::Module* module = &module_; module != nullptr; module = module->library.get()) {
+      const Definition* callee = module->find(name);
+      if (callee != nullptr) return digest(*module, *callee, known_);
+    }
+    return type_text(name);
+  }
+
+  const dsl::Module& module_;
+  Digests& known_;
+  std::map<std::string, size_t> declared_;
+  std::map<std::string, size_t> indices_;  ///< Of the current statement.
+};
+
+/// The stride along an extent of 1 means nothing, and frameworks disagree on it.
+dsl::Strides plain_strides(const dsl::TensorView& view) {
+  dsl::Strides strides = dsl::row_major_strides(view.shape);
+  for (size_t d = 0; d < view.strides.size(); ++d)
+    strides[d] = view.shape[d] > 1 ? view.strides[d] : strides[d];
+  return strides;
+}
+
+ptrdiff_t contiguous_dimension(const dsl::Strides& strides) {
+  return std::find(strides.rbegin(), strides.rend(), 1) - strides.rbegin();
+}
+
+double magnitude_of(int64_t extent) {
+  return std::log2(std::max(std::abs(static_cast<double>(extent)), 0.5));
+}
+
+}  // namespace
+
+std::string digest_of(const dsl::Module& module, const Definition& definition) {
+  Digests known;
+  return Normaliser::digest(module, definition, known);
+}
+
+Key key_of(std::string program, const dsl::Graph& graph, const dsl::Signature& signature,
+           const std::vector<dsl::Request>& requests,
+           const std::vector<std::optional<dsl::TensorView>>& views, bool is_strict,
+           const runtime::Device::Properties& device) {
+  Key key = {.program = std::move(program),
+             .is_strict = is_strict,
+             .model = device.model,
+             .architecture = device.ordinal < 0 ? 0 : device.target.architecture};
+  std::vector<std::string> types;
+  for (const std::optional<dsl::TensorView>& view : views) {
+    types.emplace_back(view ? dsl::name_of(view->type) : "-");
+    key.shapes.push_back(view ? view->shape : dsl::Shape{});
+    key.strides.push_back(view ? plain_strides(*view) : dsl::Strides{});
+  }
+  for (size_t o = 0; o < requests.size(); ++o) {
+    if (requests[o] == dsl::Request::add) types[dsl::output_slot(graph, o)].insert(0, "+");
+  }
+  for (const int position : graph.fixed_parameters) {
+    const dsl::Scalar value = signature.parameters[position].value.value_or(int64_t{0});
+    key.shapes[position] = {std::visit([](auto number) { return static_cast<int64_t>(number); }, value)};
+  }
+  key.types = dsl::join(types, ",");
+  return key;
+}
+
+double distance_between(const Key& left, const Key& right) {
+  constexpr double kFar = 4;
+  const auto have_one_rank = [](const auto& one, const auto& other) { return one.size() == other.size(); };
+  if (left.program != right.program || left.types != right.types ||
+      !std::ranges::equal(left.shapes, right.shapes, have_one_rank) ||
+      !std::ranges::equal(left.strides, right.strides, have_one_rank)) {
+    return std::numeric_limits<double>::infinity();
+  }
+  // A size shows in several tensors, so only the most changed one counts.
+  double distance = 0;
+  for (size_t slot = 0; slot < left.shapes.size(); ++slot) {
+    double change = 0;
+    for (size_t d = 0; d < left.shapes[slot].size(); ++d) {
+      change += std::abs(magnitude_of(left.shapes[slot][d]) - magnitude_of(right.shapes[slot][d]));
+    }
+    distance = std::max(distance, change);
+  }
+  if (!std::ranges::equal(left.strides, right.strides, {}, contiguous_dimension, contiguous_dimension))
+    distance += kFar;
+  if (left.architecture != right.architecture || left.is_strict != right.is_strict) distance += kFar;
+  return distance + (left.model != right.model ? 0.5 : 0);
+}
+
+}  // namespace tc::autotune

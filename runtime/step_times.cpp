@@ -1,0 +1,22 @@
+#include "runtime/step_times.h"
+
+#include "tc/error.h"
+
+namespace tc::runtime {
+
+std::vector<double> time_steps_us(Device& device, polyhedral::Plan plan,
+                                  const std::vector<std::shared_ptr<Module>>& modules, Slots slots,
+                                  const TimingEffort& effort) {
+  std::vector<double> times;
+  for (const polyhedral::Step& step : std::exchange(plan.steps, {})) {
+    plan.steps = {{step.action, step.operands}};
+    try {
+      times.push_back(device.link(plan, modules)->time_us(slots, effort));
+    } catch (const ArgumentError&) {
+      times.push_back(0);
+    }
+  }
+  return times;
+}
+
+}  // namespace tc::runtime
