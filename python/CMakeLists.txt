@@ -12,11 +12,12 @@ set_target_properties(tc_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRE
 
 # With links to the sources beside the module, the package imports from the build folder.
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS tensor_comprehensions/*.py)
+file(GLOB sources CONFIGURE_DEPENDS tensor_comprehensions/*.py tensor_comprehensions/_gram)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+configure_file(tc-gram.in ${PROJECT_BINARY_DIR}/bin/tc-gram @ONLY)
 
 if(SKBUILD)
   # Where pip puts NVIDIA's libraries.

@@ -2,11 +2,13 @@
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
 
+#include "api/device.h"
 #include "python/call.h"
 
 namespace tc::python {
@@ -30,11 +32,38 @@ std::vector<bool> scalar_flags(const Function& function) {
   return flags;
 }
 
+std::pair<std::optional<int>, size_t> declaration_of(const Function& function, size_t position) {
+  const dsl::syntax::Declaration& parameter = function.definition().syntax().parameters.at(position);
+  const std::optional<Type> type = dsl::declared_type(parameter);
+  return {type ? std::optional(static_cast<int>(*type)) : std::nullopt,
+          parameter.sizes ? parameter.sizes->size() : 0};
+}
+
 Tensor make_tensor(int type, const Shape& shape, int ordinal) {
   return Tensor::empty(static_cast<Type>(type), shape, ordinal < 0 ? Device::cpu() : Device::cuda(ordinal));
 }
 
-nb::ndarray<nb::jax> to_jax(const Tensor& tensor) {
+void copy_bytes(const Tensor& tensor, void* to, const void* from, size_t bytes, uintptr_t stream) {
+  if (static_cast<int64_t>(bytes) != tensor.size() * size_in_bytes(tensor.type())) {
+    throw InternalError("a tensor and its copy on the host differ in size");
+  }
+  const nb::gil_scoped_release released;
+  synchronize(tensor.device(), reinterpret_cast<Stream>(stream));
+  api::backend_of(tensor.device())
+      .copy_bytes(to, from, static_cast<int64_t>(bytes), reinterpret_cast<Stream>(stream));
+}
+
+void write_tensor(const Tensor& self, const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& from,
+                  uintptr_t stream) {
+  copy_bytes(self, self.data(), from.data(), from.nbytes(), stream);
+}
+
+void read_tensor(const Tensor& self, const nb::ndarray<nb::c_contig, nb::device::cpu>& to, uintptr_t stream) {
+  copy_bytes(self, to.data(), self.data(), to.nbytes(), stream);
+}
+
+template <class... Framework>
+nb::ndarray<Framework...> to_array(const Tensor& tensor) {
   const DLTensor view = tensor.dl_tensor();
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return {view.data,
@@ -66,6 +95,7 @@ void bind_calls(nb::module_& module) {
       .def_prop_ro("parameter_names", &Function::parameter_names)
       .def_prop_ro("output_names", &Function::output_names)
       .def_prop_ro("scalar_flags", scalar_flags)
+      .def("declaration", declaration_of)
       .def_prop_ro("comment", [](const Function& self) { return self.definition().syntax().comment; })
       .def_prop_ro("header", [](const Function& self) {
         return std::string(self.definition().syntax().header.text());
@@ -85,7 +115,12 @@ void bind_calls(nb::module_& module) {
 void bind_memory(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_prop_ro("address", [](const Tensor& self) { return reinterpret_cast<uintptr_t>(self.data()); })
-      .def("to_jax", to_jax);
+      .def_prop_ro("ordinal",
+                   [](const Tensor& self) { return self.device().is_cuda() ? self.device().index : -1; })
+      .def("write", write_tensor)
+      .def("read", read_tensor, "to"_a.noconvert(), "stream"_a)
+      .def("to_dlpack", to_array<>)
+      .def("to_jax", to_array<nb::jax>);
   module.def("make_tensor", make_tensor, WithoutGil());
   module.def("cuda_device_count", cuda_device_count, WithoutGil());
   module.def(

@@ -4,6 +4,8 @@
 >>> y = ops.matvec(a, x)
 """
 
+from typing import TYPE_CHECKING, Any
+
 from . import _core
 from ._core import ArgumentError, DeviceError, Error, InternalError, ProgramError, cuda_device_count
 from ._frameworks import synchronize
@@ -18,6 +20,19 @@ from ._tuning import (
     make_autotuned_options_factory,
     make_load_from_cache_options_factory,
 )
+
+if TYPE_CHECKING:
+    from ._gram.matrix import gram
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Imports `gram` on first use, since it alone needs NumPy."""
+        if name != "gram":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._gram.matrix import gram
+
+        return gram
+
 
 __version__ = _core.version
 
@@ -40,6 +55,7 @@ __all__ = [
     "compile",
     "cuda_device_count",
     "define",
+    "gram",
     "library",
     "make_autograd",
     "make_autotuned_options_factory",

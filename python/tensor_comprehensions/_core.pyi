@@ -24,6 +24,8 @@ class Function:
     scalar_flags: list[bool]
     comment: str
     header: str
+    def declaration(self, position: int, /) -> tuple[int | None, int]:
+        """The number of a parameter's type, unless that is a variable, and its rank."""
 
 class Program:
     names: list[str]
@@ -55,7 +57,13 @@ class Call:
     def tune(self, settings: TuneSettings, path: str) -> dict[str, int]: ...
 
 class Tensor:
+    """`write` and `read` copy from and to a row-major host array, after the work queued on `stream`."""
+
     address: int
+    ordinal: int
+    def write(self, array: Any, stream: int, /) -> None: ...
+    def read(self, to: Any, stream: int) -> None: ...
+    def to_dlpack(self) -> object: ...
     def to_jax(self) -> Any: ...
 
 def make_program(source: str | None, device: str | None, strict: bool) -> Program:

@@ -209,8 +209,25 @@ class Jax(Framework):
         return [None if result is None else result.to_jax() for result in results]
 
 
+class Own(Framework):
+    """The package's own tensors, as inputs and buffers. Calls from different threads overlap."""
+
+    name = "tensor_comprehensions"
+    array_type = _core.Tensor
+    STREAM_PER_THREAD = 2  # CUDA's CU_STREAM_PER_THREAD.
+
+    def device_of(self, array: Any) -> int:
+        return int(array.ordinal)
+
+    def stream(self, device: int) -> int:
+        return self.STREAM_PER_THREAD
+
+    def export(self, array: Any) -> object:
+        return array.to_dlpack()
+
+
 _KINDS: dict[str, type[Framework]] = {"torch": PyTorch, "numpy": NumPy, "cupy": CuPy, "jax": Jax}
-_by_array_type: dict[type, Framework] = {}
+_by_array_type: dict[type, Framework] = {_core.Tensor: Own()}
 
 
 @functools.cache

@@ -52,6 +52,7 @@ class ClusterWorkers:
         )(LocalWorkers)
         self._actor_arguments = (network, dtype, [device])
         self._lock = threading.Lock()
+        self._calls = threading.Semaphore(self.width)
         self._actors: set[Any] = set()
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()  # An actor per free lane; None once closed.
         for _ in range(self._count):
@@ -71,27 +72,35 @@ class ClusterWorkers:
                 ray.kill(actor)
                 self._start_actor()
 
+    def _take_actor(self) -> Any:
+        while (actor := self._idle.get()) is not None:
+            if actor in self._actors:
+                return actor
+        self._idle.put(None)
+        raise DeviceError("the run was stopped")
+
     def compute(self, x: Any, y: Any) -> Any:
-        for _ in range(self.width + _ATTEMPTS):
-            actor = self._idle.get()
-            if actor is None:
-                self._idle.put(None)
-                raise DeviceError("the run was stopped")
-            try:
-                values = ray.get(actor.compute.remote(x, y))
-            except ray.exceptions.RayTaskError as error:
-                raise (error.cause if isinstance(error.cause, Error) else error) from None
-            except ray.exceptions.RayError as error:
-                loss = error
-                self._replace(actor)
-            else:
-                self._idle.put(actor)
-                return values
+        for _ in range(self._count + _ATTEMPTS):
+            with self._calls:
+                actor = self._take_actor()
+                try:
+                    values = ray.get(actor.compute.remote(x, y))
+                except ray.exceptions.RayTaskError as error:
+                    raise (error.cause if isinstance(error.cause, Error) else error) from None
+                except ray.exceptions.RayError as error:
+                    loss = error
+                    self._replace(actor)
+                else:
+                    self._idle.put(actor)
+                    return values
         raise DeviceError(f"Ray lost every worker that was given one of the tiles; the last: {loss}")
 
     def close(self) -> None:
-        """Also ends the calls of `compute` that are under way."""
-        self._idle.put(None)
+        """Ends the calls of `compute`, and waits for them: after disconnecting, one would start a new Ray."""
         with self._lock:
             while self._actors:
                 ray.kill(self._actors.pop())
+        self._idle.put(None)
+        for _ in range(self.width):
+            self._calls.acquire()
+        self._calls.release(self.width)

@@ -61,7 +61,7 @@ def as_images(array: Any, layout: str | None, name: str) -> Any:
 
 
 class DataSet:
-    """Items along the first axis. Blocks are converted as they are asked for, so the whole is never copied."""
+    """Items along the first axis. Each block is converted when it is asked for."""
 
     def __init__(self, array: Any, name: str, dtype: Any, holds_images: bool) -> None:
         if array.size == 0:

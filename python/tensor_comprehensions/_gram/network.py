@@ -61,7 +61,8 @@ class Network:
             raise ArgumentError(f"`{self.name}` must take two data sets first, and have one output")
         if set(arguments) != set(names[2:]):
             raise ArgumentError(
-                f"besides the data, `{self.name}` takes ({', '.join(names[2:])}), not ({', '.join(arguments)})"
+                f"besides the data, `{self.name}` takes ({', '.join(names[2:])}), "
+                f"not ({', '.join(arguments)})"
             )
         self.arguments = {name: _argument_of(arguments[name], name) for name in names[2:]}
 
@@ -80,9 +81,8 @@ class Network:
 
     def data_sets(self, x: Any, y: Any, layout: str | None, dtype: Any) -> tuple[DataSet, DataSet]:
         """The first two arguments. Without `y`, one object twice."""
-        arrays = {
-            name: load_array(value, name) for name, value in (("x", x), ("y", y))[: 1 + (y is not None)]
-        }
+        given = {"x": x} if y is None else {"x": x, "y": y}
+        arrays = {name: load_array(value, name) for name, value in given.items()}
         if dtype is None:
             is_double = any(array.dtype.name == "float64" for array in arrays.values())
             dtype = "float64" if is_double else "float32"
@@ -93,8 +93,8 @@ class Network:
         ]
         if sets[0].is_scaled != sets[-1].is_scaled:
             raise ArgumentError(
-                f"`x` holds {arrays['x'].dtype} and `y` {arrays['y'].dtype}, and only bytes are divided by 255: "
-                "convert both in the same way"
+                f"`x` holds {arrays['x'].dtype} and `y` {arrays['y'].dtype}, "
+                "and only bytes are divided by 255: convert both in the same way"
             )
         return sets[0], sets[-1]
 

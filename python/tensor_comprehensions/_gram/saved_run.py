@@ -101,7 +101,9 @@ class SavedRun:
             rows, columns = record["tile"]
             self.tiling = Tiling(self.tiling.shape, (rows, columns), self.tiling.is_symmetric)
             allowed = _FINISHED if self._is_published else _FINISHED + _UNFINISHED
-            is_sound = len(marks) == len(self.tiling) and not marks.translate(None, allowed)
+            is_sound = (
+                self.tiling.is_valid() and len(marks) == len(self.tiling) and set(marks) <= set(allowed)
+            )
         except ArgumentError:
             raise
         except (ValueError, LookupError, TypeError, ArithmeticError):

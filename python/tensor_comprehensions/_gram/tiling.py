@@ -65,6 +65,12 @@ class Tiling:
         rows, columns = map(_count, self.shape, self.tile_shape)
         return rows * (rows + 1) // 2 if self.is_symmetric else rows * columns
 
+    def is_valid(self) -> bool:
+        fits = all(
+            side in range(1, extent + 1) for side, extent in zip(self.tile_shape, self.shape, strict=True)
+        )
+        return fits and (not self.is_symmetric or self.tile_shape[0] == self.tile_shape[1])
+
     def is_diagonal(self, tile: Tile) -> bool:
         return self.is_symmetric and tile.rows == tile.columns
 

@@ -1,0 +1,157 @@
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tensor_comprehensions as tc
+from tensor_comprehensions._gram import devices
+from tensor_comprehensions._gram.tiling import Tiling, choose_side
+
+HAS_GPU = tc.cuda_device_count() > 0
+NETWORKS = [f"myrtle{depth}{suffix}" for depth in (5, 7, 10) for suffix in ("", "_gaussian")]
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_myrtle_agrees_with_neural_tangents(network: str) -> None:
+    expected = np.load(Path(__file__).parent / "data/neural_tangents.npz")
+    actual = tc.gram(network, expected["x"], expected["y"], device="cuda" if HAS_GPU else "reference")
+    assert_allclose(actual, expected[network], rtol=1e-9)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_any_tiling_gives_the_whole_matrix(kernels: Any, points: Any, tmp_path: Path, on_disk: bool) -> None:
+    for case, (rows, columns, tile) in enumerate(np.random.default_rng(1).integers(1, 12, (20, 3)).tolist()):
+        x, y = points(rows, 3), points(columns, 3) if case % 2 else None
+        out = tmp_path / f"{case}.npy" if on_disk else None
+        actual = tc.gram(kernels.dot, x, y, tile=tile, out=out)
+        assert_array_equal(actual, x @ (x if y is None else y).T, strict=True)
+
+
+def test_one_data_set_takes_half_the_tiles_in_one_shape(kernels: Any, points: Any, computed: Any) -> None:
+    tc.gram(kernels.dot, points(18, 3), tile=4)
+    assert computed == [(4, 4)] * (15 + 1)  # One more shows that the definition works pair by pair.
+
+
+def test_the_matrix_is_symmetric_to_the_bit() -> None:
+    source = "def f(float(N,D) X, float(M,D) Y) -> (G) { G(n,m) = X(n,0) + 0.3 + Y(m,0) }"
+    x = np.random.default_rng(0).random((11, 1), np.float32)
+    actual = tc.gram(tc.define(source, device="reference").f, x, tile=4)
+    assert_array_equal(actual, actual.T)
+    assert_allclose(actual, x + 0.3 + x.T, rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1500, 1797, 2000, 9973, 60_000, 1_281_167])
+def test_chosen_tiles_waste_little_work(count: int) -> None:
+    side = choose_side(count, 32 * 32 * 3 * 4, is_gpu=True)
+    assert len(Tiling((count, count), (side, side), True)) * side**2 < 1.07 * count * (count + 1) / 2
+
+
+def test_large_items_get_small_tiles() -> None:
+    assert choose_side(10_000, 1 << 24, is_gpu=True) == 4
+    assert choose_side(10_000, 1 << 30, is_gpu=True) == 1
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * HAS_GPU])
+def test_compiled_kernels_take_numbers_and_arrays_as_arguments(points: Any, device: str) -> None:
+    source = """def weighted(float(N,D) X, float(M,D) Y, float(D) W, float shift) -> (G) {
+        G(n,m) +=! X(n,d) * W(d) * Y(m,d) + shift
+    }"""
+    x, weights = points(50, 3), points(3)
+    arguments = {"shift": 2, "W": weights}
+    actual = tc.gram(tc.define(source).weighted, x, arguments=arguments, device=[device] * 2, tile=8)
+    assert_array_equal(actual, x * weights @ x.T + 6)
+
+
+def test_all_devices_work_at_once(kernels: Any, points: Any, monkeypatch: pytest.MonkeyPatch) -> None:
+    compute, meeting, lanes = devices._Lane.compute, threading.Barrier(3, timeout=30), set()
+
+    def meet(lane: Any, x: Any, y: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            lanes.add(lane)
+            meeting.wait()
+        return compute(lane, x, y)
+
+    monkeypatch.setattr(devices._Lane, "compute", meet)
+    x = points(8, 3)
+    assert_array_equal(tc.gram(kernels.dot, x, tile=2, device=["reference"] * 3), x @ x.T)
+    assert len(lanes) == 3
+
+
+def test_the_default_is_every_gpu(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(tc._core, "cuda_device_count", lambda: 3)
+    assert devices.choose_devices(None) == devices.choose_devices("cuda") == ["cuda:0", "cuda:1", "cuda:2"]
+    monkeypatch.setattr(tc._core, "cuda_device_count", lambda: 0)
+    assert devices.choose_devices(None) == ["cpu"]
+
+
+def test_a_tile_too_large_for_the_device_is_computed_in_pieces(
+    kernels: Any, points: Any, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    make_tensor, most_elements = tc._core.make_tensor, 12
+
+    def make_small_tensor(type_number: int, shape: list[int], ordinal: int) -> Any:
+        if np.prod(shape) > most_elements:
+            raise tc.DeviceError("out of memory on cuda:0")
+        return make_tensor(type_number, shape, ordinal)
+
+    monkeypatch.setattr(tc._core, "make_tensor", make_small_tensor)
+    x = points(13, 3)
+    assert_array_equal(tc.gram(kernels.dot, x, tile=11), x @ x.T)
+    most_elements = 2
+    with pytest.raises(tc.DeviceError, match="out of memory"):
+        tc.gram(kernels.dot, x)
+
+
+def test_the_bar_counts_pairs_and_shows_the_time_left(kernels: Any, points: Any, capsys: Any) -> None:
+    tc.gram(kernels.dot, points(20, 3), tile=4)
+    assert "210/210 [" in (last := capsys.readouterr().err.split("\r")[-1])
+    assert "<00:00" in last
+    tc.gram(kernels.dot, points(20, 3), tile=4, progress=False)
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        (") -> (G) { G(n,m) = X(n,0) - Y(m,1) }", "not symmetric"),
+        (") -> (G) { G(n,m) = X(n,0) * Y(m,0) + (n == m) }", "cannot be computed in tiles"),
+        (") -> (G) { G(m,n) = X(n,0) * Y(m,0) }", "cannot be computed in tiles"),
+        (") -> (G) { S +=! X(n,0)  G(n,m) = X(n,0) * Y(m,0) / S }", "cannot be computed in tiles"),
+        (") -> (G) { G(n) = X(n,0) }", r"one value for each pair.*\(4,\)"),
+        (") -> (G, H) { G(n,m) = X(n,0) * Y(m,0)  H = X(0,0) }", "one output"),
+        (", float s) -> (G) { G(n,m) = s * X(n,0) * Y(m,0) }", r"takes \(s\), not \(\)"),
+    ],
+)
+def test_an_unsuitable_definition_is_refused(points: Any, tmp_path: Path, rest: str, message: str) -> None:
+    function = tc.define("def f(float(N,D) X, float(M,D) Y" + rest, device="reference").f
+    with pytest.raises(tc.ArgumentError, match=message):
+        tc.gram(function, points(10, 2), tile=4, out=tmp_path / "k.npy")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_nan_in_the_matrix_names_its_pair(kernels: Any, points: Any) -> None:
+    y = points(9, 3)
+    y[8] = 0
+    with pytest.raises(tc.ArgumentError, match=r"`cosine` gives a NaN for the pair \(0, 8\)"):
+        tc.gram(kernels.cosine, points(3, 3), y, tile=4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"network": "myrtle6"}, "no definition `myrtle6`"),
+        ({"network": len}, "a name from the library"),
+        ({"tile": 0}, "at least 1"),
+        ({"device": "gpu"}, "unknown device `gpu`"),
+        ({"device": []}, "no device"),
+        ({"dtype": "complex64"}, "not a type"),
+        ({"dtype": "real"}, "not a type"),
+        ({"layout": "NHW"}, "is for images"),
+    ],
+)
+def test_a_wrong_setting_is_named(kernels: Any, points: Any, settings: dict[str, Any], message: str) -> None:
+    with pytest.raises(tc.ArgumentError, match=message):
+        tc.gram(**{"network": kernels.dot, "x": points(3, 3), **settings})
