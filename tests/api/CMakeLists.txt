@@ -1,0 +1,1 @@
+tc_add_test(api_test SOURCES call_test.cpp overlap_test.cpp LIBRARIES tc_test_support)
