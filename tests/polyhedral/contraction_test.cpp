@@ -155,6 +155,22 @@ TEST_P(Contraction, RunsSeveralReductionsAndTheirEpilogueTogether) {
   });
 }
 
+TEST_P(Contraction, HoldsAReductionAtEachPoint) {
+  const std::vector<std::pair<const char*, int64_t>> statements{
+      {"Q(n,m) +=! e * e where e = X(n,d) - Y(m,d)  O(n) +=! exp(-Q(n,m)) * V(m)", 3},
+      {"Q(n,m) +=! fabs(X(n,d) - Y(m,d))  O(m) min=! Q(n,m)", 14},
+      {"P(n,m) +=! X(n,d) * Y(m,d)  Q(n,m) max=! sin(X(n,d)) + Y(m,d)  O(n) +=! P(n,m) * Q(n,m)", 8},
+      {"Q(n,m) +=! X(n,0) * V(m+d) where d in 0:5  O(n) max=! Q(n,m) + m", 1},
+  };
+  size_t next = 0;
+  expect_right(GetParam(), static_cast<int>(statements.size()), [&](Random& random) -> Example {
+    const auto [statement, depth] = statements[next++];
+    const int64_t m = 20 + extent(random, 200);
+    return {fmt::format("def f(float(N,D) X, float(M,D) Y, float(M) V) -> (O) {{ {} }}", statement),
+            {{20 + extent(random, 90), depth}, {m, depth}, {m}}};
+  });
+}
+
 TEST_P(Contraction, GathersItsOperand) {
   expect_right(GetParam(), 2, [](Random& random) -> Example {
     const int64_t k = extent(random, 50);
@@ -177,6 +193,8 @@ TEST(ContractionChoice, NeedsReuse) {
   const char* source = "def f(float(M,K) A, float(N,K) B) -> (C) { C(m,n) min=! A(m,k) + B(n,k) }";
   EXPECT_TRUE(is_tiled({source, {{257, 131}, {509, 131}}}));
   EXPECT_FALSE(is_tiled({source, {{2057, 131}, {1, 131}}}));
+  EXPECT_FALSE(
+      is_tiled({"def f(float(M,N) A) -> (C) { S(m) +=! A(m,n)  C(m,n) = A(m,n) / S(m) }", {{257, 131}}}));
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ std::vector<Expr> source_nodes(const std::vector<Expr>& bodies) {
   for (const Expr& body : bodies) {
     std::ignore = replace(body, [&](const Expr& node) -> Expr {
       if (node->variables.empty()) return node;
-      const bool is_shared = node->variables.size() < body->variables.size() && node->type != Type::boolean &&
-                             !dsl::collect({node}, Kind::read).empty() &&
+      const bool is_shared = !std::ranges::includes(node->variables, body->variables) &&
+                             node->type != Type::boolean && !dsl::collect({node}, Kind::read).empty() &&
                              (node->kind != Kind::call || node->name != "roots");
       if (!padded_read(node) && !(is_shared && instruction_estimate({node}) >= kCostly)) return nullptr;
       if (!contains(nodes, node)) nodes.push_back(node);
@@ -158,7 +158,18 @@ void add_axes(Contraction& found, const Flow& flow, const Stage& stage, std::vec
   found.output_rank = found.rank();
   reduced = in_memory_order(reads_by_size(flow, found.bodies).front(), reduced);
   std::ranges::stable_partition(reduced, [&](const Expr& v) { return !is_tap(found.bodies, stage, v); });
-  for (const Expr& variable : reduced) found.axes.push_back({variable, variable->bounds.size(), true});
+  for (const Expr& variable : reduced) found.axes.push_back({variable, variable->bounds.size()});
+}
+
+/// Fails unless the reductions in `cores` all run over the same variables, from 0.
+bool add_nested_axes(Contraction& found, const std::vector<Expr>& cores) {
+  const std::vector<Expr> nested = dsl::collect(cores, Kind::reduce);
+  if (nested.empty()) return true;
+  const std::vector<Expr> variables = bound_variables(nested.front());
+  for (const Expr& variable : variables) found.axes.push_back({variable, variable->bounds.size()});
+  found.nested_rank = static_cast<int>(variables.size());
+  return std::ranges::all_of(nested, [&](const Expr& r) { return bound_variables(r) == variables; }) &&
+         std::ranges::all_of(variables, [](const Expr& variable) { return variable->bounds.min == 0; });
 }
 
 void mark_users(Contraction& found) {
@@ -172,27 +183,39 @@ void mark_users(Contraction& found) {
   }
 }
 
-/// `roots` with an opaque value for each of `nodes`.
+/// `roots` with an opaque function of the same variables for each of `nodes`.
 std::vector<Expr> without(const std::vector<Expr>& roots, const std::vector<Expr>& nodes) {
   return replace(roots, [&](const Expr& node) -> Expr {
     const auto known = std::ranges::find(nodes, node);
-    return known == nodes.end() ? nullptr
-                                : dsl::make_symbol(std::to_string(known - nodes.begin()), node->type);
+    if (known == nodes.end()) return nullptr;
+    std::vector<Expr> variables = dsl::collect({node}, Kind::variable);
+    std::erase_if(variables, [&](const Expr& variable) { return !dsl::uses(node, variable); });
+    return dsl::intern({.kind = Kind::symbol,
+                        .type = node->type,
+                        .name = std::to_string(known - nodes.begin()),
+                        .operands = variables});
   });
 }
 
 /// A sum takes in a product, and any instruction the size of its operand.
+bool is_absorbed(Op op, const Expr& body) {
+  return (op == Op::add && dsl::is_apply(body, Op::multiply)) || dsl::is_apply(body, Op::abs);
+}
+
 double instructions_per_point(const Contraction& found, const std::vector<Expr>& bodies) {
   std::vector<Expr> steps;
   for (size_t k = 0; k < bodies.size(); ++k) {
     const Op op = found.reductions[k]->op;
-    const bool is_absorbed =
-        (op == Op::add && dsl::is_apply(bodies[k], Op::multiply)) || dsl::is_apply(bodies[k], Op::abs);
-    steps.push_back(is_absorbed
+    steps.push_back(is_absorbed(op, bodies[k])
                         ? dsl::make_apply(op, {bodies[k]->operands.front(), bodies[k]->operands.back()})
                         : dsl::make_apply(op, {bodies[k], bodies[k]}));
   }
-  return std::max(1.0, instruction_estimate(steps));
+  double instructions = instruction_estimate(steps);
+  for (const Expr& nested : dsl::collect(bodies, Kind::reduce)) {
+    if (is_absorbed(nested->op, nested->operands.back()))
+      instructions -= static_cast<double>(point_count(nested));
+  }
+  return std::max(1.0, instructions);
 }
 
 }  // namespace
@@ -215,7 +238,9 @@ double Contraction::point_count() const {
 }
 
 double Contraction::reuse() const {
-  return point_count() / std::ranges::max(sources, {}, &Source::count).count();
+  double points = 1;
+  for (const Axis& axis : axes) points *= static_cast<double>(axis.extent);
+  return points / std::ranges::max(sources, {}, &Source::count).count();
 }
 
 std::optional<Contraction> find_contraction(const Flow& flow, const Stage& stage) {
@@ -225,6 +250,13 @@ std::optional<Contraction> find_contraction(const Flow& flow, const Stage& stage
     return std::pair(r->variables.size(), instruction_estimate({r}));
   }));
   std::erase_if(found.reductions, [&](const Expr& reduction) { return bound_variables(reduction) != bound; });
+
+  // Otherwise each result is spread along an index, and tiles would compute it again and again.
+  const auto is_spread_along = [&](const Expr& index) {
+    return index->bounds.size() > 1 &&
+           std::ranges::none_of(found.reductions, [&](const Expr& r) { return dsl::uses(r, index); });
+  };
+  if (std::ranges::any_of(stage.indices, is_spread_along)) return std::nullopt;
 
   int next_id = std::max(unused_variable_id({stage.value}), unused_variable_id(stage.indices));
   std::vector<Expr> reduced;
@@ -238,11 +270,10 @@ std::optional<Contraction> find_contraction(const Flow& flow, const Stage& stage
   }
   const std::vector<Expr> nodes = source_nodes(found.bodies);
   const std::vector<Expr> cores = without(found.bodies, nodes);
-  if (nodes.empty() || nodes.size() > kMostSources || !dsl::collect(cores, Kind::reduce).empty())
-    return std::nullopt;
+  if (nodes.empty() || nodes.size() > kMostSources) return std::nullopt;
 
   add_axes(found, flow, stage, reduced);
-  if (found.output_rank == 0) return std::nullopt;
+  if (found.output_rank == 0 || !add_nested_axes(found, cores)) return std::nullopt;
   for (const Expr& node : nodes) found.sources.push_back(make_source(flow, found.axes, node, next_id));
   mark_users(found);
 

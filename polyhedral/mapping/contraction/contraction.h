@@ -11,7 +11,7 @@ namespace tc::polyhedral::contraction {
 struct Axis {
   Expr variable;
   int64_t extent = 1;
-  bool is_reduced = false;
+
   bool slides = false;        ///< Shares a dimension of some source with another axis, as in `X(h + r)`.
   int64_t output_stride = 0;  ///< In elements, without its sign.
   uint32_t users = 0;         ///< A bit per source that depends on it.
@@ -48,28 +48,30 @@ struct Source {
 
 /// A `Map` stage seen as reductions over the same variables, and an epilogue.
 struct Contraction {
-  /// The stage's indices in the output's memory order, then the reduced variables, the best to unroll last.
+  /// The stage's indices in the output's memory order, then the reduced variables, the best to unroll last,
+  /// then those of the reductions nested in the bodies, which a thread runs whole at each point.
   std::vector<Axis> axes;
   int output_rank = 0;  ///< How many of the axes are the stage's.
+  int nested_rank = 0;
   std::vector<Source> sources;
   std::vector<Expr> reductions;  ///< As the stage's value holds them.
   std::vector<Expr> bodies;      ///< Theirs, in terms of the axes.
 
-  double point_instructions = 1;  ///< At one point of all the axes, given the sources' values.
+  double point_instructions = 1;  ///< At one point of the first `rank()` axes, given the sources' values.
   double epilogue_instructions = 0;
   int total_bytes = 4;  ///< Of one running total of each reduction.
   int output_bytes = 4;
   int64_t output_vector = 1;  ///< So many results along the last index are one aligned store.
 
-  [[nodiscard]] int rank() const { return static_cast<int>(axes.size()); }
+  [[nodiscard]] int rank() const { return static_cast<int>(axes.size()) - nested_rank; }
   [[nodiscard]] double output_count() const;
   [[nodiscard]] double point_count() const;
   /// How often each value of the least used source is used.
   [[nodiscard]] double reuse() const;
 };
 
-/// The costliest reduction of `stage` with those over the same variables. Nothing where there is none, or it
-/// holds another reduction that would run at every point.
+/// The costliest reduction of `stage` with those over the same variables. Nothing where there is none, or the
+/// reductions nested in it differ in their variables.
 [[nodiscard]] std::optional<Contraction> find_contraction(const Flow& flow, const Stage& stage);
 
 }  // namespace tc::polyhedral::contraction

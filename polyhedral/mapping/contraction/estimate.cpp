@@ -39,7 +39,8 @@ int64_t registers_of(const Contraction& contraction, const Tiling& tiling) {
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
     operands += tiling.footprints[s].values * ceil_quotient(contraction.sources[s].bytes(), 4);
   }
-  const int64_t totals = tiling.tile_points * contraction.total_bytes / 4;
+  const int64_t nested = contraction.nested_rank > 0 ? tiling.step_points : 0;
+  const int64_t totals = tiling.tile_points * (1 + nested) * contraction.total_bytes / 4;
   return ceil_quotient(totals + std::min<int64_t>(operands, 56) + 32, 8) * 8;
 }
 
@@ -64,6 +65,7 @@ double bytes_fetched(const Source& source, const Box& box) {
   return elements / real(run) * real(run_bytes % 32 == 0 ? run_bytes : std::max<int64_t>(32, run_bytes + 24));
 }
 
+/// Of an average chunk.
 Load staging_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
   Load load{20};
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
@@ -73,11 +75,11 @@ Load staging_load(const Contraction& contraction, const Tiling& tiling, const Tr
     const double busy =
         real(ceil_quotient(dsl::element_count(sweep.threads), kWarp) * kWarp) / real(tiling.threads);
     const double per_round = source.is_copy ? 4 : real(box.vector) * source.instructions;
-    const double bytes = bytes_fetched(source, box);
+    const double share = tiling.footprints[s].is_fixed ? 1 / real(tiling.trips) : 1;
     load.add({8 + per_round * real(dsl::element_count(sweep.rounds)),
               (2 + traffic.sources[s].fill) * real(dsl::element_count(sweep.rounds))},
-             busy);
-    load.bytes += bytes;
+             busy * share);
+    load.bytes += bytes_fetched(source, box) * share;
   }
   return load;
 }

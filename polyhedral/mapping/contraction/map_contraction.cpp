@@ -20,8 +20,10 @@ bool is_worth_tiling(const Contraction& found) {
   constexpr double kLeastReuse = 3.5;
   constexpr double kLeastLength = 8;
   constexpr double kLeastPoints = 1 << 16;
-  return found.reuse() >= kLeastReuse && found.point_count() >= kLeastPoints &&
-         found.point_count() >= kLeastLength * found.output_count();
+  constexpr double kSmallWindow = 16;  // The first cache serves one of these as well as shared memory would.
+  const double length = found.point_count() / found.output_count();
+  return found.reuse() >= kLeastReuse && found.point_count() >= kLeastPoints && length >= kLeastLength &&
+         std::max(length, found.reuse()) > kSmallWindow;
 }
 
 std::string describe(const Context& context, const Stage& stage, const Contraction& found,

@@ -101,11 +101,12 @@ class TiledKernel {
         emitter_(flow, tiling.blocks, static_cast<int>(tiling.threads)) {}
 
   Part write() && {
+    if (contraction_.nested_rank > 0) emitter_.set_unroll_limit(kNestedStrip);
     place_block();
     place_thread();
     make_totals();
     for (size_t s = 0; s < contraction_.sources.size(); ++s) {
-      const int64_t size = tiling_.footprints[s].box.size * tiling_.buffers;
+      const int64_t size = tiling_.footprints[s].box.size * tiling_.footprints[s].buffers;
       arrays_.push_back(emitter_.make_shared(contraction_.sources[s].node->type, size));
     }
     run_pipeline();
@@ -177,6 +178,9 @@ class TiledKernel {
   /// Turn `t` starts the copies of chunk `t` and uses chunk `t - ahead`. Its barrier both publishes that
   /// chunk and frees the buffer of the one before.
   void run_pipeline() {
+    Point start = origin_;
+    start.resize(tiling_.cuts.size(), integer(0));
+    stage_sources(start, integer(0), true);
     if (tiling_.trips == 1) {
       with_chunk(integer(0), &TiledKernel::stage_chunk);
       emitter_.line("tc_commit_copies(); tc_await_copies<0>();");
@@ -192,7 +196,7 @@ class TiledKernel {
     });
   }
 
-  /// Calls `work` with the origin of all axes and the buffer, if the block has such a chunk.
+  /// Calls `work` with the origin of all axes and the trip, if the block has such a chunk.
   void with_chunk(const Expr& trip, void (TiledKernel::*work)(const Point&, const Expr&)) {
     emitter_.when(in_range(trip, tiling_.trips), [&] {
       const Expr own = emitter_.declare(trip, {0, tiling_.trips - 1});
@@ -203,7 +207,8 @@ class TiledKernel {
         for (const Expr& digit : unflatten(emitter_.declare(chunk, {0, tiling_.chunks - 1}), counts)) {
           origin.push_back(times(emitter_.declare(digit), tiling_.cuts[origin.size()].span()));
         }
-        (this->*work)(origin, emitter_.declare(floor_modulo(own, tiling_.buffers)));
+        origin.resize(tiling_.cuts.size(), integer(0));
+        (this->*work)(origin, own);
       });
     });
   }
@@ -215,8 +220,18 @@ class TiledKernel {
     return from_sum(sum);
   }
 
-  void stage_chunk(const Point& origin, const Expr& buffer) {
+  /// Where in its array source `s` lies for `trip`.
+  Expr buffer_of(size_t s, const Expr& trip) {
+    const Footprint& footprint = tiling_.footprints[s];
+    return times(emitter_.declare(floor_modulo(trip, footprint.buffers)), footprint.box.size);
+  }
+
+  void stage_chunk(const Point& origin, const Expr& trip) { stage_sources(origin, trip, false); }
+
+  void stage_sources(const Point& origin, const Expr& trip, bool are_fixed) {
     for (size_t s = 0; s < arrays_.size(); ++s) {
+      if (tiling_.footprints[s].is_fixed != are_fixed) continue;
+      const Expr buffer = buffer_of(s, trip);
       Sweeper(emitter_, tiling_.footprints[s].box).run([&](const std::vector<Place>& places) {
         stage_places(s, origin, buffer, places);
       });
@@ -234,7 +249,7 @@ class TiledKernel {
         coordinates.push_back(source.dimensions[d].coordinate);
         values.push_back(plus(plus(sum_along(source.dimensions[d], origin), position[d]), footprint.lows[d]));
       }
-      return Store{arrays_[s], plus(times(buffer, footprint.box.size), dot(position, footprint.box.pitches)),
+      return Store{arrays_[s], plus(buffer, dot(position, footprint.box.pitches)),
                    emitter_.lower_reads({substitute(source.value, coordinates, values)}).front(), guard};
     };
     std::vector<Store> stores;
@@ -259,27 +274,30 @@ class TiledKernel {
     });
   }
 
-  void use_chunk(const Point& origin, const Expr& buffer) {
+  void use_chunk(const Point& origin, const Expr& trip) {
     Point local;
-    for (const Cut& cut : tiling_.cuts) local.push_back(emitter_.placeholder(cut.span()));
+    for (int a = 0; a < std::ssize(tiling_.cuts); ++a) {
+      local.push_back(a < contraction_.rank() ? emitter_.placeholder(tiling_.cuts[a].span())
+                                              : contraction_.axes[a].variable);
+    }
     const std::vector<Expr> bodies = replace(contraction_.bodies, [&](const Expr& node) -> Expr {
       const auto source = std::ranges::find(contraction_.sources, node, &Source::node);
       if (source != contraction_.sources.end())
-        return staged(source - contraction_.sources.begin(), local, buffer);
+        return staged(source - contraction_.sources.begin(), local, trip);
       const auto a = std::ranges::find(contraction_.axes, node, &Axis::variable) - contraction_.axes.begin();
-      return a == contraction_.rank() ? nullptr : plus(origin[a], local[a]);
+      return a >= contraction_.rank() ? nullptr : plus(origin[a], local[a]);
     });
+    local.resize(contraction_.rank());
     run_steps({bodies, local, origin}, {});
   }
 
-  [[nodiscard]] Expr staged(size_t s, const Point& local, const Expr& buffer) const {
+  Expr staged(size_t s, const Point& local, const Expr& trip) {
     const Footprint& footprint = tiling_.footprints[s];
     Point position;
     for (const Dimension& dimension : contraction_.sources[s].dimensions) {
       position.push_back(plus(sum_along(dimension, local), -footprint.lows[position.size()]));
     }
-    return emitter_.load(arrays_[s],
-                         plus(times(buffer, footprint.box.size), dot(position, footprint.box.pitches)));
+    return emitter_.load(arrays_[s], plus(buffer_of(s, trip), dot(position, footprint.box.pitches)));
   }
 
   struct Chunk {
@@ -343,8 +361,8 @@ class TiledKernel {
         in_order.push_back(totals[k]);
       }
     }
-    emitter_.emit(in_order);
-    emitter_.assign(registers_, totals);
+    in_order = emitter_.hold(in_order);
+    emitter_.assign(registers_, {in_order.end() - std::ssize(totals), in_order.end()});
   }
 
   [[nodiscard]] Store result_at(const Point& position, const std::vector<Expr>& totals,

@@ -34,7 +34,10 @@ bool slides_with_tile(const Contraction& contraction, const std::vector<Cut>& cu
 
 /// Only one axis may end in a partial step, since that step is written out a second time.
 void unroll_steps(const Contraction& contraction, Tiling& tiling) {
-  const double per_point = static_cast<double>(tiling.tile_points) * contraction.point_instructions;
+  constexpr double kInstructionsAroundALoop = 16;
+  const double per_point =
+      static_cast<double>(tiling.tile_points) *
+      (contraction.nested_rank > 0 ? kInstructionsAroundALoop : contraction.point_instructions);
   const auto budget = static_cast<int64_t>(static_cast<double>(tiling.knobs.step_instructions) / per_point);
   bool may_be_partial = true;
   const auto unroll = [&](int a, int64_t most) {
@@ -83,7 +86,14 @@ void cut_chunks(const Contraction& contraction, Tiling& tiling) {
   tiling.trips = ceil_quotient(tiling.chunks, contraction.reductions.size() == 1 ? tiling.knobs.splits : 1);
   tiling.splits = ceil_quotient(tiling.chunks, tiling.trips);
   tiling.ahead = std::min(tiling.knobs.ahead, tiling.trips);
-  tiling.buffers = std::min(tiling.ahead + 1, tiling.trips);
+}
+
+void cut_nested_axes(const Contraction& contraction, std::vector<Cut>& cuts) {
+  for (size_t a = contraction.rank(); a < cuts.size(); ++a) {
+    const int64_t extent = contraction.axes[a].extent;
+    cuts[a].tile = cuts[a].run = a + 1 == cuts.size() ? std::min(extent, kNestedStrip) : 1;
+    cuts[a].rounds = ceil_quotient(extent, cuts[a].tile);
+  }
 }
 
 /// How far apart the first and the last element are that a thread loads along `dimension` in a step, plus 1,
@@ -161,7 +171,14 @@ void place_footprints(const Contraction& contraction, Tiling& tiling) {
     const Source& source = contraction.sources[s];
     if (tiling.knobs.inner.size() == s) tiling.knobs.inner.push_back(usual_inner(source, cuts));
     const auto inner = static_cast<int>(tiling.knobs.inner[s]);
-    tiling.footprints.push_back(footprint_of(source, cuts, inner));
+    Footprint& footprint = tiling.footprints.emplace_back(footprint_of(source, cuts, inner));
+    footprint.is_fixed = true;
+    for (int a = contraction.output_rank; a < std::ssize(cuts); ++a) {
+      if ((contraction.axes[a].users >> s & 1U) == 0) continue;
+      footprint.is_fixed = footprint.is_fixed && cuts[a].count == 1;
+      if (a >= contraction.rank()) footprint.loads *= cuts[a].rounds;
+    }
+    footprint.buffers = footprint.is_fixed ? 1 : std::min(tiling.ahead + 1, tiling.trips);
     Cut& cut = cuts[source.dimensions[inner].terms.front().axis];
     cut.run = std::max(cut.run, std::gcd(cut.tile, widest_vector(source)));
   }
@@ -206,6 +223,7 @@ Tiling arrange(const Contraction& contraction, Knobs knobs) {
   }
   unroll_steps(contraction, tiling);
   cut_chunks(contraction, tiling);
+  cut_nested_axes(contraction, tiling.cuts);
   tiling.blocks *= tiling.splits;
   place_footprints(contraction, tiling);
   order_threads(contraction, tiling);
@@ -227,8 +245,8 @@ void set_pitches(Box& box, int inner, int64_t alignment, const Shape& padding) {
 int64_t shared_bytes(const Contraction& contraction, const Tiling& tiling) {
   int64_t staged = 0;
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
-    staged += round_up(tiling.footprints[s].box.size * tiling.buffers * contraction.sources[s].bytes(),
-                       kVectorBytes);
+    const Footprint& footprint = tiling.footprints[s];
+    staged += round_up(footprint.box.size * footprint.buffers * contraction.sources[s].bytes(), kVectorBytes);
   }
   const int64_t exchanged =
       round_up(tiling.results.size * tiling.slices, kVectorBytes) * contraction.total_bytes;

@@ -8,6 +8,8 @@ namespace tc::polyhedral::contraction {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kUnpaired = -1;
+/// So many points of a nested reduction are written out in its loop.
+inline constexpr int64_t kNestedStrip = 4;
 
 /// The free choices. All else about a kernel follows from them.
 struct Knobs {
@@ -32,7 +34,7 @@ struct Cut {
   int64_t tile = 1;
   int64_t run = 1;  ///< So many of a thread's points are neighbours.
   int64_t threads = 1;
-  int64_t rounds = 1;  ///< Above 1 only on a reduced axis.
+  int64_t rounds = 1;  ///< Above 1 only on a reduced or nested axis.
   int64_t count = 1;   ///< How many spans cover the axis: blocks, or chunks of a reduced axis.
 
   [[nodiscard]] int64_t span() const { return tile * threads * rounds; }
@@ -61,6 +63,8 @@ struct Footprint {
   Box box;
   Shape lows;  ///< Per dimension, the coordinate of the first element where every axis starts at 0.
   int inner = 0;
+  bool is_fixed = false;  ///< The same for all chunks, so staged once.
+  int64_t buffers = 1;
   int64_t load_vector = 1;  ///< Of the threads' loads from it.
   int64_t loads = 1;        ///< Per thread and step.
   int64_t values = 1;       ///< Per thread and step.
@@ -85,7 +89,6 @@ struct Tiling {
   int64_t splits = 1;
   int64_t trips = 1;  ///< The chunks of one block.
   int64_t ahead = 1;
-  int64_t buffers = 1;
   int64_t blocks = 1;
   bool exchanges = false;
 };
