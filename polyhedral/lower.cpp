@@ -7,6 +7,7 @@
 #include "polyhedral/context.h"
 #include "polyhedral/cost/traffic.h"
 #include "polyhedral/fusion/demand.h"
+#include "polyhedral/fusion/factored_powers.h"
 #include "polyhedral/fusion/hoisting.h"
 #include "polyhedral/fusion/inlining.h"
 #include "polyhedral/fusion/siblings.h"
@@ -76,6 +77,7 @@ Plan lower(Flow flow, std::span<const Layout> layouts, const Target& target, con
   cut_to_demand(context);
   cut_into_chunks(context, [](Context& trial) { return kept_on_chip(trial.flow, fuse(trial)); });
   const std::vector<Stream> streams = fuse(context);
+  if (!target.is_strict) factor_powers(context);
   hoist_invariants(context);
   if (!target.is_strict) change_all(context.flow, shorten_math);
   return assemble(context, map_groups(context, streams));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "polyhedral/algebra/linear.h"
 #include "polyhedral/algebra/simplify.h"
@@ -73,6 +74,28 @@ std::vector<Expr> replace(const std::vector<Expr>& roots, const Rule& rule) {
 }
 Expr rewrite(const Expr& expr, const Rule& rule) { return rewrite(std::vector{expr}, rule).front(); }
 Expr replace(const Expr& expr, const Rule& rule) { return replace(std::vector{expr}, rule).front(); }
+
+std::vector<Expr> replace(const std::vector<Expr>& roots, const std::vector<Expr>& nodes,
+                          const std::vector<Expr>& values) {
+  std::unordered_map<Expr, Expr> value_of;
+  for (size_t k = 0; k < nodes.size(); ++k) value_of.emplace(nodes[k], values[k]);
+  return replace(roots,
+                 [&](const Expr& expr) { return value_of.contains(expr) ? value_of.at(expr) : nullptr; });
+}
+
+std::vector<Expr> innermost(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& matches) {
+  std::vector<Expr> found;
+  std::unordered_set<Expr> above;
+  dsl::visit(roots, [&](const Expr& node) {
+    if (std::ranges::any_of(node->operands, [&](const Expr& operand) { return above.contains(operand); })) {
+      above.insert(node);
+    } else if (matches(node)) {
+      found.push_back(node);
+      above.insert(node);
+    }
+  });
+  return found;
+}
 
 std::vector<Expr> substitute(const std::vector<Expr>& roots, const std::vector<Expr>& variables,
                              const std::vector<Expr>& values) {

@@ -17,6 +17,13 @@ using Rule = std::function<Expr(const Expr&)>;
 [[nodiscard]] Expr replace(const Expr& expr, const Rule& rule);
 [[nodiscard]] std::vector<Expr> replace(const std::vector<Expr>& roots, const Rule& rule);
 
+/// Replaces each of `nodes` by its entry of `values`.
+[[nodiscard]] std::vector<Expr> replace(const std::vector<Expr>& roots, const std::vector<Expr>& nodes,
+                                        const std::vector<Expr>& values);
+/// The nodes that match and have none beneath them that does.
+[[nodiscard]] std::vector<Expr> innermost(const std::vector<Expr>& roots,
+                                          const std::function<bool(const Expr&)>& matches);
+
 /// Replaces all `variables` at once by their `values`. Reductions rename what they bind where they must.
 [[nodiscard]] Expr substitute(const Expr& expr, const std::vector<Expr>& variables,
                               const std::vector<Expr>& values);

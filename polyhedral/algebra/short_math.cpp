@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <optional>
 #include <unordered_map>
 
@@ -65,6 +66,7 @@ class Shortener {
     if (!dsl::is_floating(expr->type)) return nullptr;
     if (is_apply(expr, Op::divide)) return quotient(expr->operands[0], expr->operands[1]);
     if (is_apply(expr, Op::multiply)) return merged_factors(expr);
+    if (is_apply(expr, Op::subtract)) return supplement(expr->operands[0], expr->operands[1]);
     if (const auto upper = with_constant(expr, Op::min); upper && upper->second == 1) {
       const auto lower = with_constant(upper->first, Op::max);
       if (lower && lower->second == -1) return call("clamp_unit", lower->first);
@@ -86,6 +88,13 @@ class Shortener {
     const Expr product = compute(Op::multiply, {dividend, *inverse});
     const Expr merged = merged_factors(product);
     return merged ? merged : product;
+  }
+
+  /// `acos` of a negative number is itself computed as a difference from pi.
+  static Expr supplement(const Expr& left, const Expr& angle) {
+    const bool is_arc = is_call(angle, "acos") || is_call(angle, "acos_unit");
+    if (!is_arc || left != moderate_constant(left->type, std::numbers::pi)) return nullptr;
+    return call(angle->name, compute(Op::negate, {angle->operands[0]}));
   }
 
   static Expr merged_factors(const Expr& product) {

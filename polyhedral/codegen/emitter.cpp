@@ -23,7 +23,7 @@ Emitter::Emitter(const Flow& flow, int64_t blocks, int threads) : flow_(flow) {
 }
 
 std::vector<std::string> Emitter::emit(std::vector<Expr> values) {
-  values = resolve_reductions(lower_reads(values));
+  values = resolve_rare_cases(resolve_reductions(lower_reads(values)));
   const std::vector<Expr> loads = dsl::collect(values, Kind::load);
   plan_windows(loads);
   // Global loads go first, so that they are all in flight before the first use.

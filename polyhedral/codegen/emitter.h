@@ -129,6 +129,9 @@ class Emitter {
   Value load_value(const Expr& load);
   void store_run(ArrayId array, const Expr& base, const std::map<int64_t, std::string>& texts);
 
+  // rare_cases.cpp
+  std::vector<Expr> resolve_rare_cases(std::vector<Expr> values);
+
   // reduction_loops.cpp
   std::vector<Expr> resolve_reductions(std::vector<Expr> values);
   std::vector<Expr> run_together(const std::vector<Expr>& reductions);

@@ -1,6 +1,5 @@
 // How the emitter turns `reduce` nodes into loops.
 #include <algorithm>
-#include <unordered_set>
 
 #include "polyhedral/algebra/linear.h"
 #include "polyhedral/algebra/rewrite.h"
@@ -28,19 +27,7 @@ int64_t points_to_unroll(const Expr& reduction, int64_t limit) {
   return has_loop ? 1 : std::clamp<int64_t>(limit * kUsualBodyNodes / nodes, 1, limit);
 }
 
-/// The closed reductions that need no other closed one first.
-std::vector<Expr> ready_reductions(const std::vector<Expr>& values) {
-  std::vector<Expr> ready;
-  std::unordered_set<Expr> waiting;
-  dsl::visit(values, [&](const Expr& node) {
-    const bool waits =
-        std::ranges::any_of(node->operands, [&](const Expr& operand) { return waiting.contains(operand); });
-    const bool is_loop = node->kind == Kind::reduce && is_closed(node);
-    if (is_loop && !waits) ready.push_back(node);
-    if (is_loop || waits) waiting.insert(node);
-  });
-  return ready;
-}
+bool is_closed_reduction(const Expr& expr) { return expr->kind == Kind::reduce && is_closed(expr); }
 
 /// The largest closed parts of the bodies.
 std::vector<Expr> invariants_of(const std::vector<Expr>& bodies) {
@@ -59,14 +46,10 @@ std::vector<Expr> Emitter::resolve_reductions(std::vector<Expr> values) {
     const int64_t points = dsl::element_count(extents_of(bound_variables(expr)));
     return points <= points_to_unroll(expr, unroll_limit_) ? unroll(expr) : nullptr;
   });
-  for (std::vector<Expr> ready; !(ready = ready_reductions(values)).empty();) {
+  for (std::vector<Expr> ready; !(ready = innermost(values, is_closed_reduction)).empty();) {
     const Shape extents = extents_of(bound_variables(ready.front()));
     std::erase_if(ready, [&](const Expr& other) { return extents_of(bound_variables(other)) != extents; });
-    const std::vector<Expr> results = run_together(ready);
-    std::unordered_map<Expr, Expr> result_of;
-    for (size_t k = 0; k < ready.size(); ++k) result_of.emplace(ready[k], results[k]);
-    values = replace(
-        values, [&](const Expr& expr) { return result_of.contains(expr) ? result_of.at(expr) : nullptr; });
+    values = replace(values, ready, run_together(ready));
   }
   return values;
 }

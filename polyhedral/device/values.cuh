@@ -157,3 +157,5 @@ TC_INLINE T tc_mod(T a, T b) {
     return b == 0 ? 0 : a % b;
   }
 }
+
+TC_INLINE bool tc_likely(bool condition) { return __builtin_expect(condition, 1) != 0; }

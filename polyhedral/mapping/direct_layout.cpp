@@ -215,7 +215,7 @@ class LayoutChooser {
     int64_t team = 1;
     const int64_t most_team =
         kMostThreads / 2 / std::max(layout_.y_threads, std::min<int64_t>(8, power_above(extent)));
-    while (team < most_team && team * 8 <= points_ && pieces * team < wanted_threads()) team *= 2;
+    while (is_long && team < most_team && team * 8 <= points_ && pieces * team < wanted_threads()) team *= 2;
     if (!layout_.inner.empty())
       team = std::max(team, std::min(most_team, power_above(points_ * layout_.x_vector / 32)));
     layout_.team.size = pick("team", team, 1, std::min<int64_t>(256, power_below(points_)));
