@@ -174,9 +174,12 @@ void cut_into_chunks(Context& context, const Fuse& fuse) {
     const std::set<TensorId> on_chip = fuse(trial);
     return peak_bytes(trial.flow, on_chip);
   };
-  const auto budget = static_cast<double>(context.target.scratch_bytes);
-  if (peak_bytes(context.flow, {}) <= budget) return;
+  const auto limit = static_cast<double>(context.target.scratch_bytes);
+  const double unfused = peak_bytes(context.flow, {});
+  const int64_t least_chunks = unfused > 0 ? context.pick_for_plan("chunks", 1, {1, 4, 16}) : 1;
+  if (unfused <= limit && least_chunks == 1) return;
   const double whole = stored_bytes(context);
+  const double budget = std::min(limit, whole / static_cast<double>(least_chunks));
   if (whole <= budget) return;
   // What does not shrink with the chunk makes the first guess too large.
   std::optional<Context> best;
