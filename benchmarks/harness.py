@@ -35,7 +35,7 @@ class Case:
 
 
 def time_on_stream(call: Callable[[], Any]) -> float:
-    """The median device time in microseconds of a PyTorch call, replayed from a CUDA graph as `tcc bench` does."""
+    """The median microseconds of a PyTorch call, replayed from a CUDA graph as `tcc bench` does."""
     import torch
 
     def microseconds(work: Callable[[], Any]) -> float:
@@ -156,7 +156,8 @@ def main(cases: Sequence[Case], record: Path) -> None:
     ratios = []
     for case in chosen:
         ours = time_ours(case)
-        line = f"{case.name:28}{ours['us']:10.1f} us, {ours['kernels']:2} kernels, compiled in {ours['compile_ms']:4.0f} ms"
+        line = f"{case.name:28}{ours['us']:10.1f} us, {ours['kernels']:2} kernels"
+        line += f", compiled in {ours['compile_ms']:4.0f} ms"
         if times := [(row["us"], row["peer"]) for row in rows if row["case"] == case.name and "us" in row]:
             ratios.append(min(times)[0] / ours["us"])
             line += f" {ratios[-1]:6.2f}x {min(times)[1]} ({min(times)[0]} us)"

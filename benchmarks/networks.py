@@ -51,13 +51,17 @@ class Network:
         for stage, depth in enumerate(self.depths):
             steps += ["K = halve(K)  U = halve(U)  V = halve(V)"] * (stage > 0)
             steps += [
-                "K = smooth(K)  U = smooth(U)  V = smooth(V)  K = bend(K, U, V)  U = bend(U, U, U)  V = bend(V, V, V)"
+                "K = smooth(K)  U = smooth(U)  V = smooth(V)",
+                "K = bend(K, U, V)  U = bend(U, U, U)  V = bend(V, V, V)",
             ] * depth
         return f"""
             def products<T>({x}, {y}) -> (O) {{ O({own}) +=! X({pixel(*"nij")}) * Y({pixel(*"mkl")}) }}
-            def smooth<T>({k}) -> (O) {{ O({own}) +=! {term} / {self.window**2} where {exists}a in {span}, b in {span} }}
+            def smooth<T>({k}) -> (O) {{
+                O({own}) +=! {term} / {self.window**2} where {exists}a in {span}, b in {span}
+            }}
             def bend<T>({k}, {covariance("U", "N", "N")}, {covariance("V", "M", "M")}) -> (O) {{
-                O({own}) = size * ({ACTIVATIONS[self.activation][0]}) where c = min(max(K({own}) / size, -1), 1),
+                O({own}) = size * ({ACTIVATIONS[self.activation][0]})
+                    where c = min(max(K({own}) / size, -1), 1),
                     size = sqrt(U({at(*"nnijij")}) * V({at(*"mmklkl")}))
             }}
             def halve<T>({k}) -> (O) {{
@@ -86,7 +90,7 @@ class Network:
         return size * ACTIVATIONS[self.activation][1](xp, xp.clip(k / size, -1, 1))
 
     def formula(self, xp: Any, x: Any, y: Any) -> Any:
-        """As a careful user of the peers writes it: separable windows, and only each image's own covariance."""
+        """As a careful user writes it: separable windows, and only each image's own covariance."""
 
         def products(a: Any, b: Any) -> Any:
             return sum(a[..., None, None, c] * b[..., None, None, :, :, c] for c in range(a.shape[-1]))
