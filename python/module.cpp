@@ -10,12 +10,12 @@
 
 #include "api/device.h"
 #include "python/call.h"
+#include "python/tuning.h"
 
 namespace tc::python {
 namespace {
 
 using namespace nb::literals;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 Program make_program(std::optional<std::string> source, const std::optional<std::string>& device,
                      bool strict) {
@@ -92,6 +92,7 @@ void bind_calls(nb::module_& module) {
   module.def("make_program", make_program, "source"_a.none(), "device"_a.none(), "strict"_a, WithoutGil());
 
   nb::class_<Function>(module, "Function")
+      .def_prop_ro("name", &Function::name)
       .def_prop_ro("parameter_names", &Function::parameter_names)
       .def_prop_ro("output_names", &Function::output_names)
       .def_prop_ro("scalar_flags", scalar_flags)
@@ -101,9 +102,11 @@ void bind_calls(nb::module_& module) {
         return std::string(self.definition().syntax().header.text());
       });
 
-  nb::class_<Call>(module, "Call")
-      .def(nb::init<Function, const nb::list&, nb::handle, uintptr_t>(), "function"_a, "inputs"_a,
+  nb::class_<Call> call(module, "Call");
+  bind_tuning(module, call);
+  call.def(nb::init<Function, const nb::list&, nb::handle, uintptr_t>(), "function"_a, "inputs"_a,
            "outputs"_a.none(), "stream"_a)
+      .def_prop_ro("function", &Call::function)
       .def_prop_ro("is_loaded", [](const Call& self) { return self.specialization().is_loaded(); })
       .def_prop_ro("output_types", &Call::output_types)
       .def(
@@ -135,6 +138,8 @@ void bind_memory(nb::module_& module) {
 }  // namespace tc::python
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
+  // Frameworks keep registered operators, and with them our functions, beyond the interpreter's end.
+  nanobind::set_leak_warnings(false);
   module.attr("version") = TC_VERSION;
   tc::python::bind_errors(module);
   tc::python::bind_calls(module);

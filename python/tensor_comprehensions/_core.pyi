@@ -19,6 +19,7 @@ class InternalError(Error):
     """A bug in the compiler."""
 
 class Function:
+    name: str
     parameter_names: list[str]
     output_names: list[str]
     scalar_flags: list[bool]
@@ -43,9 +44,15 @@ class TuneSettings:
     seed: int
     start: dict[str, int]
 
-class Call:
-    """A request in `outputs` is "new", "skip", "write", "overwrite" or "add"; the last three have a buffer."""
+class TuneResult:
+    options: dict[str, int]
+    us: float
+    default_us: float
 
+class Call:
+    """A request in `outputs` is "new" or "skip", or with a buffer "write", "overwrite" or "add"."""
+
+    function: Function
     is_loaded: bool
     output_types: list[tuple[int, list[int]]]
     def __init__(
@@ -53,8 +60,8 @@ class Call:
     ) -> None: ...
     def load(self, options: dict[str, int]) -> None: ...
     def run(self, addresses: list[int], scratch: Callable[[int], tuple[object, int]] | None) -> None: ...
-    def cached_options(self, path: str) -> dict[str, int]: ...
-    def tune(self, settings: TuneSettings, path: str) -> dict[str, int]: ...
+    def cached_options(self, path: str, /) -> dict[str, int]: ...
+    def tune(self, settings: TuneSettings, path: str, /) -> TuneResult: ...
 
 class Tensor:
     """`write` and `read` copy from and to a row-major host array, after the work queued on `stream`."""
@@ -70,5 +77,6 @@ def make_program(source: str | None, device: str | None, strict: bool) -> Progra
     """The library, if there is no source."""
 
 def make_tensor(type_number: int, shape: list[int], ordinal: int, /) -> Tensor: ...
+def is_legacy_cache(path: str, /) -> bool: ...
 def cuda_device_count() -> int: ...
 def synchronize(ordinal: int, stream: int, /) -> None: ...

@@ -86,6 +86,11 @@ class NumPy(Framework):
         self.numpy = importlib.import_module("numpy")
         self.array_type = self.numpy.ndarray
 
+    def export(self, array: Any) -> object:
+        if hasattr(array, "mask"):
+            raise TypeError("its mask would be lost; pass `filled()` instead")
+        return array
+
     def empty(self, type_number: int, shape: list[int], device: int) -> tuple[Any, int]:
         array = self.numpy.empty(shape, _numpy_type(type_number))
         return array, array.__array_interface__["data"][0]

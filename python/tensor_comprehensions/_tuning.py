@@ -1,6 +1,9 @@
 """Tuning, and the cache that keeps its results."""
 
+import functools
+import logging
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +13,8 @@ from ._options import CallFactory, MappingOptions
 from ._program import Function, compile
 
 Path = str | os.PathLike[str]
+
+_log = logging.getLogger("tensor_comprehensions")
 
 
 class TunerConfig:
@@ -23,7 +28,7 @@ class TunerConfig:
         return self
 
     def budget(self, seconds: float) -> "TunerConfig":
-        return self._set("budget", seconds)
+        return self._set("budget", float(seconds))
 
     def generations(self, count: int) -> "TunerConfig":
         return self._set("generations", count)
@@ -57,12 +62,27 @@ class TunerConfig:
         return f"TunerConfig({', '.join(f'{name}={value}' for name, value in self._settings.items())})"
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _cached_options(call: _core.Call, path: str) -> dict[str, int]:
+    if not os.path.exists(path):
+        _warn_once(f"there is no tuning cache {path}, so calls run untuned")
+    elif _core.is_legacy_cache(path):
+        _warn_once(f"{path} is a protobuf cache of the original Tensor Comprehensions, so calls run untuned")
+    else:
+        return call.cached_options(path)
+    return {}
+
+
 @dataclass(frozen=True)
 class _FromCache(CallFactory):
     path: str
 
     def choose(self, call: _core.Call) -> MappingOptions:
-        return MappingOptions(call.cached_options(self.path))
+        return MappingOptions(_cached_options(call, self.path))
 
 
 @dataclass(frozen=True)
@@ -77,8 +97,10 @@ class _Autotuned(CallFactory):
         for name, value in self.settings.items():
             setattr(settings, name, value)
         if self.loads and not self.stores:
-            settings.start = call.cached_options(self.path) or settings.start
-        return MappingOptions(call.tune(settings, self.path if self.stores else ""))
+            settings.start = _cached_options(call, self.path) or settings.start
+        result = call.tune(settings, self.path if self.stores else "")
+        _log.info("%s: %.2f us tuned, %.2f us untuned", call.function.name, result.us, result.default_us)
+        return MappingOptions(result.options)
 
 
 def make_load_from_cache_options_factory(cache_filename: Path) -> CallFactory:

@@ -1,0 +1,200 @@
+"""Calls on the arrays of each framework."""
+
+import copy
+import pickle
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pytest
+
+import tensor_comprehensions as tc
+
+SOURCE = """
+# Each row's sum and sum of squares.
+def moments(float(M,N) X) -> (Sum, Squares) {
+    Sum(m) +=! X(m,n)
+    Squares(m) +=! X(m,n) * X(m,n)
+}
+def scale<T>(T(N) X, T factor) -> (O) { O(i) = factor * X(i) }
+def reverse(float(N) X) -> (O) { O(i) = X(N - 1 - i) where i in 0:N }
+def accumulate(float(N) X) -> (O) { O(i) += X(i) }
+def gather(float(N) Table, int64(M) Ids) -> (O) { O(m) = Table(Ids(m)) }
+def count_to(int n) -> (O) { O(i) = i where i in 0:n }
+"""
+OPS = tc.define(SOURCE)
+INTERPRETED = tc.define(SOURCE, device="reference")
+X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
+
+needs_gpu = pytest.mark.skipif(tc.cuda_device_count() == 0, reason="no GPU")
+Convert = Callable[[np.ndarray], Any]
+
+
+def _converter(kind: str) -> Convert:
+    module, _, device = kind.partition("-")
+    framework = pytest.importorskip(module)
+    if module == "torch":
+        return lambda array: framework.tensor(array, device=device)
+    if module == "jax":
+        if device == "gpu" and framework.default_backend() != "gpu":
+            pytest.skip("this JAX has no CUDA")
+        return lambda array: framework.device_put(array, framework.devices(device)[0])
+    return framework.array
+
+
+MUTABLE = ["numpy", "torch-cpu", *(pytest.param(kind, marks=needs_gpu) for kind in ("torch-cuda", "cupy"))]
+
+
+@pytest.fixture(params=[*MUTABLE, "jax-cpu", pytest.param("jax-gpu", marks=needs_gpu)])
+def array(request: pytest.FixtureRequest) -> Convert:
+    return _converter(request.param)
+
+
+@pytest.fixture(params=MUTABLE)
+def mutable(request: pytest.FixtureRequest) -> Convert:
+    return _converter(request.param)
+
+
+def test_returns_the_kind_of_array_that_it_was_given(array: Convert) -> None:
+    x = array(X)
+    results = OPS.moments(x)
+    assert [result.tolist() for result in results] == [[6, 15], [14, 77]]
+    assert all((type(one), one.dtype, one.device) == (type(x), x.dtype, x.device) for one in results)
+
+
+def test_a_scalar_is_a_number_or_an_array_of_one_element(array: Convert) -> None:
+    for factor in (2, 2.0, np.float32(2), np.int8(2), array(np.array(2, np.float32))):
+        assert OPS.scale(array(X[0]), factor).tolist() == [2, 4, 6]
+
+
+def test_takes_empty_arrays(array: Convert) -> None:
+    assert OPS.scale(array(X[0, :0]), 2).tolist() == []
+
+
+def test_takes_views(mutable: Convert) -> None:
+    assert OPS.moments(mutable(X).T[1:])[0].tolist() == [7, 9]
+
+
+def test_writes_adds_to_and_skips_outputs(mutable: Convert) -> None:
+    total = mutable(np.ones(2, np.float32))
+    first, second = OPS.moments(mutable(X), outputs=[tc.add_to(total), tc.SKIP])
+    assert first is total
+    assert (total.tolist(), second) == ([7, 16], None)
+    x = mutable(X[0])
+    assert OPS.reverse(x, outputs=x) is x
+    assert x.tolist() == [3, 2, 1]
+
+
+def test_continues_from_a_buffer_unless_told_to_overwrite() -> None:
+    total = np.ones(3, np.float32)
+    assert INTERPRETED.accumulate(X[0], outputs=total).tolist() == [2, 3, 4]
+    assert INTERPRETED.accumulate(X[0], outputs=tc.overwrite(total)).tolist() == [1, 2, 3]
+
+
+def test_a_bad_subscript_is_an_error_by_the_next_synchronize(array: Convert) -> None:
+    ops = tc.define(SOURCE.replace("int64(M)", "int32(M)"))
+    with pytest.raises(tc.ArgumentError, match=r"41"):
+        tc.synchronize(ops.gather(array(X[0]), array(np.array([0, 41], np.int32))))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "uint64", "float16", "float64"])
+def test_keeps_each_type(dtype: str) -> None:
+    result = INTERPRETED.scale(X[0].astype(dtype), 2)
+    assert (result.dtype, result.tolist()) == (dtype, [2, 4, 6])
+
+
+def test_takes_read_only_reversed_and_broadcast_inputs() -> None:
+    assert INTERPRETED.moments(np.broadcast_to(X[0, ::-1], (2, 3)))[1].tolist() == [14, 14]
+
+
+def test_a_call_without_arrays_gives_numpy() -> None:
+    assert np.array_equal(INTERPRETED.count_to(3), [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: OPS.scale(X[0]), r"X, factor"),
+        (lambda: OPS.moments(X[0]), r"`X`"),
+        (lambda: OPS.moments(X.astype(np.float64)), r"`X`.*double"),
+        (lambda: OPS.moments(X.astype(np.complex64)), r"`X` is complex"),
+        (lambda: OPS.moments(X.astype(">f4")), r"`X`.*byte order"),
+        (lambda: OPS.moments(X.astype(object)), r"`X`.*numbers"),
+        (lambda: OPS.moments(X.tolist()), r"`X`.*list"),
+        (lambda: OPS.moments(np.ma.masked_greater(X, 2)), r"`X`.*mask"),
+        (lambda: OPS.scale(X[0], "2"), r"`factor`.*str"),
+        (lambda: OPS.scale(X[0], None), r"`factor`.*None"),
+        (lambda: OPS.scale(X[0], 10**400), r"`factor`.*too large"),
+        (lambda: OPS.scale(X[0].astype(np.int8), 300), r"`factor`.*300"),
+        (lambda: OPS.gather(X[0], 1), r"`Ids`"),
+        (lambda: OPS.moments(X, outputs=[None]), r"Sum, Squares"),
+        (lambda: OPS.reverse(X[0], outputs=np.empty(4, np.float32)), r"`O`.*float\(4\)"),
+        (lambda: OPS.reverse(X[0], outputs=np.broadcast_to(X[1], 3)), r"`O` is read-only"),
+    ],
+)
+def test_bad_input_names_the_argument(call: Callable[[], Any], message: str) -> None:
+    with pytest.raises(tc.ArgumentError, match=message):
+        call()
+
+
+def test_refuses_to_mix_frameworks_or_to_write_jax() -> None:
+    jax_array = _converter("jax-cpu")(X[0])
+    with pytest.raises(tc.ArgumentError, match=r"`Ids` is a NumPy array.*JAX"):
+        OPS.gather(jax_array, np.array([0]))
+    with pytest.raises(tc.ArgumentError, match=r"`O` is read-only"):
+        OPS.reverse(jax_array, outputs=jax_array)
+
+
+def test_a_fault_in_the_program_marks_its_place() -> None:
+    with pytest.raises(tc.ProgramError, match=r"<source>:1:35: error: .*`Y`"):
+        tc.define("def f(float(N) X) -> (O) { O(i) = Y(i) }")
+
+
+def test_describes_its_definitions() -> None:
+    assert list(OPS)[:2] == ["moments", "scale"]
+    assert "sum of squares" in OPS["moments"].__doc__
+    assert OPS.moments.infer(X) == [("Sum", "float32", (2,)), ("Squares", "float32", (2,))]
+    with pytest.raises(AttributeError, match=r"`momments`.*moments"):
+        OPS.momments(X)
+
+
+def test_functions_survive_pickling_and_copying() -> None:
+    for twin in (pickle.loads(pickle.dumps(INTERPRETED.scale)), copy.deepcopy(INTERPRETED).scale):
+        assert twin(X[0], 2).tolist() == [2, 4, 6]
+
+
+def test_threads_share_a_function() -> None:
+    scale = tc.define(SOURCE).scale
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda factor: scale(X[0], factor).tolist(), range(200)))
+    assert results == [[factor, 2 * factor, 3 * factor] for factor in range(200)]
+
+
+def test_keeps_no_array_alive(array: Convert) -> None:
+    x = array(X)
+    OPS.moments(x)
+    references = sys.getrefcount(x)
+    for _ in range(10):
+        OPS.moments(x)
+    assert sys.getrefcount(x) == references
+
+
+def test_importing_loads_no_framework(command: Callable[..., Any]) -> None:
+    code = "import sys, tensor_comprehensions; print({'numpy', 'torch', 'jax', 'cupy'} & set(sys.modules))"
+    assert command(sys.executable, "-c", code).stdout == "set()\n"
+
+
+@needs_gpu
+def test_runs_on_the_current_stream_of_cupy() -> None:
+    cupy = pytest.importorskip("cupy")
+    x = cupy.array(X[0])
+    result = OPS.scale(x, 1)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        OPS.scale(x, 2, outputs=result)
+        graph = stream.end_capture()
+        assert result.tolist() == [1, 2, 3]
+        graph.launch()
+        assert result.tolist() == [2, 4, 6]
