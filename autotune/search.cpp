@@ -97,6 +97,10 @@ void GeneticSearch::report(const Proposal& proposal, const Plan& plan, double us
   if (std::ssize(population) >= settings_.population + settings_.elites) population.resize(settings_.elites);
   const auto place = std::ranges::upper_bound(population, child.score_us, {}, &Member::score_us);
   population.insert(place, std::move(child));
+  constexpr double kCloseEnough = 1.02;
+  if (us < kCloseEnough * best_.us) {
+    for (const auto& gene : standing.departures) vain_tries_[gene] /= 2;
+  }
   if (us < best_.us) best_ = std::move(standing);
 }
 
@@ -116,29 +120,42 @@ Options GeneticSearch::breed(const Population& population) {
   for (const auto& [name, value] : father.genome) {
     if (happens(50)) genome[name] = value;
   }
-  for (const Decision& decision : mother.decisions) {
-    if (happens(settings_.mutation_rate)) mutate(genome, decision);
-  }
-  if ((genome == mother.genome || genome == father.genome) && !mother.decisions.empty()) {
-    mutate(genome, mother.decisions[any_below(mother.decisions.size())]);
-  }
+  int mutations = std::binomial_distribution(static_cast<int>(mother.decisions.size()),
+                                             settings_.mutation_rate / 100.0)(random_);
+  if (mutations == 0 && (genome == mother.genome || genome == father.genome) && !mother.decisions.empty())
+    mutations = 1;
+  while (mutations-- > 0) mutate(genome, mother.decisions);
   return genome;
 }
 
-/// Mostly to a neighbouring value, since time varies smoothly with tiles and counts.
-void GeneticSearch::mutate(Options& genome, const Decision& decision) {
-  constexpr int kNeighbourPercent = 70;
-  const std::vector<int64_t>& values = decision.candidates;
-  const size_t at = std::ranges::find(values, decision.value) - values.begin();
-  const bool goes_up = at == 0 || (at + 1 < values.size() && happens(50));
-  const size_t neighbour = goes_up ? at + 1 : at - 1;
-  const size_t other = (at + 1 + any_below(values.size() - 1)) % values.size();
-  genome[decision.name] = values[happens(kNeighbourPercent) ? neighbour : other];
+/// Prefers a neighbouring value, since time varies smoothly with tiles and counts, and shuns one that has
+/// been tried to no avail.
+void GeneticSearch::mutate(Options& genome, const std::vector<Decision>& decisions) {
+  constexpr double kWeightOfNeighbour = 3;
+  constexpr int kFreshStartPercent = 30;
+  std::vector<std::pair<size_t, int64_t>> changes;
+  std::vector<double> weights;
+  for (size_t d = 0; d < decisions.size(); ++d) {
+    const std::vector<int64_t>& values = decisions[d].candidates;
+    const ptrdiff_t at = std::ranges::find(values, decisions[d].value) - values.begin();
+    for (ptrdiff_t v = 0; v < std::ssize(values); ++v) {
+      if (v == at) continue;
+      changes.emplace_back(d, values[v]);
+      weights.push_back((std::abs(v - at) == 1 ? kWeightOfNeighbour : 1) /
+                        std::pow(1 + vain_tries_[{decisions[d].name, values[v]}], 2));
+    }
+  }
+  const auto [changed, value] =
+      changes[std::discrete_distribution<size_t>(weights.begin(), weights.end())(random_)];
+  // Later departures were chosen to suit the old value, and the heuristic may know better for the new one.
+  if (happens(kFreshStartPercent)) {
+    for (const Decision& later : std::span(decisions).subspan(changed)) genome.erase(later.name);
+  }
+  genome[decisions[changed].name] = value;
+  ++vain_tries_[{decisions[changed].name, value}];
 }
 
-bool GeneticSearch::happens(int percent) { return static_cast<int>(any_below(100)) < percent; }
-
-size_t GeneticSearch::any_below(size_t count) { return random_() % count; }
+bool GeneticSearch::happens(int percent) { return static_cast<int>(random_() % 100) < percent; }
 
 Options random_options(const std::function<Plan(const Options&)>& lower, uint64_t seed) {
   constexpr int kRounds = 3;  // A choice can bring up further decisions, or change their candidates.

@@ -57,9 +57,8 @@ class GeneticSearch {
   [[nodiscard]] Proposal graft(const Options& genome, size_t group) const;
   [[nodiscard]] const Member& select(const Population& population);
   [[nodiscard]] Options breed(const Population& population);
-  void mutate(Options& genome, const polyhedral::Decision& decision);
+  void mutate(Options& genome, const std::vector<polyhedral::Decision>& decisions);
   [[nodiscard]] bool happens(int percent);
-  [[nodiscard]] size_t any_below(size_t count);
 
   TuneSettings settings_;
   std::mt19937_64 random_;
@@ -68,6 +67,8 @@ class GeneticSearch {
   std::vector<Population> populations_;
   Standing best_;
   std::set<Options> proposed_;
+  /// Per gene, how often a mutation has brought it in. Each good plan that has it halves the count.
+  std::map<std::pair<std::string, int64_t>, double> vain_tries_;
 };
 
 /// Options drawn evenly from the candidates of each decision. `lower` shows which decisions there are.
