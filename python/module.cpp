@@ -32,11 +32,13 @@ std::vector<bool> scalar_flags(const Function& function) {
   return flags;
 }
 
-std::pair<std::optional<int>, size_t> declaration_of(const Function& function, size_t position) {
+std::pair<std::optional<int>, std::optional<size_t>> declaration_of(const Function& function,
+                                                                    size_t position) {
   const dsl::syntax::Declaration& parameter = function.definition().syntax().parameters.at(position);
   const std::optional<Type> type = dsl::declared_type(parameter);
+  const bool has_rank = parameter.sizes && dsl::find_ellipsis(*parameter.sizes) == nullptr;
   return {type ? std::optional(static_cast<int>(*type)) : std::nullopt,
-          parameter.sizes ? parameter.sizes->size() : 0};
+          has_rank ? std::optional(parameter.sizes->size()) : std::nullopt};
 }
 
 Tensor make_tensor(int type, const Shape& shape, int ordinal) {

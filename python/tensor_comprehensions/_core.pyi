@@ -25,8 +25,8 @@ class Function:
     scalar_flags: list[bool]
     comment: str
     header: str
-    def declaration(self, position: int, /) -> tuple[int | None, int]:
-        """The number of a parameter's type, unless that is a variable, and its rank."""
+    def declaration(self, position: int, /) -> tuple[int | None, int | None]:
+        """The number of a parameter's type, and its rank, where the definition fixes them."""
 
 class Program:
     names: list[str]

@@ -72,6 +72,12 @@ def test_only_images_for_a_floating_definition_are_scaled(kernels: Any) -> None:
         tc.gram(darker, COLOUR, dtype="float32")
 
 
+def test_a_definition_for_any_rank_gets_the_data_as_it_is() -> None:
+    source = "def f(float(N,...) X, float(M,...) Y) -> (G) { G(n,m) +=! X(n,...) * Y(m,...) }"
+    flat = COLOUR.reshape(7, -1).astype(int)
+    assert_array_equal(tc.gram(tc.define(source, device="reference").f, COLOUR, tile=3), flat @ flat.T)
+
+
 def spoilt(value: float) -> Any:
     images = COLOUR / 255
     images[5, 1, 4, 2] = value
@@ -95,7 +101,7 @@ def spoilt(value: float) -> Any:
         ({"y": COLOUR.astype(np.float32)}, "only bytes are divided by 255"),
         ({"x": COLOUR * 1j}, "real numbers, not complex128"),
         ({"x": [COLOUR[0], GREY[0]]}, "`x` is not a host array"),
-        ({"x": COLOUR[:0]}, "`x` is empty"),
+        ({"x": COLOUR[:0]}, "`x` has no items"),
     ],
 )
 def test_unusable_data_gets_its_cause_named(settings: dict[str, Any], message: str) -> None:

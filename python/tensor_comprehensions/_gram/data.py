@@ -64,8 +64,8 @@ class DataSet:
     """Items along the first axis. Each block is converted when it is asked for."""
 
     def __init__(self, array: Any, name: str, dtype: Any, holds_images: bool) -> None:
-        if array.size == 0:
-            raise ArgumentError(f"`{name}` is empty: its shape is {array.shape}")
+        if array.size == 0 or array.ndim == 0:
+            raise ArgumentError(f"`{name}` has no items: its shape is {array.shape}")
         if dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
             raise ArgumentError(f"`{name}` holds {array.dtype}, but the definition takes {dtype}")
         self.is_scaled = holds_images and dtype.kind == "f" and array.dtype.kind in "iu"

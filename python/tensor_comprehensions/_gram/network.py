@@ -66,7 +66,7 @@ class Network:
             )
         self.arguments = {name: _argument_of(arguments[name], name) for name in names[2:]}
 
-    def _rank(self, position: int) -> int:
+    def _rank(self, position: int) -> int | None:
         return self.function._native.declaration(position)[1]
 
     def on(self, device: str) -> Function:
@@ -107,8 +107,8 @@ class Network:
         if rank == _IMAGE_RANK:
             array = as_images(array, layout, name)
         elif layout is not None:
-            raise ArgumentError(f"`layout` is for images, but `{self.name}` takes data of rank {rank}")
-        elif array.ndim != rank:
+            raise ArgumentError(f"`layout` is for images, but `{self.name}` does not declare data of rank 4")
+        elif rank not in (None, array.ndim):
             raise ArgumentError(f"`{name}` has the shape {array.shape}, but `{self.name}` takes rank {rank}")
         return DataSet(array, name, _numpy_type(self._declared_type(position) or dtype), rank == _IMAGE_RANK)
 
