@@ -36,9 +36,10 @@ const std::string& slot_name(const Syntax& definition, size_t slot) {
 
 /// A scalar that the host holds travels with the launch, whatever the device.
 bool is_by_value(const Syntax& definition, const Call& call, size_t slot) {
-  if (slot >= call.inputs.size() || !dsl::is_scalar(definition.parameters[slot])) return false;
+  if (slot >= call.inputs.size()) return false;
   const DLTensor* tensor = call.tensor_in(slot);
-  return tensor == nullptr || !device_of(*tensor, slot_name(definition, slot)).is_cuda();
+  return tensor == nullptr || (dsl::is_scalar(definition.parameters[slot]) &&
+                               !device_of(*tensor, slot_name(definition, slot)).is_cuda());
 }
 
 Device device_for(const Syntax& definition, std::optional<Device> device, const Call& call) {

@@ -27,7 +27,7 @@ class ArgumentChecker {
   std::string fault_in(const Declaration& parameter, Type type, const ArgumentType& argument) {
     const std::string& name = parameter.name.text;
     if (!argument.type) {
-      if (!is_scalar(parameter))
+      if (!takes_a_number(parameter))
         return fmt::format("`{}` is a number, but is declared {}", name, quote(parameter.span));
       if (!argument.value || fits(*argument.value, type)) return {};
       return fmt::format("`{}` is {}, which its type {} cannot hold", name,
@@ -39,8 +39,9 @@ class ArgumentChecker {
       return fmt::format("the type variable `{}` is {} in `{}`, but {} in `{}`", parameter.type->text,
                          name_of(type), first, name_of(*argument.type), name);
     }
-    const bool has_rank = is_scalar(parameter) ? element_count(argument.shape) == 1
-                                               : argument.shape.size() == parameter.sizes->size();
+    const bool has_rank =
+        is_scalar(parameter) ? element_count(argument.shape) == 1
+                             : argument.shape.size() == nearest_rank(*parameter.sizes, argument.shape.size());
     if (*argument.type != type || !has_rank) return differs(parameter, argument);
     return fault_in_sizes(parameter, argument);
   }
@@ -58,8 +59,10 @@ class ArgumentChecker {
   }
 
   std::string fault_in_sizes(const Declaration& parameter, const ArgumentType& argument) {
-    for (size_t d = 0; d < parameter.sizes->size(); ++d) {
-      const syntax::Term& size = (*parameter.sizes)[d];
+    for (size_t k = 0; k < parameter.sizes->size(); ++k) {
+      const syntax::Term& size = (*parameter.sizes)[k];
+      if (size.form == syntax::Form::ellipsis) continue;
+      const size_t d = dimension_of(*parameter.sizes, k, argument.shape.size());
       const Size here{argument.shape[d], parameter.name.text, describe(*argument.type, argument.shape)};
       if (size.form == syntax::Form::number) {
         if (std::get<int64_t>(size.value) != here.extent) return differs(parameter, argument);
@@ -79,25 +82,28 @@ class ArgumentChecker {
 
 }  // namespace
 
-std::vector<Type> parameter_types(const syntax::Definition& definition, const std::vector<TypeHint>& hints) {
+std::vector<ParameterType> parameter_types(const syntax::Definition& definition,
+                                           const std::vector<TypeHint>& hints) {
   std::map<std::string_view, TypeHint> variables;
   for (size_t k = 0; k < hints.size(); ++k) {
     TypeHint& known = variables[definition.parameters[k].type->text];
     if (known.is_tensor) continue;
     known = hints[k].is_tensor ? hints[k] : TypeHint{promote(known.type, hints[k].type)};
   }
-  std::vector<Type> types;
+  std::vector<ParameterType> types;
   for (const Declaration& parameter : definition.parameters) {
-    types.push_back(declared_type(parameter).value_or(settle(variables[parameter.type->text].type)));
+    types.push_back({declared_type(parameter).value_or(settle(variables[parameter.type->text].type)),
+                     nearest_rank(*parameter.sizes, hints[types.size()].rank)});
   }
   return types;
 }
 
-std::optional<Mismatch> find_mismatch(const syntax::Definition& definition, const std::vector<Type>& types,
+std::optional<Mismatch> find_mismatch(const syntax::Definition& definition,
+                                      const std::vector<ParameterType>& types,
                                       const std::vector<ArgumentType>& arguments) {
   ArgumentChecker checker;
   for (size_t k = 0; k < arguments.size(); ++k) {
-    std::string fault = checker.fault_in(definition.parameters[k], types[k], arguments[k]);
+    std::string fault = checker.fault_in(definition.parameters[k], types[k].type, arguments[k]);
     if (!fault.empty()) return Mismatch{k, std::move(fault)};
   }
   return std::nullopt;

@@ -11,15 +11,22 @@
 // How arguments meet parameters, in a call from outside and in one between definitions alike.
 namespace tc::dsl {
 
-/// What an argument says about a type variable.
+/// What an argument says about a type variable and a `...`.
 struct TypeHint {
   ValueType type;
   bool is_tensor = false;
+  size_t rank = 0;
 };
 
-/// Each parameter's type. A type variable follows its first tensor, else the promotion of its scalars.
-[[nodiscard]] std::vector<Type> parameter_types(const syntax::Definition& definition,
-                                                const std::vector<TypeHint>& hints);
+struct ParameterType {
+  Type type = Type::float32;
+  size_t rank = 0;
+  auto operator<=>(const ParameterType&) const = default;
+};
+
+/// A type variable follows its first tensor, else the promotion of its scalars.
+[[nodiscard]] std::vector<ParameterType> parameter_types(const syntax::Definition& definition,
+                                                         const std::vector<TypeHint>& hints);
 
 struct Mismatch {
   size_t argument = 0;
@@ -28,7 +35,7 @@ struct Mismatch {
 
 /// The first argument whose type, shape or value does not fit its parameter.
 [[nodiscard]] std::optional<Mismatch> find_mismatch(const syntax::Definition& definition,
-                                                    const std::vector<Type>& types,
+                                                    const std::vector<ParameterType>& types,
                                                     const std::vector<ArgumentType>& arguments);
 
 }  // namespace tc::dsl

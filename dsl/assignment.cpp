@@ -66,12 +66,13 @@ std::optional<Op> reduction_in(std::optional<Op> op, Type type) {
 
 }  // namespace
 
-typed::Step type_assignment(const syntax::Statement& statement, Scope& scope, const Module& module) {
+typed::Step type_assignment(const syntax::Statement& statement, Scope& scope) {
   const Term& target_term = statement.targets.front();
-  const TensorId target = scope.assign(target_term);
+  Broadcast broadcast(statement, scope);
+  const TensorId target = broadcast.target();
   const ClauseOrder order = order_clauses(statement);
-  TermTyper typer(scope, module);
-  // The target's own indices take the first ids.
+  TermTyper typer(scope, std::move(broadcast));
+  // The target's own indices come before the reduced ones.
   for (const Term& subscript : target_term.operands) {
     const auto is_given = [&](const Clause* clause) { return clause->name.text == subscript.name; };
     if (subscript.form == syntax::Form::name && std::ranges::none_of(order.used, is_given)) {
@@ -97,7 +98,11 @@ typed::Step type_assignment(const syntax::Statement& statement, Scope& scope, co
   check_indices(assignment, typer);
   check_reads_of_target(assignment, scope);
 
-  typed::Step step{.targets = {target}, .measured = uses.measured, .span = target_term.span};
+  typed::Step step{.targets = {target},
+                   .measured = uses.measured,
+                   .call_depth = uses.call_depth,
+                   .depth = value.depth + 2,
+                   .span = target_term.span};
   for (const typed::Access& access : uses.accesses) {
     scope.record_read(access.read->id);
     if (access.read->id != target) step.read.push_back(access.read->id);

@@ -22,6 +22,10 @@ void check_rank(const Name& name, size_t rank) {
        "merge some of its dimensions");
 }
 
+bool is_whole_number(const Term& term) {
+  return term.form == Form::number && std::holds_alternative<int64_t>(term.value);
+}
+
 void check_types(const syntax::Definition& definition) {
   std::vector<std::string_view> spellings = type_spellings();
   std::set<std::string_view> known(spellings.begin(), spellings.end());
@@ -67,9 +71,9 @@ void check_header(const syntax::Definition& definition) {
     for (const Term& size : *parameter.sizes) {
       if (size.form == Form::name) {
         declare(size.name, size.span, "a size");
-      } else if (size.form != Form::number || std::holds_alternative<double>(size.value)) {
+      } else if (!is_whole_number(size) && !(size.form == Form::ellipsis && size.name.empty())) {
         fail(size.span,
-             fmt::format("a parameter's size is a name or a whole number, not {}", quote(size.span)),
+             fmt::format("a parameter's size is a name, a whole number or `...`, not {}", quote(size.span)),
              "give this size a name of its own");
       }
     }
@@ -81,20 +85,23 @@ void check_header(const syntax::Definition& definition) {
   }
 }
 
-Expr make_extent(TensorId tensor, int64_t dimension) {
-  return intern({.kind = Kind::symbol, .id = tensor, .value = dimension});
+Expr make_extent(TensorId tensor, size_t dimension) {
+  return intern({.kind = Kind::symbol, .id = tensor, .value = static_cast<int64_t>(dimension)});
 }
 
-Scope::Scope(const syntax::Definition& definition, const std::vector<Type>& parameter_types)
-    : definition_(definition) {
+Scope::Scope(Typer& typer, const Callee& callee, const std::vector<ParameterType>& parameter_types)
+    : typer_(typer), module_(*callee.module), definition_(*callee.definition) {
+  const syntax::Definition& definition = definition_;
   for (const Declaration& parameter : definition.parameters) {
-    const TensorId id = add_tensor(parameter.name, parameter.sizes->size());
-    inferences_[id] = {.type = {parameter_types[id], false}, .is_declared = true};
+    const auto [type, rank] = parameter_types[tensors_.size()];
+    const TensorId id = add_tensor(parameter.name, rank);
+    inferences_[id] = {.type = {type, false}, .is_declared = true};
     is_written_[id] = true;
-    type_variables_.emplace(parameter.type->text, parameter_types[id]);
+    type_variables_.emplace(parameter.type->text, type);
     initial_entries_[parameter.name.text].tensor = id;
-    for (int64_t d = 0; d < std::ssize(*parameter.sizes); ++d) {
-      const Term& size = (*parameter.sizes)[d];
+    for (size_t k = 0; k < parameter.sizes->size(); ++k) {
+      const Term& size = (*parameter.sizes)[k];
+      const size_t d = dimension_of(*parameter.sizes, k, rank);
       if (size.form == Form::name) initial_entries_.emplace(size.name, Entry{.size = make_extent(id, d)});
     }
   }
@@ -136,9 +143,11 @@ std::vector<TensorId> Scope::finish_pass() {
   for (const Declaration& output : definition_.outputs) {
     const TensorId id = outputs.emplace_back(*entries_.at(output.name.text).tensor);
     declare_type(id, output);
-    if (!output.sizes || output.sizes->size() == tensors_[id].rank) continue;
-    fail(tensors_[id].name.span, fmt::format("`{}` is declared with rank {}, but this call gives it rank {}",
-                                             output.name.text, output.sizes->size(), tensors_[id].rank));
+    if (!output.sizes || declared_rank(output) == tensors_[id].rank) continue;
+    fail(tensors_[id].name.span,
+         fmt::format("`{}` is declared with rank {}, but this call gives it rank {}", output.name.text,
+                     declared_rank(output), tensors_[id].rank),
+         "change the declared shape, or leave it open");
   }
   return outputs;
 }
@@ -173,10 +182,36 @@ TensorId Scope::add_tensor(const Name& name, size_t rank) {
 
 TensorId Scope::add_output(size_t output, size_t rank) {
   const Declaration& declaration = definition_.outputs[output];
-  const TensorId id = add_tensor(declaration.name, declaration.sizes ? declaration.sizes->size() : rank);
+  const TensorId id = add_tensor(declaration.name, declaration.sizes ? declared_rank(declaration) : rank);
   tensors_[id].starts_output = output;
   declare_type(id, declaration);
   return id;
+}
+
+std::vector<Expr> Scope::extents_of(const Term& ellipsis) const {
+  const auto entry = initial_entries_.find(ellipsis.name);
+  if (entry == initial_entries_.end() || !entry->second.tensor) {
+    fail(ellipsis.span, fmt::format("{} does not name a parameter", quote(ellipsis.span)),
+         "in a declared shape, `X...` stands for the dimensions of the `...` of the parameter `X`");
+  }
+  const TensorId tensor = *entry->second.tensor;
+  const std::vector<Term>& sizes = *definition_.parameters[tensor].sizes;
+  const Term* own = find_ellipsis(sizes);
+  const size_t first = own == nullptr ? 0 : own - sizes.data();
+  std::vector<Expr> extents(tensors_[tensor].rank - (own == nullptr ? 0 : sizes.size() - 1));
+  for (size_t k = 0; k < extents.size(); ++k) extents[k] = make_extent(tensor, first + k);
+  return extents;
+}
+
+size_t Scope::declared_rank(const Declaration& output) const {
+  const Term* ellipsis = find_ellipsis(*output.sizes);
+  return ellipsis == nullptr ? output.sizes->size() : output.sizes->size() - 1 + extents_of(*ellipsis).size();
+}
+
+bool Scope::has_shape(std::string_view name) const {
+  const Entry& entry = entries_.at(name);
+  return (entry.tensor && is_written_[*entry.tensor]) ||
+         (entry.output && definition_.outputs[*entry.output].sizes);
 }
 
 void Scope::declare_type(TensorId tensor, const Declaration& declaration) {
@@ -195,7 +230,8 @@ TensorId Scope::use(const Term& term) {
   if (!holds(term.name))
     fail(term.span, fmt::format("unknown tensor `{}`", term.name), suggest(term.name, names()));
   Entry& entry = entries_.at(term.name);
-  if (entry.size) fail(term.span, fmt::format("`{}` is a size, not a tensor", term.name));
+  if (entry.size)
+    fail(term.span, fmt::format("`{}` is a size, not a tensor", term.name), "write its name alone");
   if (entry.tensor) return *entry.tensor;
   if (!entry.output) {
     fail(term.span, fmt::format("the temporary `{}` is read before it is written", term.name),
@@ -214,9 +250,9 @@ Scope::Entry& Scope::writable_entry(const Term& target) {
   return entry;
 }
 
-TensorId Scope::assign(const Term& target) {
+TensorId Scope::assign(const Term& target, size_t rank) {
   Entry& entry = writable_entry(target);
-  const size_t rank = target.operands.size();
+
   if (!entry.tensor) {
     entry.tensor =
         entry.output ? add_output(*entry.output, rank) : add_tensor({target.name, target.span}, rank);

@@ -5,10 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "dsl/arguments.h"
 #include "dsl/typed.h"
 #include "dsl/value.h"
 
 namespace tc::dsl {
+
+class Typer;
 
 /// Makes the checks of a definition's header that need no types. Throws `ProgramError`.
 void check_header(const syntax::Definition& definition);
@@ -17,7 +20,11 @@ void check_header(const syntax::Definition& definition);
 /// A tensor's type depends on later writes too, so the statements are taken again until no type changes.
 class Scope {
  public:
-  Scope(const syntax::Definition& definition, const std::vector<Type>& parameter_types);
+  Scope(Typer& typer, const Callee& callee, const std::vector<ParameterType>& parameter_types);
+
+  /// These find and type the definitions that this one calls.
+  [[nodiscard]] const Module& module() const { return module_; }
+  [[nodiscard]] Typer& typer() const { return typer_; }
 
   /// Returns to the first statement, keeping what is known of types. False once all are settled.
   [[nodiscard]] bool start_pass();
@@ -37,8 +44,12 @@ class Scope {
 
   /// The tensor that `term` reads or measures.
   [[nodiscard]] TensorId use(const syntax::Term& term);
-  /// The tensor that a statement with this target writes.
-  [[nodiscard]] TensorId assign(const syntax::Term& target);
+  /// The tensor that a statement with this target writes. If it is new and not declared, it gets `rank`.
+  [[nodiscard]] TensorId assign(const syntax::Term& target, size_t rank);
+  /// Whether a declaration or an earlier statement gives a shape to the tensor of this name.
+  [[nodiscard]] bool has_shape(std::string_view name) const;
+  /// The extents that `X...` stands for in a declared shape.
+  [[nodiscard]] std::vector<Expr> extents_of(const syntax::Term& ellipsis) const;
   /// A new tensor for a call's result.
   [[nodiscard]] TensorId rebind(const syntax::Term& target, size_t rank);
 
@@ -65,10 +76,13 @@ class Scope {
 
   [[nodiscard]] TensorId add_tensor(const syntax::Name& name, size_t rank);
   [[nodiscard]] TensorId add_output(size_t output, size_t rank);
+  [[nodiscard]] size_t declared_rank(const syntax::Declaration& output) const;
   void declare_type(TensorId tensor, const syntax::Declaration& declaration);
   void change_type(TensorId tensor, ValueType type);
   [[nodiscard]] Entry& writable_entry(const syntax::Term& target);
 
+  Typer& typer_;
+  const Module& module_;
   const syntax::Definition& definition_;
   std::map<std::string_view, Type> type_variables_;
   std::map<std::string_view, Entry> initial_entries_;
@@ -79,6 +93,6 @@ class Scope {
   bool is_stale_ = true;
 };
 
-[[nodiscard]] Expr make_extent(TensorId tensor, int64_t dimension);
+[[nodiscard]] Expr make_extent(TensorId tensor, size_t dimension);
 
 }  // namespace tc::dsl

@@ -1,5 +1,7 @@
 #include "dsl/syntax.h"
 
+#include <algorithm>
+
 namespace tc::dsl {
 namespace {
 
@@ -25,6 +27,13 @@ const syntax::Definition* Module::find(std::string_view name) const {
   return position == positions.end() ? nullptr : &definitions[position->second];
 }
 
+std::optional<Callee> find_callee(const Module& module, std::string_view name) {
+  for (const Module* home = &module; home != nullptr; home = home->library.get()) {
+    if (const syntax::Definition* definition = home->find(name)) return Callee{home, definition};
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string_view> callable_names(const Module& module) {
   std::vector<std::string_view> names;
   for (const Module* home = &module; home != nullptr; home = home->library.get()) {
@@ -42,6 +51,22 @@ std::vector<std::string_view> type_spellings() {
   std::vector<std::string_view> spellings;
   for (const auto& entry : types_by_spelling()) spellings.push_back(entry.first);
   return spellings;
+}
+
+bool takes_a_number(const syntax::Declaration& parameter) { return nearest_rank(*parameter.sizes, 0) == 0; }
+
+const syntax::Term* find_ellipsis(const std::vector<syntax::Term>& list) {
+  const auto ellipsis = std::ranges::find(list, syntax::Form::ellipsis, &syntax::Term::form);
+  return ellipsis == list.end() ? nullptr : &*ellipsis;
+}
+
+size_t nearest_rank(const std::vector<syntax::Term>& list, size_t rank) {
+  return find_ellipsis(list) == nullptr ? list.size() : std::max(rank, list.size() - 1);
+}
+
+size_t dimension_of(const std::vector<syntax::Term>& list, size_t position, size_t rank) {
+  const syntax::Term* ellipsis = find_ellipsis(list);
+  return ellipsis != nullptr && ellipsis < &list[position] ? position + rank - list.size() : position;
 }
 
 }  // namespace tc::dsl

@@ -29,6 +29,7 @@ enum class Form : uint8_t {
   number,       ///< `value`.
   name,         ///< `name`.
   extent,       ///< `name`.`value`.
+  ellipsis,     ///< `...`, or `name...` in a declared shape.
   application,  ///< `name`(operands): a read, a cast, a function or a call.
   prefix,       ///< The one operator, `-` or `!`, of the one operand.
   chain,        ///< Operands of equal precedence, with the operators between them.
@@ -82,7 +83,7 @@ struct Statement {
 struct Declaration {
   Name name;
   std::optional<Name> type;  ///< A type's spelling or a type variable. A parameter has one.
-  /// A parameter has these: names and numbers, none for a scalar. An output may leave them open.
+  /// A parameter has these: names, numbers and `...`, none for a scalar. An output may leave them open.
   std::optional<std::vector<Term>> sizes;
   Span span;
 };
@@ -92,9 +93,10 @@ struct Definition {
   std::vector<Name> type_variables;
   std::vector<Declaration> parameters;
   std::vector<Declaration> outputs;
+  std::vector<Term> conditions;  ///< Those of the `where` after the outputs.
   std::vector<Statement> statements;
   std::string comment;  ///< The comment lines just above, without their markers.
-  Span header;          ///< From `def` to the end of the outputs.
+  Span header;          ///< From `def` to the end of the outputs or conditions.
   Span span;
 };
 
@@ -111,6 +113,14 @@ struct Module {
   [[nodiscard]] const syntax::Definition* find(std::string_view name) const;
 };
 
+/// A definition, and the module in which its own calls are looked up.
+struct Callee {
+  const Module* module = nullptr;
+  const syntax::Definition* definition = nullptr;
+};
+
+/// Searches `module`, then its library.
+[[nodiscard]] std::optional<Callee> find_callee(const Module& module, std::string_view name);
 /// The names of the definitions in `module` and in its library.
 [[nodiscard]] std::vector<std::string_view> callable_names(const Module& module);
 
@@ -121,6 +131,16 @@ struct Module {
 [[nodiscard]] inline bool is_scalar(const syntax::Declaration& parameter) {
   return parameter.sizes && parameter.sizes->empty();
 }
+/// A scalar, or a tensor of any rank: `T(...) X`.
+[[nodiscard]] bool takes_a_number(const syntax::Declaration& parameter);
+
+/// The `...` among sizes or subscripts, or null.
+[[nodiscard]] const syntax::Term* find_ellipsis(const std::vector<syntax::Term>& list);
+/// The rank nearest to `rank` that these sizes or subscripts allow.
+[[nodiscard]] size_t nearest_rank(const std::vector<syntax::Term>& list, size_t rank);
+/// The first dimension that `list[position]` stands for, in a tensor whose rank the list allows.
+[[nodiscard]] size_t dimension_of(const std::vector<syntax::Term>& list, size_t position, size_t rank);
+
 /// Absent for a type variable, and for an output without a type.
 [[nodiscard]] inline std::optional<Type> declared_type(const syntax::Declaration& declaration) {
   return declaration.type ? type_named(declaration.type->text) : std::nullopt;

@@ -6,6 +6,8 @@
 #include <limits>
 
 #include "dsl/diagnostics.h"
+#include "dsl/formula.h"
+#include "dsl/typer.h"
 
 namespace tc::dsl {
 namespace {
@@ -24,18 +26,14 @@ void expect_arguments(const Term& term, size_t count) {
                               term.operands.size()));
 }
 
-void check_depth(const Value& value, const Term& term) {
-  if (value.depth <= kMaxDepth) return;
-  fail(term.span,
-       fmt::format("the nesting of this expression's operations passes the limit of {}", kMaxDepth),
-       "split it into several statements");
-}
-
 }  // namespace
 
 Value TermTyper::value_of(const Term& term) {
+  int& nesting = scope_.typer().nesting();
+  check_depth(++nesting, term.span);
   Value value = evaluate(term);
-  check_depth(value, term);
+  --nesting;
+  check_depth(value.depth, term.span);
   return value;
 }
 
@@ -47,6 +45,9 @@ Value TermTyper::evaluate(const Term& term) {
       return named(term);
     case Form::extent:
       return extent(term);
+    case Form::ellipsis:
+      fail(term.span, fmt::format("{} is not a value", quote(term.span)),
+           "`...` stands among subscripts, as in `X(..., i)`, and `X...` in a declared shape");
     case Form::application:
       return application(term);
     case Form::prefix:
@@ -118,9 +119,9 @@ Value TermTyper::named(const Term& term) {
 
 Value TermTyper::extent(const Term& term) {
   const TensorId tensor = scope_.use(term);
-  const int64_t dimension = std::get<int64_t>(term.value);
+  const auto dimension = static_cast<size_t>(std::get<int64_t>(term.value));
   const size_t rank = scope_.tensor(tensor).rank;
-  if (static_cast<size_t>(dimension) >= rank) {
+  if (dimension >= rank) {
     fail(term.span,
          fmt::format("`{}` has rank {}, so it has no extent {}", term.name, rank, quote(term.span)),
          "dimensions count from 0");
@@ -134,21 +135,26 @@ Value TermTyper::choice(const Term& term) {
   Value result = parts.back();
   for (size_t k = parts.size() - 1; k > 0; k -= 2) {
     result = apply_choice(parts[k - 2], parts[k - 1], result);
-    check_depth(result, term);
+    check_depth(result.depth, term.span);
   }
   return result;
 }
 
 TermTyper::Subscripts TermTyper::subscripts_of(const Term& term, TensorId tensor) {
   const size_t rank = scope_.tensor(tensor).rank;
-  if (term.operands.size() != rank) {
+  if (nearest_rank(term.operands, rank) != rank) {
     fail(term.span,
          fmt::format("`{}` has rank {}, but {} has {}", term.name, rank, quote(term.span),
                      count_of(term.operands.size(), "subscript")),
-         rank == 0 ? "write its name alone" : "give one subscript for each dimension");
+         rank == 0 ? "write its name alone"
+                   : "give one subscript for each dimension, or `...` for all that are left");
   }
   Subscripts subscripts;
   for (const Term& operand : term.operands) {
+    if (operand.form == Form::ellipsis && operand.name.empty()) {
+      std::ranges::copy(broadcast_.subscripts_of(term, tensor, rank), std::back_inserter(subscripts.exprs));
+      continue;
+    }
     const Value subscript = value_of(operand);
     subscripts.exprs.push_back(integer_in(subscript, operand, "a subscript"));
     subscripts.depth = std::max(subscripts.depth, subscript.depth + 1);
@@ -177,7 +183,20 @@ Value TermTyper::application(const Term& term) {
   }
   if (term.name == typed::kPad) return padded(term);
   if (const Function* known = find_function(term.name)) return function(term, *known);
+  const std::optional<Callee> callee = find_callee(scope_.module(), term.name);
+  if (callee && may_be_formula(*callee->definition) && !locals_.contains(term.name))
+    return formula(term, *callee);
   refuse_application(term);
+}
+
+Value TermTyper::formula(const Term& term, const Callee& callee) {
+  check_argument_count(term, *callee.definition);
+  const std::vector<Value> arguments = operands_of(term);
+  std::vector<TypeHint> hints;
+  for (const Value& argument : arguments) hints.push_back({argument.type});
+  const typed::Definition& typed = scope_.typer().type_callee(term, callee, hints);
+  uses_.call_depth = std::max(uses_.call_depth, typed.call_depth + 1);
+  return apply_formula(term, typed, arguments, scope_.typer());
 }
 
 Value TermTyper::padded(const Term& term) {
@@ -219,11 +238,15 @@ void TermTyper::refuse_unknown(const syntax::Name& name, std::string_view otherw
 
 void TermTyper::refuse_application(const Term& term) const {
   if (locals_.contains(term.name)) {
-    fail(term.span, fmt::format("`{}` is an index or a named value, and takes no subscripts", term.name));
+    fail(term.span, fmt::format("`{}` is an index or a named value, and takes no subscripts", term.name),
+         "a product needs its `*`");
   }
-  std::vector<std::string_view> names = callable_names(module_);
+  std::vector<std::string_view> names = callable_names(scope_.module());
   if (std::ranges::find(names, term.name) != names.end()) {
-    fail(term.span, fmt::format("the definition `{}` cannot be called inside an expression", term.name),
+    fail(term.span,
+         fmt::format(
+             "`{}` takes whole tensors or has several outputs, so it cannot be called inside an expression",
+             term.name),
          fmt::format("call it on whole tensors, in a statement of its own: `A = {}(X)`", term.name));
   }
   // Of equally near names, the first wins.
@@ -233,7 +256,7 @@ void TermTyper::refuse_application(const Term& term) const {
   nearer.push_back(typed::kPad);
   names.insert(names.begin(), nearer.begin(), nearer.end());
   fail(term.span, fmt::format("`{}` is not a tensor, a function or a definition", term.name),
-       suggest(term.name, names));
+       suggest(term.name, names, "declare it as a parameter, or write it in an earlier statement"));
 }
 
 }  // namespace tc::dsl

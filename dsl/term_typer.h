@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "dsl/broadcast.h"
 #include "dsl/scope.h"
 
 namespace tc::dsl {
@@ -11,8 +12,10 @@ namespace tc::dsl {
 /// Resolves and types the terms of one statement. A name that means nothing else becomes an index.
 class TermTyper {
  public:
-  /// `module` serves only to explain a misplaced call.
-  TermTyper(Scope& scope, const Module& module) : scope_(scope), module_(module) {}
+  explicit TermTyper(Scope& scope, Broadcast broadcast = {})
+      : scope_(scope),
+        broadcast_(std::move(broadcast)),
+        uses_{.indices = broadcast_.indices(), .measured = broadcast_.measured()} {}
 
   [[nodiscard]] Value value_of(const syntax::Term& term);
   /// The `int64` value of a term that must be made of literals, sizes, indices and integer scalars.
@@ -37,6 +40,7 @@ class TermTyper {
     std::vector<typed::Index> indices;
     std::vector<typed::Access> accesses;
     std::vector<TensorId> measured;
+    size_t call_depth = 0;
   };
   [[nodiscard]] const Uses& uses() const { return uses_; }
 
@@ -50,11 +54,12 @@ class TermTyper {
   [[nodiscard]] Value application(const syntax::Term& term);
   [[nodiscard]] Value padded(const syntax::Term& term);
   [[nodiscard]] Value function(const syntax::Term& term, const Function& function);
+  [[nodiscard]] Value formula(const syntax::Term& term, const Callee& callee);
   Value add_index(const syntax::Name& name, std::string_view key);
   [[noreturn]] void refuse_application(const syntax::Term& term) const;
 
   Scope& scope_;
-  const Module& module_;
+  Broadcast broadcast_;
   std::map<std::string_view, Value> locals_;  ///< Indices and named values.
   Uses uses_;
 };

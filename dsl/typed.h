@@ -26,15 +26,22 @@ struct Tensor {
   bool is_assigned = false;    ///< By a statement that is not a call.
 };
 
-struct Index {
-  syntax::Name name;
-  Expr lower;  ///< The bounds are null unless a `where` gives them.
-  Expr upper;
-};
-
 struct Access {
   Expr read;
   Span span;
+};
+
+/// An `int64` made of literals, sizes, extents and integer scalars, and the term that it comes from.
+struct Constant {
+  Expr value;
+  Span span;
+};
+
+struct Index {
+  syntax::Name name;
+  Expr lower;  ///< The bounds are null unless a `where` or a `...` gives them.
+  Expr upper;
+  std::vector<Constant> broadcast;  ///< For an index of a `...`, extents that must be 1 or `upper`.
 };
 
 struct Assignment {
@@ -70,16 +77,26 @@ struct Step {
   std::vector<TensorId> targets;
   std::vector<TensorId> read;      ///< The tensors whose elements it reads, apart from its target.
   std::vector<TensorId> measured;  ///< The tensors whose extents it uses as values.
+  size_t call_depth = 0;
+  int depth = 0;  ///< Bounds the nesting of its operations, those of a callee included.
   Span span;
+};
+
+/// What a definition asks of its arguments.
+struct Condition {
+  Constant holds;
+  std::vector<Constant> names;  ///< For the message.
 };
 
 struct Definition {
   const syntax::Definition* source = nullptr;
   std::vector<Tensor> tensors;
   std::vector<TensorId> outputs;
+  std::vector<Condition> conditions;
   std::vector<Step> steps;     ///< The shape declarations come first.
   size_t statement_count = 0;  ///< After inlining.
   size_t call_depth = 0;
+  int depth = 0;  ///< The sum over the steps, saturating.
 };
 
 }  // namespace tc::dsl::typed

@@ -7,6 +7,7 @@
 #include "dsl/assignment.h"
 #include "dsl/check.h"
 #include "dsl/diagnostics.h"
+#include "dsl/formula.h"
 #include "dsl/term_typer.h"
 #include "dsl/text.h"
 
@@ -21,12 +22,7 @@ void check_call_form(const syntax::Statement& statement, const syntax::Definitio
   const std::string header = fmt::format("it is declared as {}", quote(callee.header));
   if (!statement.clauses.empty())
     fail(call.span, "a call takes no `where`", "write the values into the arguments");
-  if (call.operands.size() != callee.parameters.size()) {
-    fail(call.span,
-         fmt::format("`{}` takes {}, but is given {}", call.name,
-                     count_of(callee.parameters.size(), "argument"), call.operands.size()),
-         header);
-  }
+  check_argument_count(call, callee);
   if (statement.targets.size() != callee.outputs.size()) {
     fail(statement.span,
          fmt::format("`{}` has {}, but this call names {}", call.name,
@@ -50,7 +46,7 @@ bool has_call_form(const syntax::Statement& statement) {
 /// A call's arguments, before the types of the callee's parameters are known.
 class ArgumentList {
  public:
-  ArgumentList(Scope& scope, const Module& module) : scope_(scope), typer_(scope, module) {}
+  explicit ArgumentList(Scope& scope) : scope_(scope), typer_(scope) {}
 
   void add(const Term& term, const syntax::Declaration& parameter) {
     typed::Argument& argument = arguments_.emplace_back(typed::Argument{.span = term.span});
@@ -59,14 +55,14 @@ class ArgumentList {
       const TensorId tensor = scope_.use(term);
       if (!scope_.is_parameter(tensor) || scope_.tensor(tensor).rank > 0) argument.tensor = tensor;
     }
+    const size_t rank = argument.tensor ? scope_.tensor(*argument.tensor).rank : 0;
     if (argument.tensor) {
-      hints_.push_back({{settle(scope_.type_of(*argument.tensor)), false}, true});
+      hints_.push_back({{settle(scope_.type_of(*argument.tensor)), false}, true, rank});
     } else {
       value = scalar_in(term);
       hints_.push_back({value.type});
     }
-    const size_t rank = argument.tensor ? scope_.tensor(*argument.tensor).rank : 0;
-    if (is_scalar(parameter) || rank == parameter.sizes->size()) return;
+    if (is_scalar(parameter) || rank == nearest_rank(*parameter.sizes, rank)) return;
     fail(term.span,
          fmt::format("{} has rank {}, but is passed as {}", quote(term.span), rank, quote(parameter.span)));
   }
@@ -74,13 +70,18 @@ class ArgumentList {
   [[nodiscard]] const std::vector<TypeHint>& hints() const { return hints_; }
 
   [[nodiscard]] typed::Step to_step(const typed::Definition& callee, const Span& span) {
-    typed::Step step{.measured = typer_.uses().measured, .span = span};
+    typed::Step step{.measured = typer_.uses().measured,
+                     .call_depth = std::max(typer_.uses().call_depth, callee.call_depth + 1),
+                     .depth = callee.depth,
+                     .span = span};
     for (const typed::Access& access : typer_.uses().accesses) step.read.push_back(access.read->id);
     for (size_t k = 0; k < arguments_.size(); ++k) {
       if (arguments_[k].tensor) {
         step.read.push_back(*arguments_[k].tensor);
       } else {
-        convert(values_[k], callee.tensors[k], arguments_[k]);
+        arguments_[k].value = passed_as(values_[k], callee.tensors[k], arguments_[k].span);
+        if (values_[k].wide) arguments_[k].wide = promote_value(values_[k], {Type::int64}).wide;
+        step.depth = std::max(step.depth, callee.depth + values_[k].depth + 1);
       }
     }
     for (const TensorId tensor : step.read) scope_.record_read(tensor);
@@ -101,17 +102,6 @@ class ArgumentList {
     return value;
   }
 
-  static void convert(const Value& value, const typed::Tensor& parameter, typed::Argument& argument) {
-    if (!value.wide && !is_floating(parameter.type)) {
-      fail(argument.span,
-           fmt::format("{} is not an integer, but `{}` is {}", quote(argument.span), parameter.name.text,
-                       name_of(parameter.type)),
-           "convert it with `int(...)`");
-    }
-    argument.value = stored_as(value, parameter.type);
-    if (value.wide) argument.wide = promote_value(value, {Type::int64}).wide;
-  }
-
   Scope& scope_;
   TermTyper typer_;
   std::vector<typed::Argument> arguments_;
@@ -119,12 +109,16 @@ class ArgumentList {
   std::vector<TypeHint> hints_;
 };
 
-typed::Step declare_shape(const syntax::Declaration& output, TensorId tensor, Scope& scope,
-                          const Module& module) {
-  TermTyper typer(scope, module);
+typed::Step declare_shape(const syntax::Declaration& output, TensorId tensor, Scope& scope) {
+  TermTyper typer(scope);
   typed::ShapeDeclaration shape;
-  for (const Term& size : *output.sizes)
-    shape.extents.push_back(typer.static_integer(size, "a declared shape"));
+  for (const Term& size : *output.sizes) {
+    if (size.form == Form::ellipsis) {
+      std::ranges::copy(scope.extents_of(size), std::back_inserter(shape.extents));
+    } else {
+      shape.extents.push_back(typer.static_integer(size, "a declared shape"));
+    }
+  }
   if (!typer.uses().indices.empty()) {
     typer.refuse_unknown(typer.uses().indices.front().name,
                          fmt::format("a size takes its value from a parameter; `{} {}` leaves the shape open",
@@ -134,8 +128,7 @@ typed::Step declare_shape(const syntax::Declaration& output, TensorId tensor, Sc
 }
 
 /// A declaration holds for the tensor that leaves, and for the one that bore its name before any call.
-std::vector<typed::Step> declare_shapes(const typed::Definition& definition, Scope& scope,
-                                        const Module& module) {
+std::vector<typed::Step> declare_shapes(const typed::Definition& definition, Scope& scope) {
   std::vector<typed::Step> steps;
   const std::vector<syntax::Declaration>& outputs = definition.source->outputs;
   const std::vector<typed::Tensor> tensors = scope.settled_tensors();
@@ -143,7 +136,7 @@ std::vector<typed::Step> declare_shapes(const typed::Definition& definition, Sco
     const std::optional<size_t> output = tensors[id].starts_output;
     if (!output || definition.outputs[*output] == id) continue;
     if (outputs[*output].sizes) {
-      steps.push_back(declare_shape(outputs[*output], id, scope, module));
+      steps.push_back(declare_shape(outputs[*output], id, scope));
     } else if (!tensors[id].is_assigned) {
       fail(tensors[id].name.span,
            fmt::format("`{}` is read before anything gives it a shape", tensors[id].name.text),
@@ -151,9 +144,28 @@ std::vector<typed::Step> declare_shapes(const typed::Definition& definition, Sco
     }
   }
   for (size_t k = 0; k < outputs.size(); ++k) {
-    if (outputs[k].sizes) steps.push_back(declare_shape(outputs[k], definition.outputs[k], scope, module));
+    if (outputs[k].sizes) steps.push_back(declare_shape(outputs[k], definition.outputs[k], scope));
   }
   return steps;
+}
+
+void add_names(const Term& term, TermTyper& typer, std::vector<typed::Constant>& names) {
+  for (const Term& operand : term.operands) add_names(operand, typer, names);
+  if (term.form != Form::name && term.form != Form::extent) return;
+  if (const Expr value = typer.value_of(term).wide) names.push_back({value, term.span});
+}
+
+typed::Condition type_condition(const Term& term, Scope& scope) {
+  TermTyper typer(scope);
+  typed::Condition condition{{typer.static_integer(term, "a condition"), term.span}};
+  const auto is_parameter = [&](TensorId tensor) { return scope.is_parameter(tensor); };
+  if (!std::ranges::all_of(typer.uses().measured, is_parameter)) {
+    fail(term.span, "a condition may measure only parameters", "use the parameters' sizes");
+  }
+  if (!typer.uses().indices.empty())
+    typer.refuse_unknown(typer.uses().indices.front().name, "use sizes and integer scalars");
+  add_names(term, typer, condition.names);
+  return condition;
 }
 
 [[noreturn]] void refuse_depth(const Span& span) {
@@ -161,79 +173,43 @@ std::vector<typed::Step> declare_shapes(const typed::Definition& definition, Sco
        "write some of the definitions out in their callers");
 }
 
-}  // namespace
-
-const typed::Definition& Typer::type(const Module& module, const syntax::Definition& definition,
-                                     const std::vector<Type>& parameter_types) {
-  const auto key = std::pair(&definition, parameter_types);
-  if (const auto known = known_.find(key); known != known_.end()) return known->second;
-  check_header(definition);
-  callers_.push_back(&definition);
-  Scope scope(definition, parameter_types);
-  typed::Definition result;
-  while (scope.start_pass()) result = take_pass(module, definition, scope);
-  result.tensors = scope.settled_tensors();
-  callers_.pop_back();
-  return known_.emplace(key, std::move(result)).first->second;
-}
-
-typed::Definition Typer::take_pass(const Module& module, const syntax::Definition& definition, Scope& scope) {
-  typed::Definition result{.source = &definition};
-  for (const syntax::Statement& statement : definition.statements) {
-    if (const Callee callee = callee_of(statement, scope, module); callee.definition != nullptr) {
-      result.steps.push_back(type_call(statement, callee, scope, module));
-      const typed::Definition& inlined = *std::get<typed::Call>(result.steps.back().action).callee;
-      result.statement_count += inlined.statement_count;
-      result.call_depth = std::max(result.call_depth, inlined.call_depth + 1);
-    } else {
-      result.steps.push_back(type_assignment(statement, scope, module));
-      ++result.statement_count;
-    }
-    if (result.call_depth > kMaxCallDepth) refuse_depth(statement.value.span);
-    if (result.statement_count > kMaxStatements) {
-      fail(statement.span,
-           fmt::format("`{}` passes the limit of {} statements after inlining", definition.name.text,
-                       kMaxStatements),
-           "run it in several calls, or turn repeated steps into a recurrence");
-    }
-  }
-  result.outputs = scope.finish_pass();
-  const std::vector<typed::Step> shapes = declare_shapes(result, scope, module);
-  result.steps.insert(result.steps.begin(), shapes.begin(), shapes.end());
-  return result;
+bool reads_an_element(const Term& term, const Scope& scope) {
+  if (term.form == Form::application && scope.holds(term.name) && !term.operands.empty()) return true;
+  return std::ranges::any_of(term.operands,
+                             [&](const Term& operand) { return reads_an_element(operand, scope); });
 }
 
 // A definition hides neither a function nor a tensor, but only it can take a whole tensor.
-Typer::Callee Typer::callee_of(const syntax::Statement& statement, const Scope& scope, const Module& module) {
+std::optional<Callee> callee_of(const syntax::Statement& statement, const Scope& scope) {
   const Term& value = statement.value;
   const bool has_several_targets = statement.targets.size() > 1;
   if (!has_call_form(statement)) {
-    if (!has_several_targets) return {};
+    if (!has_several_targets) return std::nullopt;
     fail(statement.span, "only a call has several targets, and they are plain names",
          "write it as `A, B = f(X)`");
   }
+  const std::optional<Callee> callee = find_callee(scope.module(), value.name);
+  if (!callee && has_several_targets) {
+    fail(value.span, fmt::format("unknown definition `{}`", value.name),
+         suggest(value.name, callable_names(scope.module()),
+                 "`tcc library list` shows those that need no `def`"));
+  }
+  const auto is_whole_tensor = [&](const Term& operand) { return scope.is_whole_tensor(operand); };
+  if (!callee || has_several_targets || std::ranges::any_of(value.operands, is_whole_tensor)) return callee;
   const bool means_more = scope.holds(value.name) || scope.find_type(value.name) ||
                           value.name == typed::kPad || find_function(value.name) != nullptr;
-  const auto is_whole_tensor = [&](const Term& operand) { return scope.is_whole_tensor(operand); };
-  if (means_more && !has_several_targets && std::ranges::none_of(value.operands, is_whole_tensor)) return {};
-
-  for (const Module* home = &module; home != nullptr; home = home->library.get()) {
-    if (const syntax::Definition* definition = home->find(value.name)) return {home, definition};
-  }
-  if (!has_several_targets) return {};
-  fail(value.span, fmt::format("unknown definition `{}`", value.name),
-       suggest(value.name, callable_names(module)));
+  const bool is_formula =
+      may_be_formula(*callee->definition) && (!statement.clauses.empty() || reads_an_element(value, scope));
+  return means_more || is_formula ? std::nullopt : callee;
 }
 
-typed::Step Typer::type_call(const syntax::Statement& statement, const Callee& callee, Scope& scope,
-                             const Module& module) {
+typed::Step type_call(const syntax::Statement& statement, const Callee& callee, Scope& scope) {
   const Term& call = statement.value;
   check_call_form(statement, *callee.definition);
-  ArgumentList arguments(scope, module);
+  ArgumentList arguments(scope);
   for (size_t k = 0; k < call.operands.size(); ++k)
     arguments.add(call.operands[k], callee.definition->parameters[k]);
-  const typed::Definition& inlined =
-      type_callee(call, callee, parameter_types(*callee.definition, arguments.hints()));
+  const typed::Definition& inlined = scope.typer().type_callee(call, callee, arguments.hints());
 
   typed::Step step = arguments.to_step(inlined, call.span);
   for (size_t k = 0; k < statement.targets.size(); ++k) {
@@ -244,8 +220,49 @@ typed::Step Typer::type_call(const syntax::Statement& statement, const Callee& c
   return step;
 }
 
+typed::Definition take_pass(const syntax::Definition& definition, Scope& scope) {
+  typed::Definition result{.source = &definition};
+  for (const Term& term : definition.conditions) result.conditions.push_back(type_condition(term, scope));
+  for (const syntax::Statement& statement : definition.statements) {
+    const std::optional<Callee> callee = callee_of(statement, scope);
+    const typed::Step& step = result.steps.emplace_back(callee ? type_call(statement, *callee, scope)
+                                                               : type_assignment(statement, scope));
+    result.statement_count += callee ? std::get<typed::Call>(step.action).callee->statement_count : 1;
+    result.call_depth = std::max(result.call_depth, step.call_depth);
+    result.depth = std::min(result.depth + step.depth, kMaxDepth + 1);
+    if (result.call_depth > kMaxCallDepth) refuse_depth(statement.value.span);
+    if (result.statement_count > kMaxStatements) {
+      fail(statement.span,
+           fmt::format("`{}` passes the limit of {} statements after inlining", definition.name.text,
+                       kMaxStatements),
+           "run it in several calls, or turn repeated steps into a recurrence");
+    }
+  }
+  result.outputs = scope.finish_pass();
+  const std::vector<typed::Step> shapes = declare_shapes(result, scope);
+  result.steps.insert(result.steps.begin(), shapes.begin(), shapes.end());
+  return result;
+}
+
+}  // namespace
+
+const typed::Definition& Typer::type(const Callee& callee,
+                                     const std::vector<ParameterType>& parameter_types) {
+  const syntax::Definition& definition = *callee.definition;
+  const auto key = std::pair(&definition, parameter_types);
+  if (const auto known = known_.find(key); known != known_.end()) return known->second;
+  check_header(definition);
+  callers_.push_back(&definition);
+  Scope scope(*this, callee, parameter_types);
+  typed::Definition result;
+  while (scope.start_pass()) result = take_pass(definition, scope);
+  result.tensors = scope.settled_tensors();
+  callers_.pop_back();
+  return known_.emplace(key, std::move(result)).first->second;
+}
+
 const typed::Definition& Typer::type_callee(const Term& call, const Callee& callee,
-                                            const std::vector<Type>& parameter_types) {
+                                            const std::vector<TypeHint>& hints) {
   if (const auto first = std::ranges::find(callers_, callee.definition); first != callers_.end()) {
     const auto name_of_caller = [](const syntax::Definition* caller) { return caller->name.text; };
     fail(call.span,
@@ -255,18 +272,37 @@ const typed::Definition& Typer::type_callee(const Term& call, const Callee& call
   }
   if (callers_.size() > kMaxCallDepth) refuse_depth(call.span);
   try {
-    return type(*callee.module, *callee.definition, parameter_types);
+    return type(callee, parameter_types(*callee.definition, hints));
   } catch (const ProgramError& error) {
     fail_in_call(error, call.span);
   }
 }
 
+void Typer::count_expanded_operation(const Span& call) {
+  constexpr size_t kMaxOperations = 1'000'000;
+  if (++expanded_operations_ <= kMaxOperations) return;
+  fail(call,
+       fmt::format("calls inside expressions pass the limit of {} operations after inlining", kMaxOperations),
+       "name a repeated call with `where`, or give it a statement of its own");
+}
+
+void check_argument_count(const Term& call, const syntax::Definition& callee) {
+  if (call.operands.size() == callee.parameters.size()) return;
+  fail(call.span,
+       fmt::format("`{}` takes {}, but is given {}", call.name,
+                   count_of(callee.parameters.size(), "argument"), call.operands.size()),
+       fmt::format("it is declared as {}", quote(callee.header)));
+}
+
 // A type variable stands for `int32` here, which is at home in subscripts and in real functions alike.
+// A `...` stands for one dimension.
 void check(const Module& module) {
   Typer typer;
   for (const syntax::Definition& definition : module.definitions) {
-    const std::vector<TypeHint> hints(definition.parameters.size(), {{Type::int32, false}});
-    typer.type(module, definition, parameter_types(definition, hints));
+    std::vector<TypeHint> hints;
+    for (const syntax::Declaration& parameter : definition.parameters)
+      hints.push_back({{Type::int32, false}, false, parameter.sizes->size()});
+    typer.type({&module, &definition}, parameter_types(definition, hints));
   }
 }
 

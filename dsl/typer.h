@@ -11,26 +11,23 @@ namespace tc::dsl {
 class Typer {
  public:
   /// The result lives as long as this object. Throws `ProgramError`.
-  const typed::Definition& type(const Module& module, const syntax::Definition& definition,
-                                const std::vector<Type>& parameter_types);
+  const typed::Definition& type(const Callee& callee, const std::vector<ParameterType>& parameter_types);
+  /// As `type`, for a call that the definition being typed makes.
+  [[nodiscard]] const typed::Definition& type_callee(const syntax::Term& call, const Callee& callee,
+                                                     const std::vector<TypeHint>& hints);
+
+  /// Throws `ProgramError` once formulas have grown by too much as they were written out.
+  void count_expanded_operation(const Span& call);
+  /// How many terms are being typed, one inside the other, through all calls.
+  [[nodiscard]] int& nesting() { return nesting_; }
 
  private:
-  struct Callee {
-    const Module* module = nullptr;
-    const syntax::Definition* definition = nullptr;
-  };
-
-  [[nodiscard]] typed::Definition take_pass(const Module& module, const syntax::Definition& definition,
-                                            Scope& scope);
-  [[nodiscard]] static Callee callee_of(const syntax::Statement& statement, const Scope& scope,
-                                        const Module& module);
-  [[nodiscard]] typed::Step type_call(const syntax::Statement& statement, const Callee& callee, Scope& scope,
-                                      const Module& module);
-  [[nodiscard]] const typed::Definition& type_callee(const syntax::Term& call, const Callee& callee,
-                                                     const std::vector<Type>& parameter_types);
-
-  std::map<std::pair<const syntax::Definition*, std::vector<Type>>, typed::Definition> known_;
+  std::map<std::pair<const syntax::Definition*, std::vector<ParameterType>>, typed::Definition> known_;
   std::vector<const syntax::Definition*> callers_;
+  size_t expanded_operations_ = 0;
+  int nesting_ = 0;
 };
+
+void check_argument_count(const syntax::Term& call, const syntax::Definition& callee);
 
 }  // namespace tc::dsl

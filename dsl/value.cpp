@@ -1,7 +1,11 @@
 #include "dsl/value.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <span>
+
+#include "dsl/diagnostics.h"
 
 namespace tc::dsl {
 namespace {
@@ -222,6 +226,12 @@ Value apply_function(const Function& function, const std::vector<Value>& argumen
   return make_value(type, make_call(std::string(function.name), held_type(type.type), std::move(exprs)),
                     std::ranges::all_of(operands, &Value::is_static),
                     std::ranges::max(operands, {}, &Value::depth).depth + 1);
+}
+
+void check_depth(int depth, const Span& span) {
+  if (depth <= kMaxDepth) return;
+  fail(span, fmt::format("the nesting of this expression's operations passes the limit of {}", kMaxDepth),
+       "split it into several statements");
 }
 
 }  // namespace tc::dsl

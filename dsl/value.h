@@ -45,5 +45,7 @@ struct Value {
 
 /// Bounds the recursion of the passes that walk an expression.
 inline constexpr int kMaxDepth = 2000;
+/// Throws `ProgramError` past `kMaxDepth`.
+void check_depth(int depth, const Span& span);
 
 }  // namespace tc::dsl

@@ -126,6 +126,8 @@ void Builder::push_name() {
   terms_.push_back({.form = Form::name, .span = token_, .name = std::string(token_.text())});
 }
 
+void Builder::push_ellipsis() { terms_.push_back({.form = Form::ellipsis, .span = token_}); }
+
 void Builder::push_operator() {
   static constexpr auto kSpellings = std::to_array<std::string_view>(
       {"+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=", "&&", "||", "!"});
@@ -140,8 +142,17 @@ void Builder::make_extent() {
   extent.span.end = token_.end;
 }
 
+void Builder::make_ellipsis() {
+  terms_.back().form = Form::ellipsis;
+  terms_.back().span.end = token_.end;
+}
+
 void Builder::make_application() {
   std::vector<Term> operands = close(Form::application).operands;
+  if (std::ranges::count(operands, Form::ellipsis, &Term::form) > 1) {
+    fail(dsl::find_ellipsis(operands)->span, "a list may hold only one `...`",
+         "name the other dimensions one by one");
+  }
   Term& application = terms_.back();
   application.form = Form::application;
   application.operands = std::move(operands);
@@ -197,6 +208,7 @@ void Builder::add_parameter() {
 }
 
 void Builder::add_output() { definitions_.back().outputs.push_back(close_declaration()); }
+void Builder::add_condition() { definitions_.back().conditions.push_back(pop()); }
 void Builder::end_header() { definitions_.back().header.end = token_.end; }
 void Builder::end_definition() { definitions_.back().span.end = token_.end; }
 

@@ -23,8 +23,10 @@ class Builder {
 
   void push_number();
   void push_name();
+  void push_ellipsis();
   void push_operator();
   void make_extent();
+  void make_ellipsis();
   void make_application();
   void make_parenthesis();
   void make_prefix();
@@ -36,6 +38,7 @@ class Builder {
   void add_type_variable();
   void add_parameter();
   void add_output();
+  void add_condition();
   void end_header();
   void end_definition();
 

@@ -39,6 +39,7 @@ constexpr auto kLookalikes = std::to_array<Lookalike>({
     {0x2011, "a non-breaking hyphen", kMinus},
     {0x2013, "an en dash", kMinus},
     {0x2014, "an em dash", kMinus},
+    {0x2026, "an ellipsis", "type `...`"},
     {0x202F, "a narrow non-breaking space", kSpace},
     {0x2192, "an arrow", "type `->`"},
     {0x2208, "an element-of sign", "type `in`"},

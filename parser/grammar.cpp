@@ -75,7 +75,9 @@ const auto arguments_def = mark("(") >> send(&Builder::nest) >> (&lit(')') | exp
 const auto reference = name >> -arguments;
 
 const auto unary_def = number >> send(&Builder::push_number) |
-                       name >> -(arguments | token('.' >> +digit) >> send(&Builder::make_extent)) |
+                       name >> -(arguments | token('.' >> +digit) >> send(&Builder::make_extent) |
+                                 mark("...") >> send(&Builder::make_ellipsis)) |
+                       mark("...") >> send(&Builder::push_ellipsis) |
                        mark("(") >> send(&Builder::nest) >> expression >> need(")", "`)`") >>
                            send(&Builder::make_parenthesis) |
                        token(lit('-') | '!') >> send(&Builder::nest) >> send(&Builder::push_operator) >> unary
@@ -117,6 +119,7 @@ const auto header_def = word("def") >> send(&Builder::start_definition) >>
                         need("(", "`(` and the parameters") >> (&lit(')') | parameter % mark(",")) >>
                         need(")", "`,` or `)`") >> need("->", "`->` and the outputs") >>
                         need("(", "`(` and the outputs") >> output % mark(",") >> need(")", "`,` or `)`") >>
+                        -(word("where") >> (expression >> send(&Builder::add_condition)) % mark(",")) >>
                         send(&Builder::end_header);
 
 const auto definition = header >> need("{", "`{`") >> *(statement | mark(";")) >>

@@ -2,9 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <set>
+
 #include "dsl/diagnostics.h"
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
+#include "dsl/text.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -83,7 +87,22 @@ Expr Bindings::exact_value(const Expr& expr, const dsl::Span& span) {
   return value;
 }
 
+void Bindings::check_broadcast(const std::vector<dsl::typed::Constant>& extents) {
+  const auto size_of = [&](const dsl::typed::Constant& extent) {
+    return substitute(extent.value)->bounds.min;
+  };
+  const auto first = std::ranges::find_if(extents, [&](const auto& extent) { return size_of(extent) != 1; });
+  for (const dsl::typed::Constant& extent : extents) {
+    if (size_of(extent) == 1 || size_of(extent) == size_of(*first)) continue;
+    fail(extent.span,
+         fmt::format("{} has the extent {} where {} has {}", quote(extent.span), size_of(extent),
+                     quote(first->span), size_of(*first)),
+         "the dimensions of each `...` are matched from the last, and must be equal or 1");
+  }
+}
+
 Draft::Index Bindings::draft_index(const dsl::typed::Index& index, int id) {
+  check_broadcast(index.broadcast);
   Draft::Index drafted{index.name, dsl::make_variable(id, {}), index.lower != nullptr};
   if (!drafted.is_given) return drafted;
   const Expr lower = exact_value(index.lower, index.name.span);
@@ -129,6 +148,18 @@ dsl::Shape Bindings::shape_of(const dsl::typed::ShapeDeclaration& declaration, c
     if (shape.back() < 0) fail(span, fmt::format("{} has the negative extent {}", quote(span), shape.back()));
   }
   return shape;
+}
+
+void Bindings::check(const dsl::typed::Condition& condition, std::string_view definition) {
+  const auto value_of = [&](const dsl::typed::Constant& one) {
+    return exact_value(one.value, one.span)->bounds.min;
+  };
+  if (value_of(condition.holds) != 0) return;
+  std::set<std::string> values;
+  for (const dsl::typed::Constant& name : condition.names)
+    values.insert(fmt::format("{} = {}", name.span.text(), value_of(name)));
+  fail(condition.holds.span, fmt::format("`{}` needs {}", definition, quote(condition.holds.span)),
+       "change the arguments; this call has " + dsl::join(values, ", "));
 }
 
 }  // namespace tc::polyhedral

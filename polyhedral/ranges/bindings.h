@@ -24,11 +24,15 @@ class Bindings {
   [[nodiscard]] Draft draft(const dsl::typed::Assignment& assignment, const dsl::Span& span);
   [[nodiscard]] dsl::Shape shape_of(const dsl::typed::ShapeDeclaration& declaration, const dsl::Span& span);
 
+  /// Throws `ProgramError` unless it holds.
+  void check(const dsl::typed::Condition& condition, std::string_view definition);
+
  private:
   [[nodiscard]] dsl::Expr substitute(const dsl::Expr& node) const;
   [[nodiscard]] dsl::Expr instantiate_node(const dsl::Expr& node);
   [[nodiscard]] std::vector<dsl::Expr> with_fixed_scalars(std::vector<dsl::Expr> subscripts);
   [[nodiscard]] dsl::Expr exact_value(const dsl::Expr& expr, const dsl::Span& span);
+  void check_broadcast(const std::vector<dsl::typed::Constant>& extents);
   [[nodiscard]] Draft::Index draft_index(const dsl::typed::Index& index, int id);
 
   Elaboration& elaboration_;

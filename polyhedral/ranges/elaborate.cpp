@@ -10,8 +10,8 @@
 namespace tc::polyhedral {
 namespace {
 
-std::vector<dsl::Type> checked_parameter_types(const dsl::syntax::Definition& definition,
-                                               const std::vector<dsl::ArgumentType>& arguments) {
+std::vector<dsl::ParameterType> checked_parameter_types(const dsl::syntax::Definition& definition,
+                                                        const std::vector<dsl::ArgumentType>& arguments) {
   if (arguments.size() != definition.parameters.size()) {
     throw ArgumentError(fmt::format("`{}` takes {}, but is given {}", definition.name.text,
                                     dsl::count_of(definition.parameters.size(), "argument"),
@@ -20,10 +20,10 @@ std::vector<dsl::Type> checked_parameter_types(const dsl::syntax::Definition& de
   std::vector<dsl::TypeHint> hints;
   for (const dsl::ArgumentType& argument : arguments) {
     const bool is_whole = argument.value && std::holds_alternative<int64_t>(*argument.value);
-    hints.push_back(argument.type ? dsl::TypeHint{{*argument.type, false}, true}
+    hints.push_back(argument.type ? dsl::TypeHint{{*argument.type, false}, true, argument.shape.size()}
                                   : dsl::TypeHint{{is_whole ? dsl::Type::int64 : dsl::Type::float64}});
   }
-  std::vector<dsl::Type> types = parameter_types(definition, hints);
+  std::vector<dsl::ParameterType> types = parameter_types(definition, hints);
   if (const auto mismatch = find_mismatch(definition, types, arguments))
     throw ArgumentError(mismatch->message);
   return types;
@@ -37,7 +37,7 @@ dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
   if (source == nullptr) throw ArgumentError(fmt::format("there is no definition `{}`", definition));
   dsl::Typer typer;
   const dsl::typed::Definition& typed =
-      typer.type(module, *source, checked_parameter_types(*source, signature.parameters));
+      typer.type({&module, source}, checked_parameter_types(*source, signature.parameters));
 
   Elaboration elaboration(signature);
   dsl::Graph& graph = elaboration.graph;
@@ -56,6 +56,8 @@ dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
         {typed.tensors[output].name.text, frame.bindings[output].tensor, typed.tensors[output].type});
   }
   graph.statements = sequence_statements(frame, elaboration);
+  for (dsl::Statement& statement : graph.statements)
+    statement.value = elaboration.scalars.with_fixed_values(statement.value);
   graph.fixed_parameters = elaboration.scalars.fixed();
   return std::move(graph);
 }

@@ -57,4 +57,13 @@ Expr Scalars::fix_exactly(const Expr& expr, const dsl::Span& span) {
   return fixed;
 }
 
+Expr Scalars::with_fixed_values(const Expr& expr) const {
+  if (fixed_.empty()) return expr;
+  std::vector<int> used;
+  return dsl::Rewriter([&](const Expr& node) {
+    const bool is_fixed = node->kind == dsl::Kind::read && fixed_.contains(node->id);
+    return is_fixed ? value_in_place_of(node, used) : dsl::fold(node);
+  })(expr);
+}
+
 }  // namespace tc::polyhedral

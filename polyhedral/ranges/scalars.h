@@ -21,6 +21,9 @@ class Scalars {
   /// `expr`, not yet folded, with the scalars' values in it. Refuses arithmetic that overflows.
   [[nodiscard]] dsl::Expr fix_exactly(const dsl::Expr& expr, const dsl::Span& span);
 
+  /// `expr` with the values of those scalars to which the graph is tied anyway.
+  [[nodiscard]] dsl::Expr with_fixed_values(const dsl::Expr& expr) const;
+
   [[nodiscard]] std::vector<int> fixed() const { return {fixed_.begin(), fixed_.end()}; }
 
  private:

@@ -240,16 +240,16 @@ class ShapeSettler {
 
   std::vector<Bindings::Binding> bind_arguments(const typed::Call& call) {
     std::vector<Bindings::Binding> bindings(call.callee->tensors.size());
-    std::vector<dsl::Type> types;
+    std::vector<dsl::ParameterType> types;
     std::vector<dsl::ArgumentType> given(call.arguments.size());
     for (size_t k = 0; k < call.arguments.size(); ++k) {
       const typed::Argument& argument = call.arguments[k];
-      types.push_back(call.callee->tensors[k].type);
+      types.push_back({call.callee->tensors[k].type, call.callee->tensors[k].rank});
       if (argument.tensor) {
         given[k] = {frame_.definition.tensors[*argument.tensor].type, shape_of(*argument.tensor)};
         bindings[k].tensor = frame_.bindings[*argument.tensor].tensor;
         if (call.callee->tensors[k].rank > 0) continue;
-        bindings[k].value = make_read(bindings[k].tensor, held_type(types[k]),
+        bindings[k].value = make_read(bindings[k].tensor, held_type(types[k].type),
                                       std::vector(given[k].shape.size(), dsl::make_integer(0)));
         continue;
       }
@@ -331,6 +331,10 @@ class ShapeSettler {
 
 }  // namespace
 
-void settle_shapes(Frame& frame, Elaboration& elaboration) { ShapeSettler(frame, elaboration).run(); }
+void settle_shapes(Frame& frame, Elaboration& elaboration) {
+  for (const typed::Condition& condition : frame.definition.conditions)
+    frame.bindings.check(condition, frame.definition.source->name.text);
+  ShapeSettler(frame, elaboration).run();
+}
 
 }  // namespace tc::polyhedral

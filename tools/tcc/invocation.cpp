@@ -161,8 +161,9 @@ Invocation::Invocation(Function function, const CallFlags& flags, Data data)
     Given& given = all[a];
     if (!given.text) continue;
     const bool is_scalar = a < parameter_count && dsl::is_scalar(*given.declaration);
-    if (is_scalar && (given.number = parse_number(*given.text))) continue;
     if (!is_scalar) given.random = parse_shape(*given.text);
+    const bool takes_a_number = a < parameter_count && dsl::takes_a_number(*given.declaration);
+    if (takes_a_number && !given.random && (given.number = parse_number(*given.text))) continue;
     if (!given.random) tensors_[a] = read_tensor(given, is_scalar, data, device);
     given.type = given.random ? given.random->type : tensors_[a].type();
   }
