@@ -1,0 +1,161 @@
+#include "tests/fuzz/sample.h"
+
+#include "dsl/text.h"
+#include "tests/fuzz/steps.h"
+
+namespace tc::fuzz {
+namespace {
+
+using dsl::Shape;
+
+Shape any_shape(Draft& draft, int64_t rank, int64_t most_elements) {
+  Shape shape;
+  for (int64_t d = 0; d < rank; ++d) {
+    const int64_t room = most_elements / std::max<int64_t>(1, dsl::element_count(shape));
+    shape.push_back(draft.extent(d + 1 < rank ? room >> (2 * (rank - 1 - d)) : room));
+  }
+  draft.dice.shuffle(shape);
+  return shape;
+}
+
+/// Pairs of images, as `(N,M,H,W,H,W)` or its last dimensions.
+Shape covariance_shape(Draft& draft) {
+  const int64_t height = draft.dice.one_of({2, 4, 3, 5, 6, 8, 12});
+  const int64_t width = draft.dice.one_of({2, 4, 3, 6, 7, 8, 16});
+  Shape shape{height, width, height, width};
+  for (int64_t batches = draft.dice.below(3); batches > 0; --batches) {
+    const int64_t room = kMostElements / std::max<int64_t>(1, dsl::element_count(shape));
+    shape.insert(shape.begin(), draft.extent(std::min<int64_t>(4, room)));
+  }
+  return shape;
+}
+
+/// A kind of program: the rank of its first tensor, or covariances, and the steps that it mostly takes.
+struct Theme {
+  int64_t least_rank;
+  int64_t most_rank;
+  int64_t most_elements;
+  std::vector<Step> steps;
+};
+
+constexpr int64_t kCovariances = -1;
+const std::vector<Step> kAllSteps = {pointwise, rearrange, diagonal, reduce,  normalize, window,
+                                     pool,      contract,  recur,    scatter, spread,    update};
+const std::vector<Theme> kThemes = {
+    {0, 4, 2000, kAllSteps},
+    {1, 5, kMostElements, kAllSteps},
+    {kCovariances, 0, 0, {pointwise, window, window, window, pool, diagonal, reduce}},
+    {kCovariances, 0, 0, {pointwise, pointwise, window, window, window, pool}},
+    {1, 4, kMostElements, {pointwise, window, window, pool}},
+    {2, 4, 8000, {pointwise, contract, contract, contract}},
+    {2, 3, 4000, {pointwise, contract, contract, normalize}},
+    {1, 4, kMostElements, {pointwise, normalize, normalize, reduce}},
+    {1, 3, 20'000, {pointwise, recur, recur}},
+    {1, 3, kMostElements, {pointwise, scatter, scatter, rearrange}}};
+
+std::string declaration_of(const Parameter& parameter) {
+  const std::string type = parameter.shape.empty() ? std::string(name_of(parameter.type))
+                                                   : describe(parameter.type, parameter.shape);
+  return type + " " + parameter.name;
+}
+
+class Generator {
+ public:
+  explicit Generator(Dice& dice) : dice_(dice), draft_(dice), theme_(dice.one_of(kThemes)) {}
+
+  void start() {
+    const Shape shape =
+        theme_.least_rank == kCovariances
+            ? covariance_shape(draft_)
+            : any_shape(draft_, dice_.between(theme_.least_rank, theme_.most_rank), theme_.most_elements);
+    draft_.arrays.push_back(dice_.chance(20) ? outer_product(draft_, shape)
+                                             : draft_.add_input(shape, draft_.has_reals));
+  }
+
+  void add_step() {
+    const Step step = dice_.one_of(dice_.chance(10) ? kAllSteps : theme_.steps);
+    const int64_t age = dice_.seldom_below(std::ssize(draft_.arrays), 25);
+    const Array from = draft_.arrays.rbegin()[age];
+    const bool is_called = step != scatter && step != update && !from.shape.empty() && dice_.chance(12);
+    draft_.arrays.push_back(is_called ? call(step, from) : step(draft_, from));
+    const Array& array = draft_.arrays.back();
+    Result result{draft_.place(array.name, array.shape, false)};
+    result.request = dice_.chance(8) ? dsl::Request::add : dsl::Request::write;
+    if (dice_.chance(80)) result.request = dsl::Request::skip;
+    std::erase_if(results_, [&](const Result& other) { return other.name == array.name; });
+    results_.push_back(result);
+  }
+
+  void finish(Sample& sample) {
+    if (results_.empty()) add_step();
+    if (results_.back().request == dsl::Request::skip) results_.back().request = dsl::Request::write;
+    std::vector<std::string> outputs;
+    for (Result& result : results_) {
+      const Array& array = *std::ranges::find(draft_.arrays, result.name, &Array::name);
+      if (result.request == dsl::Request::skip && array.declaration.empty()) continue;
+      const Term before{"", array.values.is_real, kLargestReal, kCoarseGrid};
+      const Term values = result.request == dsl::Request::add
+                              ? draft_.arithmetic.sum("", array.values, before)
+                              : array.values;
+      result.tolerance = values.is_real ? values.error : 0;
+      sample.results.push_back(result);
+      outputs.push_back(array.declaration.empty() ? array.name : array.declaration + " " + array.name);
+    }
+    sample.parameters = draft_.parameters;
+    sample.source = fmt::format("{}def f({}) -> ({}) {{\n{}}}\n", callees_,
+                                dsl::join(draft_.parameters, ", ", declaration_of), dsl::join(outputs, ", "),
+                                draft_.body);
+  }
+
+ private:
+  /// Puts the step in a definition of its own, which takes `from` and the inputs that the step adds.
+  Array call(Step step, const Array& from) {
+    const size_t known = draft_.parameters.size();
+    const std::string body = std::exchange(draft_.body, "");
+    const std::vector<Array> arrays = std::exchange(draft_.arrays, {from});
+    Array array = step(draft_, from);
+    std::string parameters = fmt::format("U({}) {}", dsl::join(from.shape, ","), from.name);
+    std::string arguments = from.name;
+    for (const Parameter& parameter : std::span(draft_.parameters).subspan(known)) {
+      parameters += ", " + declaration_of(parameter);
+      arguments += ", " + parameter.name;
+    }
+    callees_ += fmt::format("def make_{0}<U>({1}) -> ({0}) {{\n{2}}}\n", array.name, parameters, draft_.body);
+    draft_.body = fmt::format("{0}  {1} = make_{1}({2});\n", body, array.name, arguments);
+    draft_.arrays = arrays;
+    return array;
+  }
+
+  Dice& dice_;
+  Draft draft_;
+  Theme theme_;
+  std::vector<Result> results_;  ///< One for each array that a step gave.
+  std::string callees_;
+};
+
+Sample settings_from(Dice& dice) {
+  constexpr int kKnobs = 41;
+  Sample sample;
+  sample.is_strict = dice.chance(15);
+  sample.multiprocessors = dice.one_of({0, 0, 1, 3, 16});
+  sample.scratch_bytes = dice.chance(25) ? int64_t{64} << dice.below(11) : 0;
+  sample.raised_flags = dice.seldom_below(int64_t{1} << kKnobs, 70);
+  const int64_t percent = dice.one_of({0, 10, 25, 60});
+  for (int k = 0; k < kKnobs; ++k) sample.knobs.push_back(dice.seldom_below(128, percent));
+  return sample;
+}
+
+}  // namespace
+
+Sample generate(Dice& dice) {
+  dice.start_group();
+  Sample sample = settings_from(dice);
+  dice.start_group();
+  Generator generator(dice);
+  generator.start();
+  while (dice.start_group()) generator.add_step();
+  generator.finish(sample);
+  return sample;
+}
+
+}  // namespace tc::fuzz
