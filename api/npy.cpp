@@ -6,6 +6,7 @@
 #include <bit>
 #include <cerrno>
 #include <fstream>
+#include <limits>
 #include <span>
 
 #include "api/npy_header.h"
@@ -30,6 +31,10 @@ int64_t byte_count(Type type, const Shape& shape) {
 void check_length(const api::NpyHeader& header, int64_t found_bytes) {
   const int64_t needed_bytes = byte_count(header.type, header.shape);
   if (found_bytes == needed_bytes) return;
+  if (needed_bytes == std::numeric_limits<int64_t>::max()) {
+    throw ArgumentError(
+        fmt::format("claims to be {}, which is too large to address", describe(header.type, header.shape)));
+  }
   throw ArgumentError(fmt::format("is {}: its header says {}, which takes {} bytes, but {} follow",
                                   found_bytes < needed_bytes ? "cut short" : "too long",
                                   describe(header.type, header.shape), needed_bytes, found_bytes));

@@ -33,7 +33,9 @@ def main() -> None:
     inputs = [torch.randn(shape).to(device) for shape in ((64, 3, 32, 32), (16, 3, 5, 5), (10, 16), (10,))]
     if budget is not None:
         config = tc.TunerConfig().budget(budget)
-        tc.autotune(SOURCE, "classify", *inputs, tuner_config=config, cache_filename=CACHE, store_to_cache=True)
+        tc.autotune(
+            SOURCE, "classify", *inputs, tuner_config=config, cache_filename=CACHE, store_to_cache=True
+        )
 
     from_cache = tc.make_load_from_cache_options_factory(CACHE)
     probabilities = tc.define(SOURCE, from_cache).classify(*inputs)

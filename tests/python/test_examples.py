@@ -32,7 +32,9 @@ def test_the_layer_passes_gradcheck_and_trains(output_of: Callable[..., str]) ->
     assert losses[-1] < losses[0] / 20
 
 
-def test_the_tuned_model_runs_as_shipped_and_after_tuning(output_of: Callable[..., str], tmp_path: Path) -> None:
+def test_the_tuned_model_runs_as_shipped_and_after_tuning(
+    output_of: Callable[..., str], tmp_path: Path
+) -> None:
     script = Path(shutil.copytree(EXAMPLES / "tuned_model", tmp_path / "model")) / "model.py"
     shipped, tuned = output_of(script), output_of(script, "--tune", "1")
     assert tuned.startswith("tuned")

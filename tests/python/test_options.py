@@ -58,7 +58,9 @@ def test_the_cache_gives_back_what_autotune_found(tmp_path: Path) -> None:
 
 
 def test_a_cache_is_written_only_on_request(tmp_path: Path) -> None:
-    row_sums = tc.autotune_and_compile(SOURCE, "row_sums", X, tuner_config=brief(), cache_filename=tmp_path / "c")
+    row_sums = tc.autotune_and_compile(
+        SOURCE, "row_sums", X, tuner_config=brief(), cache_filename=tmp_path / "c"
+    )
     assert np.array_equal(row_sums(X), X.sum(1))
     assert not list(tmp_path.iterdir())
 

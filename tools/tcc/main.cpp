@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <filesystem>
+#include <csignal>
 #include <iostream>
 #include <memory>
 
@@ -202,6 +202,7 @@ Status report(Status status, std::string_view message) {
 
 int main(int count, char** arguments) {
   using namespace tc::tcc;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past a limit on file size then fails like any other.
   try {
     const Status status = execute(count, arguments);
     const bool is_written = std::cout.flush() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
