@@ -160,6 +160,8 @@ TC_INLINE void tc_atomic_add(T* address, T value) {
     tc_atomic_max(address, value);
   } else if constexpr (tc_is_same<T, long long>) {
     atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));
+  } else if constexpr (tc_is_same<T, int>) {
+    atomicAdd(reinterpret_cast<unsigned*>(address), static_cast<unsigned>(value));
   } else {
     atomicAdd(address, value);
   }
@@ -169,6 +171,9 @@ template <class T>
 TC_INLINE void tc_atomic_multiply(T* address, T value) {
   if constexpr (tc_is_same<T, bool>) {
     tc_atomic_min(address, value);
+  } else if constexpr (tc_is_same<T, int> || tc_is_same<T, long long>) {
+    tc_atomic_update(address,
+                     [value](T old) { return static_cast<T>(static_cast<unsigned long long>(old) * value); });
   } else {
     tc_atomic_update(address, [value](T old) { return old * value; });
   }
