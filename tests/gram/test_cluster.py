@@ -20,7 +20,7 @@ ENVIRONMENT = {
 
 @pytest.fixture(scope="module")
 def cluster() -> Iterator[Any]:
-    """Two nodes on this machine, with a core each."""
+    """Two nodes on this machine, with a core each. The first claims a GPU, even if there is none."""
     # The paths of Ray's sockets would be too long under pytest's folders.
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
         patch.setenv("RAY_TMPDIR", folder)
@@ -34,10 +34,10 @@ def cluster() -> Iterator[Any]:
         patch.setattr(ray._private.node.Node, "start_api_server", lambda *_, **__: None)
         nodes = Cluster()
         try:
-            for _ in range(2):
+            for gpus in (1, 0):
                 nodes.add_node(
                     num_cpus=1,
-                    num_gpus=0,
+                    num_gpus=gpus,
                     resources={"TPU": 0},
                     object_store_memory=80 << 20,
                     include_dashboard=False,
@@ -106,11 +106,19 @@ def test_faults_reach_the_caller_whose_connection_stays(cluster: Any, kernels: A
     with ray.init(cluster.address):
         with pytest.raises(tc.ArgumentError, match="range"):
             tc.gram(kernels.lookup, x, x, tile=2, ray=cluster.address)
-        with pytest.raises(tc.DeviceError, match="has no GPU"):
-            tc.gram(kernels.dot, x, ray=cluster.address, device="cuda")
         with pytest.raises(tc.ArgumentError, match="not cuda:1"):
             tc.gram(kernels.dot, x, ray=cluster.address, device="cuda:1")
         assert ray.is_initialized()
+
+
+def test_a_cluster_with_gpus_computes_on_them(cluster: Any, points: Any) -> None:
+    dot = tc.define("def dot(float(N,D) X, float(M,D) Y) -> (G) { G(n,m) +=! X(n,d) * Y(m,d) }").dot
+    x = points(15, 3)
+    if tc.cuda_device_count():
+        assert_array_equal(tc.gram(dot, x, tile=4, ray=cluster.address), x @ x.T)
+    else:
+        with pytest.raises(tc.DeviceError, match=r"CUDA|GPU"):
+            tc.gram(dot, x, tile=4, ray=cluster.address)
 
 
 def test_only_a_cluster_needs_ray(kernels: Any, points: Any, monkeypatch: pytest.MonkeyPatch) -> None:
