@@ -5,6 +5,7 @@
 
 #include "dsl/text.h"
 #include "polyhedral/codegen/spelling.h"
+#include "polyhedral/device/prelude.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -71,7 +72,7 @@ Kernel write_kernel(const Flow& flow, const std::vector<Part>& parts) {
 
   const auto text_for = [&](const std::string& name) {
     std::string functions;
-    std::string calls;
+    std::string calls(kAwaitEarlierKernels);
     int64_t block = 0;
     for (size_t k = 0; k < runs.size(); ++k) {
       const std::string callee = fmt::format("{}_{}", name, k);

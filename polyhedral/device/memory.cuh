@@ -191,6 +191,18 @@ TC_INLINE void tc_arrive(int* counter) {
   atomicAdd(counter, 1);
 }
 
+/// Waits until the stream's earlier kernels have finished, and returns true. The caller must branch on the
+/// result: a compiler may move a read-only load above the wait, but not above a branch.
+TC_INLINE bool tc_await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  unsigned long long clock;
+  asm volatile("griddepcontrol.wait; mov.u64 %0, %%clock64;" : "=l"(clock)::"memory");
+  return clock != ~0ULL;
+#else
+  return true;
+#endif
+}
+
 struct tc_fault {
   int claimed;
   int site_plus_one;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "polyhedral/device/prelude.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/graph_timer.h"
 
@@ -25,6 +26,16 @@ void keep_for_good(const Residents& residents) {
   kept->push_back(residents);
 }
 
+/// Programmatic dependent launch, which on an H100 takes 0.4 us off each kernel that follows another.
+bool starts_early(const polyhedral::Kernel& kernel, int architecture) {
+  return architecture >= 90 && kernel.text.find(polyhedral::kAwaitEarlierKernels) != std::string::npos;
+}
+
+struct EntryPoint {
+  CUfunction function;
+  bool starts_early;
+};
+
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Gpu& gpu, Plan to_run, std::vector<std::shared_ptr<Module>> modules)
@@ -33,7 +44,9 @@ class CudaExecutable final : public Executable {
         residents_{nullptr, {}, std::move(modules)},
         chunks_(chunk_count(plan())) {
     for (size_t i = 0; i < plan().kernels.size(); ++i) {
-      functions_.push_back(static_cast<CudaModule&>(*residents_.modules[i]).function_for(plan().kernels[i]));
+      const polyhedral::Kernel& kernel = plan().kernels[i];
+      entries_.push_back({static_cast<CudaModule&>(*residents_.modules[i]).function_for(kernel),
+                          starts_early(kernel, gpu.architecture)});
     }
     for (const Step& step : plan().steps) {
       residents_.library_calls.push_back(
@@ -102,6 +115,9 @@ class CudaExecutable final : public Executable {
 
   void queue(const polyhedral::Launch& launch, const Step& step, const Frame& frame, CUstream stream) const {
     const polyhedral::Kernel& kernel = plan().kernels[launch.kernel];
+    const EntryPoint& entry = entries_[launch.kernel];
+    CUlaunchAttribute early_start = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    early_start.value.programmaticStreamSerializationAllowed = 1;
     const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(launch.blocks),
                                    .gridDimY = 1,
                                    .gridDimZ = 1,
@@ -109,15 +125,17 @@ class CudaExecutable final : public Executable {
                                    .blockDimY = 1,
                                    .blockDimZ = 1,
                                    .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
-                                   .hStream = stream};
-    check(driver().cuLaunchKernelEx(&config, functions_[launch.kernel], frame.parameters_of(step), nullptr),
+                                   .hStream = stream,
+                                   .attrs = &early_start,
+                                   .numAttrs = entry.starts_early ? 1U : 0U};
+    check(driver().cuLaunchKernelEx(&config, entry.function, frame.parameters_of(step), nullptr),
           "launch a kernel");
   }
 
   Gpu& gpu_;
   Residents residents_;
   int64_t chunks_;
-  std::vector<CUfunction> functions_;
+  std::vector<EntryPoint> entries_;
   std::vector<Route> routes_;  ///< Empty if one stream does.
   mutable std::atomic<bool> was_captured_ = false;
 };

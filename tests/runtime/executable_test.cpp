@@ -39,6 +39,14 @@ Owned<CUstream> stream_on(Device& device) {
   return {stream, driver().cuStreamDestroy};
 }
 
+void replay_capture(CUstream stream) {
+  CUgraph graph = nullptr;
+  check(driver().cuStreamEndCapture(stream, &graph), "capture");
+  CUgraphExec replayable = nullptr;
+  check(driver().cuGraphInstantiateWithFlags(&replayable, graph, 0), "instantiate");
+  check(driver().cuGraphLaunch(replayable, stream), "replay");
+}
+
 constexpr int kCount = 256;
 
 /// Slot 1 becomes `5 * x + 1` for `x` in slot 0, through scratch memory and a slow step that runs aside.
@@ -214,12 +222,42 @@ TEST_P(OnGpu, AColdCallCanBeCaptured) {
   const Tensor x = integers_on(device(), std::vector<int>(kCount, 1));
   check(driver().cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL), "capture");
   device().load(diamond_plan())->run(std::array{x.view.data, x.view.data}, stream.get());
-  CUgraph graph = nullptr;
-  check(driver().cuStreamEndCapture(stream.get(), &graph), "capture");
-  CUgraphExec replayable = nullptr;
-  check(driver().cuGraphInstantiateWithFlags(&replayable, graph, 0), "instantiate");
-  check(driver().cuGraphLaunch(replayable, stream.get()), "replay");
+  replay_capture(stream.get());
   EXPECT_THAT(values_of(device(), x.view, stream.get()), Each(6));
+}
+
+TEST_P(OnGpu, AKernelThatStartsEarlySeesAllThatTheLastOneWrote) {
+  const std::string parameters = "const int* __restrict__ x, int* __restrict__ y";
+  const Kernel late_writer = kernel("late_writer", parameters, R"(
+    #if __CUDA_ARCH__ >= 900
+      asm volatile("griddepcontrol.launch_dependents;");
+    #endif
+    for (long long end = clock64() + 100000; clock64() < end;) {}
+    y[i] = x[i] + 1;)",
+                                    32);
+  const Kernel reader = kernel("reader", parameters, "y[i] = tc_load(x + 255 - i);", 32);
+  const auto executable = device().load(
+      {{late_writer, reader},
+       {{Launch{0, 8}, {argument(0), temporary(0)}}, {Launch{1, 8}, {temporary(0), argument(0)}, {0}}},
+       {},
+       1024});
+  const Tensor x = integers_on(device(), std::vector<int>(kCount));
+  for (int i = 0; i < 100; ++i) executable->run({&x.view.data, 1});
+  EXPECT_THAT(values_of(device(), x.view), Each(100));
+}
+
+TEST_P(OnGpu, ACopyIntoAGraphsOwnMemoryCanBeCaptured) {
+  const Owned<CUstream> stream = stream_on(device());
+  const Tensor x = integers_on(device(), {7, 0});
+  int* const data = static_cast<int*>(x.view.data);
+  check(driver().cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL), "capture");
+  {
+    const Buffer passing = device().allocate_on(stream.get(), sizeof(int));
+    device().copy_bytes(passing.get(), data, sizeof(int), stream.get());
+    device().copy_bytes(data + 1, passing.get(), sizeof(int), stream.get());
+  }
+  replay_capture(stream.get());
+  EXPECT_THAT(values_of(device(), x.view, stream.get()), Each(7));
 }
 
 TEST_P(OnGpu, DestroyingAnExecutableWaitsForItsKernels) {

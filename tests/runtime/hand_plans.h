@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "polyhedral/device/prelude.h"
 #include "runtime/device.h"
 #include "runtime/tensor.h"
 
@@ -24,8 +25,8 @@ inline Operand temporary(int64_t offset_bytes) { return {Operand::Space::tempora
 inline Kernel kernel(const std::string& name, const std::string& parameters, const std::string& body,
                      int threads, int64_t shared_bytes = 0) {
   const std::string text = fmt::format(
-      "extern \"C\" __global__ void {}({}) {{\n int t = threadIdx.x, i = blockIdx.x * {} + t;\n{}\n}}", name,
-      parameters, threads, body);
+      "extern \"C\" __global__ void {}({}) {{\n{} int t = threadIdx.x, i = blockIdx.x * {} + t;\n{}\n}}",
+      name, parameters, polyhedral::kAwaitEarlierKernels, threads, body);
   return {name, text, threads, shared_bytes, body.find("sync") != std::string::npos};
 }
 
