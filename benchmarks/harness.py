@@ -1,4 +1,4 @@
-"""Times definitions through `tcc` beside torch.compile and JAX. Needs a GPU.
+"""Times definitions through `tcc` beside PyTorch, torch.compile and JAX. Needs a GPU.
 
 A benchmark lists its cases and calls `main`. The peers take far longer to compile than to run, so their times
 are recorded in a JSON-lines file, which holds for the card named in it, and measured again only with --peers.
@@ -12,14 +12,25 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 Shape = tuple[int, ...]
 TCC = os.environ.get("TCC", str(Path(__file__).parent.parent / "build/bin/tcc"))
 TYPES = {"float16": "half", "float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class Ids:
+    """Random `int32` values from 0 to `bound - 1`."""
+
+    shape: Shape
+    bound: int
 
 
 @dataclass(frozen=True)
@@ -28,10 +39,10 @@ class Case:
 
     name: str
     source: str
-    inputs: dict[str, Shape | int | float]
+    inputs: dict[str, Shape | Ids | int | float]
     formula: Callable[..., Any]  # takes `torch` or `jax.numpy`, then the inputs
     dtype: str = "float32"
-    peers: Sequence[str] = field(default=("torch.compile", "jax"))
+    peers: Sequence[str] = field(default=("torch.compile", "jax"))  # "torch" is PyTorch uncompiled
 
 
 def time_on_stream(call: Callable[[], Any]) -> float:
@@ -54,19 +65,36 @@ def time_on_stream(call: Callable[[], Any]) -> float:
     return statistics.median([microseconds(graph.replay) for _ in range(8)][1:]) / repeats
 
 
-def prepare_torch(case: Case) -> Callable[[], float]:
+def host_inputs(case: Case) -> dict[str, Any]:
+    """The case's inputs, with arrays in the place of `Ids`."""
+    random = np.random.default_rng(0)
+    return {
+        name: random.integers(0, v.bound, v.shape, dtype=np.int32) if isinstance(v, Ids) else v
+        for name, v in case.inputs.items()
+    }
+
+
+def prepare_torch(case: Case, compiles: bool) -> Callable[[], float]:
     import torch
 
     torch.backends.cudnn.allow_tf32 = False
-    dtype = getattr(torch, case.dtype)
-    inputs = [
-        torch.rand(v, dtype=dtype, device="cuda") if isinstance(v, tuple) else v for v in case.inputs.values()
-    ]
-    compiled = torch.compile(lambda *values: case.formula(torch, *values), dynamic=False)
-    compiled(*inputs)
+    torch.backends.cudnn.benchmark = True
+    torch._dynamo.config.recompile_limit = 1000  # All cases of a process share the code of `eager`.
+
+    def on_gpu(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return torch.rand(value, dtype=getattr(torch, case.dtype), device="cuda")
+        return torch.from_numpy(value).cuda() if isinstance(value, np.ndarray) else value
+
+    def eager(*values: Any) -> Any:
+        return case.formula(torch, *values)
+
+    inputs = [on_gpu(value) for value in host_inputs(case).values()]
+    function = torch.compile(eager, dynamic=False) if compiles else eager
+    function(*inputs)
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
-    return lambda: (compiled(*inputs), time_on_stream(lambda: compiled(*inputs)))[1]
+    return lambda: (function(*inputs), time_on_stream(lambda: function(*inputs)), torch.cuda.empty_cache())[1]
 
 
 def prepare_jax(case: Case) -> Callable[[], float]:
@@ -75,13 +103,15 @@ def prepare_jax(case: Case) -> Callable[[], float]:
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", "highest")
-    shapes = {name: v for name, v in case.inputs.items() if isinstance(v, tuple)}
+    inputs = host_inputs(case)
     arrays = {
-        name: jax.random.uniform(jax.random.key(0), shape, case.dtype) for name, shape in shapes.items()
+        name: jax.device_put(
+            np.random.default_rng(0).random(v, np.float32).astype(case.dtype) if isinstance(v, tuple) else v
+        )
+        for name, v in inputs.items()
+        if isinstance(v, tuple | np.ndarray)
     }
-    traced = jax.jit(
-        lambda given: case.formula(jax.numpy, *(given.get(k, v) for k, v in case.inputs.items()))
-    )
+    traced = jax.jit(lambda given: case.formula(jax.numpy, *(inputs | given).values()))
     compiled = traced.lower(arrays).compile()
 
     def microseconds(repeats: int) -> float:
@@ -89,52 +119,74 @@ def prepare_jax(case: Case) -> Callable[[], float]:
         jax.block_until_ready([compiled(arrays) for _ in range(repeats)])
         return (time.perf_counter() - start) * 1e6 / repeats
 
-    return lambda: statistics.median([microseconds(5) for _ in range(6)][1:])
+    def measure() -> float:
+        repeats = max(5, min(40, int(8000 / min(microseconds(1) for _ in range(2)))))
+        return statistics.median([microseconds(repeats) for _ in range(6)][1:])
+
+    return measure
 
 
-def time_peer(case: Case, peer: str, all_compiled: Any, gpu: Any, rows: Any) -> None:
-    row: dict[str, Any] = {"case": case.name, "peer": peer}
+def time_share(jobs: Sequence[tuple[Case, str]], all_compiled: Any, gpu: Any, results: Any) -> None:
+    """Compiles its jobs while the other processes compile theirs, and times them with the GPU to itself."""
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TORCHINDUCTOR_COMPILE_THREADS="1")
-    measure = None
+    rows: list[dict[str, Any]] = [{"case": case.name, "peer": peer} for case, peer in jobs]
+    ready = []
+    for row, (case, peer) in zip(rows, jobs, strict=True):
+        with noting_failure(row):
+            ready.append(
+                (row, prepare_jax(case) if peer == "jax" else prepare_torch(case, peer == "torch.compile"))
+            )
+    all_compiled.wait()
+    gpu.acquire()  # Released by the parent, once this process and its memory are gone.
+    for row, measure in ready:
+        with noting_failure(row):
+            row["us"] = round(measure(), 2)
+    results.put((os.getpid(), rows))
+
+
+@contextmanager
+def noting_failure(row: dict[str, Any]) -> Iterator[None]:
     try:
-        try:
-            measure = prepare_jax(case) if peer == "jax" else prepare_torch(case)
-        finally:
-            all_compiled.wait()
-        gpu.acquire()  # Released by the parent, once this process and its memory are gone.
-        row["us"] = round(measure(), 2)
+        yield
     except Exception as error:  # One peer's failure must not lose the others' times.
         row["error"] = repr(error)[:200]
-    rows.put((os.getpid(), measure is not None, row))
 
 
 def time_peers(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    """Compiles a batch of peers at once, each in a process, and then times one after another."""
+    """Deals the cases out to a process per core, half of them for JAX and half for PyTorch."""
     context = multiprocessing.get_context("fork")
-    jobs = [(case, peer) for case in cases for peer in case.peers]
-    width = os.cpu_count() or 1
-    results = []
-    for batch in (jobs[first : first + width] for first in range(0, len(jobs), width)):
-        shared = (context.Barrier(len(batch)), context.Semaphore(), context.Queue())
-        workers = [context.Process(target=time_peer, args=(*job, *shared)) for job in batch]
-        for worker in workers:
-            worker.start()
-        for _ in workers:
-            pid, held_gpu, row = shared[2].get()
-            next(worker for worker in workers if worker.pid == pid).join()
-            if held_gpu:
-                shared[1].release()
-            results.append(row)
-    return results
+    width = max(1, len(os.sched_getaffinity(0)) // 2)
+    shares = [
+        [(case, peer) for case in cases[first::width] for peer in case.peers if (peer == "jax") == is_jax]
+        for first in range(width)
+        for is_jax in (False, True)
+    ]
+    shares = [share for share in shares if share]
+    all_compiled, gpu, results = context.Barrier(len(shares)), context.Semaphore(), context.Queue()
+    workers = [
+        context.Process(target=time_share, args=(share, all_compiled, gpu, results)) for share in shares
+    ]
+    for worker in workers:
+        worker.start()
+    rows = []
+    for _ in workers:
+        pid, timed = results.get()
+        next(worker for worker in workers if worker.pid == pid).join()
+        gpu.release()
+        rows += timed
+    return sorted(rows, key=lambda row: (row["case"], row["peer"]))
 
 
 def time_ours(case: Case) -> dict[str, Any]:
-    with tempfile.NamedTemporaryFile("w", suffix=".tc") as source:
-        source.write(case.source)
-        source.flush()
-        command = [TCC, "bench", source.name, "--def", "f", "--json"]
-        for name, value in case.inputs.items():
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "f.tc")
+        source.write_text(case.source)
+        command = [TCC, "bench", str(source), "--def", "f", "--json"]
+        for name, value in host_inputs(case).items():
             text = f"{TYPES[case.dtype]}:{'x'.join(map(str, value))}" if isinstance(value, tuple) else value
+            if isinstance(value, np.ndarray):
+                text = Path(folder, f"{name}.npy")
+                np.save(text, value)
             command += ["--in", f"{name}={text}"]
         return dict(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
 

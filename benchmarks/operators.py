@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Everyday operators and awkward shapes, beside PyTorch, torch.compile and JAX."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness import Case, Ids, Shape, main
+
+
+def is_torch(xp: Any) -> bool:
+    return bool(xp.__name__ == "torch")
+
+
+def operator(
+    name: str, source: str, formula: Callable[..., Any], dtype: str = "float32", **inputs: Shape | Ids | int
+) -> Case:
+    return Case(name, source, {**inputs}, formula, dtype, ("torch", "torch.compile", "jax"))
+
+
+def product(name: str, left: str, right: str, sizes: dict[str, int], dtype: str = "float32") -> Case:
+    """A matrix product whose operands have these subscripts."""
+    source = f"""def f<T>(T({",".join(left.upper())}) A, T({",".join(right.upper())}) B) -> (C) {{
+        C(m,n) +=! A({",".join(left)}) * B({",".join(right)}) }}"""
+    a, b = (tuple(sizes[index] for index in subscripts) for subscripts in (left, right))
+    return operator(name, source, lambda xp, a, b: xp.einsum(f"{left},{right}->mn", a, b), dtype, A=a, B=b)
+
+
+def convolution(name: str, images: Shape, filters: Shape, stride: int = 1, dtype: str = "float32") -> Case:
+    """With padding. Filters of one channel over images of many make it depthwise."""
+    groups, reach = images[1] // filters[1], filters[2] // 2
+    channel = "f" if groups > 1 else "d"
+    source = f"""def f<T>(T(N,C,H,W) X, T(F,D,R,S) K) -> (O) {{
+        O(n,f,h,w) +=! pad(X(n, {channel}, {stride}*h + r - R/2, {stride}*w + s - S/2), 0) * K(f,d,r,s)
+            where h in 0:H/{stride}, w in 0:W/{stride} }}"""
+
+    def formula(xp: Any, x: Any, k: Any) -> Any:
+        if is_torch(xp):
+            return xp.nn.functional.conv2d(x, k, stride=stride, padding=reach, groups=groups)
+        from jax import lax
+
+        return lax.conv_general_dilated(
+            x, k, (stride, stride), [(reach, reach)] * 2, feature_group_count=groups
+        )
+
+    return operator(name, source, formula, dtype, X=images, K=filters)
+
+
+def layer_norm(xp: Any, x: Any, scale: Any, shift: Any) -> Any:
+    if is_torch(xp):
+        return xp.nn.functional.layer_norm(x, scale.shape, scale, shift)
+    return (x - x.mean(1, keepdims=True)) / xp.sqrt(x.var(1, keepdims=True) + 1e-5) * scale + shift
+
+
+def max_pool(xp: Any, x: Any) -> Any:
+    if is_torch(xp):
+        return xp.nn.functional.max_pool2d(x, 3, 2)
+    from jax import lax
+
+    return lax.reduce_window(x, -xp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "VALID")
+
+
+def segment_sums(xp: Any, x: Any, ids: Any, count: int) -> Any:
+    if is_torch(xp):
+        return x.new_zeros(count, x.shape[1]).index_add_(0, ids, x)
+    return xp.zeros((count, x.shape[1]), x.dtype).at[ids].add(x)
+
+
+CASES = [
+    operator(
+        "layer_norm",
+        """def f(float(R,C) X, float(C) Scale, float(C) Shift) -> (O) {
+            Mean(r) +=! X(r,c) / C
+            Var(r) +=! e * e / C where e = X(r,c) - Mean(r)
+            O(r,c) = (X(r,c) - Mean(r)) * rsqrt(Var(r) + 1e-5) * Scale(c) + Shift(c) }""",
+        layer_norm,
+        X=(32768, 768),
+        Scale=(768,),
+        Shift=(768,),
+    ),
+    operator(
+        "column_sums",
+        "def f(float(R,C) X) -> (O) { O(c) +=! X(r,c) }",
+        lambda _, x: x.sum(0),
+        X=(50021, 1000),
+    ),
+    operator(
+        "row_cumulative_sums",
+        "def f(float(R,C) X) -> (O) { O(r,c) = X(r,c) + pad(O(r,c-1), 0) }",
+        lambda xp, x: xp.cumsum(x, 1),
+        X=(4096, 4099),
+    ),
+    operator(
+        "long_cumulative_sum",
+        "def f(float(N) X) -> (O) { O(i) = X(i) + pad(O(i-1), 0) }",
+        lambda xp, x: xp.cumsum(x, 0),
+        X=(1 << 24,),
+    ),
+    operator(
+        "add_transposed",
+        "def f(float(M,N) A, float(N,M) B) -> (O) { O(m,n) = A(m,n) + B(n,m) }",
+        lambda _, a, b: a + b.T,
+        A=(4093, 4099),
+        B=(4099, 4093),
+    ),
+    operator(
+        "max_pool",
+        "def f(float(N,C,H,W) X) -> (O) { O(n,c,h,w) max=! X(n,c,2*h+r,2*w+s) where r in 0:3, s in 0:3 }",
+        max_pool,
+        X=(32, 64, 113, 113),
+    ),
+    operator(
+        "gather_rows",
+        "def f(float(E,D) Table, int32(B) Ids) -> (O) { O(b,d) = Table(Ids(b), d) }",
+        lambda _, table, ids: table[ids],
+        Table=(500000, 100),
+        Ids=Ids((200000,), 500000),
+    ),
+    operator(
+        "segment_sums",
+        "def f(float(N,D) X, int32(N) Ids, int K) -> (float(K,D) O) { O(Ids(n), d) +=! X(n,d) }",
+        segment_sums,
+        X=(500000, 64),
+        Ids=Ids((500000,), 10000),
+        K=10000,
+    ),
+    operator(
+        "matrix_vector",
+        "def f(float(M,K) A, float(K) X) -> (O) { O(m) +=! A(m,k) * X(k) }",
+        lambda _, a, x: a @ x,
+        A=(8191, 4099),
+        X=(4099,),
+    ),
+    product("matmul_prime", "mk", "kn", {"m": 1021, "n": 1009, "k": 1031}),
+    product("matmul_8_rows", "mk", "nk", {"m": 8, "n": 4096, "k": 4096}),
+    product("matmul_tall", "mk", "kn", {"m": 262144, "n": 16, "k": 32}),
+    product("matmul_deep_transposed", "km", "kn", {"m": 32, "n": 48, "k": 131072}),
+    operator(
+        "attention_scores",
+        """def f(float(B,H,S,D) Q, float(B,H,T,D) K) -> (O) {
+            O(b,h,s,t) +=! Q(b,h,s,d) * K(b,h,t,d) / sqrt(D) }""",
+        lambda _, q, k: q @ k.mT / q.shape[-1] ** 0.5,
+        Q=(8, 12, 512, 64),
+        K=(8, 12, 512, 64),
+    ),
+    operator(
+        "nearest_distances",
+        """def f(float(N,D) X, float(M,D) Y) -> (O) {
+            Distance(n,m) +=! e * e where e = X(n,d) - Y(m,d)
+            O(n) min=! Distance(n,m) }""",
+        lambda xp, x, y: xp.amin(((x[:, None] - y[None]) ** 2).sum(2), 1),
+        X=(8192, 32),
+        Y=(4096, 32),
+    ),
+    convolution("depthwise_3x3", (32, 128, 56, 56), (128, 1, 3, 3)),
+    convolution("depthwise_7x7", (32, 384, 14, 14), (384, 1, 7, 7)),
+    convolution("conv_7x7_stride_2", (16, 3, 224, 224), (64, 3, 7, 7), stride=2),
+    convolution("conv_3x3_stride_2", (32, 64, 56, 56), (128, 64, 3, 3), stride=2),
+    convolution("conv_3x3", (32, 64, 28, 28), (64, 64, 3, 3)),
+    convolution("conv_3x3_256_channels", (16, 256, 7, 7), (256, 256, 3, 3)),
+    convolution("conv_3x3_half", (32, 64, 28, 28), (64, 64, 3, 3), dtype="float16"),
+]
+
+if __name__ == "__main__":
+    main(CASES, Path(__file__).with_suffix(".jsonl"))
