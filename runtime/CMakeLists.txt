@@ -4,6 +4,9 @@ find_path(TC_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
           PATHS /usr/local/cuda
           PATH_SUFFIXES include nvidia/cu13/include)
 get_filename_component(cuda_root ${TC_CUDA_INCLUDE_DIR} DIRECTORY)
+if(SKBUILD)
+  set(cuda_root /usr/local/cuda)  # pip's copy lies in a temporary folder, which anyone may create again later.
+endif()
 find_package(Boost REQUIRED)
 tc_find_library(boost_context)
 
