@@ -4,6 +4,7 @@ tc_find_library(gmp)
 add_library(tc_polyhedral STATIC context.cpp lower.cpp options.cpp)
 target_link_libraries(tc_polyhedral PUBLIC tc_dsl PRIVATE system::isl system::gmp)
 
-foreach(folder algebra sets ranges dependences dataflow cost fusion device codegen mapping streams planning)
+foreach(folder algebra sets ranges dependences dataflow cost fusion device codegen mapping products cascade streams
+               planning)
   add_subdirectory(${folder})
 endforeach()

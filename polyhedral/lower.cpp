@@ -4,6 +4,7 @@
 
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/algebra/short_math.h"
+#include "polyhedral/cascade/map_cascade.h"
 #include "polyhedral/context.h"
 #include "polyhedral/cost/traffic.h"
 #include "polyhedral/fusion/demand.h"
@@ -52,6 +53,7 @@ bool is_short(const Group& group) {
 
 Parts map_group(Context& context, const Group& group, const std::set<TensorId>& on_chip) {
   if (group.stream != nullptr) return map_stream(context, *group.stream, group.stages, on_chip);
+  if (group.is_cascade) return map_together_or_apart(context, group.stages);
   return group.stages.size() > 1 ? map_direct(context, group.stages)
                                  : map_stage(context, group.stages.front());
 }
@@ -59,7 +61,8 @@ Parts map_group(Context& context, const Group& group, const std::set<TensorId>& 
 Parts map_groups(Context& context, const std::vector<Stream>& streams) {
   const std::set<TensorId> on_chip = kept_on_chip(context.flow, streams);
   Parts parts;
-  for (const Group& group : join_siblings(context, group_streams(context.flow, streams))) {
+  for (const Group& group :
+       join_cascades(context, join_siblings(context, group_streams(context.flow, streams)))) {
     for (Part& part : map_group(context, group, on_chip)) {
       part.is_short = is_short(group);
       parts.push_back(std::move(part));

@@ -10,6 +10,7 @@ namespace tc::polyhedral {
 struct Group {
   std::vector<Stage> stages;
   const Stream* stream = nullptr;  ///< Set if the stages are its members.
+  bool is_cascade = false;         ///< Each stage feeds later ones alone (cascade/map_cascade.h).
 };
 
 /// A group per stream, where its last member is, and per other stage.

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "polyhedral/cascade/sharing.h"
+#include "polyhedral/context.h"
+
+namespace tc::polyhedral::cascade {
+
+struct Blocking {
+  Blocks blocks;
+  std::vector<Sharing> sharings;  ///< Per stage.
+  double estimate_us = 0;
+};
+
+/// Decides, under options in the scope of the last stage, whether one kernel takes the cascade and how.
+[[nodiscard]] std::optional<Blocking> choose_blocking(Context& context, const Cascade& cascade);
+
+/// About how long `stage` takes in a kernel of its own.
+[[nodiscard]] double apart_us(const Flow& flow, const Stage& stage);
+
+}  // namespace tc::polyhedral::cascade

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "polyhedral/products/product.h"
+
+namespace tc::polyhedral::products {
+
+/// A dimension along which a result at `index` sums `signal` at `index - tap` times `filter` at `tap`.
+struct Slide {
+  Expr index;
+  Expr tap;          ///< Runs from 0.
+  Expr position;     ///< The variable that stands for `index - tap`.
+  Interval support;  ///< The signal is 0 at other positions. Holds 0.
+
+  /// The shortest cycle along which a circular convolution gives the same results.
+  [[nodiscard]] int64_t least_period() const;
+};
+
+/// A product as convolutions of signals with filters, summed over channels.
+struct Convolution {
+  std::vector<Slide> slides;  ///< One to three, in the output's memory order. The first has the highest id.
+  Expr signal;
+  Expr filter;
+  Variables groups;    ///< The other indices on which both depend.
+  Variables signals;   ///< Those of the signal alone.
+  Variables filters;   ///< Those of the filter alone.
+  Variables channels;  ///< The other reduced variables.
+};
+
+/// Correlations count too, and any padding or condition: full, valid, same, causal, circular. The two agree
+/// while all is finite, since a condition on the whole term here zeroes just one factor.
+[[nodiscard]] std::optional<Convolution> find_convolution(const Product& product);
+
+}  // namespace tc::polyhedral::products

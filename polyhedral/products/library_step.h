@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "polyhedral/codegen/part.h"
+#include "polyhedral/context.h"
+
+namespace tc::polyhedral::products {
+
+/// Decides the option `knob` of `tensor`, which asks for a library in place of generated code. There is no
+/// such option where the library would be slower by far.
+[[nodiscard]] bool picks_library(Context& context, TensorId tensor, const std::string& knob,
+                                 double library_us, double generated_us, bool may_suggest = true);
+
+/// As `Libraries::workspace_bytes`. An imitation has one algorithm, which needs none.
+template <class Call>
+[[nodiscard]] std::vector<int64_t> workspaces_of(const Target& target, const Call& call) {
+  return target.libraries != nullptr ? target.libraries->workspace_bytes(call) : std::vector<int64_t>{0};
+}
+
+/// The part that makes `call`, whose workspace becomes a temporary that serves the last written parameter.
+[[nodiscard]] Part library_part(Context& context, Action call, int64_t workspace_bytes,
+                                std::vector<Part::Parameter> parameters, std::string description);
+
+}  // namespace tc::polyhedral::products

@@ -1,0 +1,160 @@
+#include "polyhedral/products/map_by_fourier.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "dsl/text.h"
+#include "polyhedral/algebra/linear.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/cost/traffic.h"
+#include "polyhedral/products/convolution.h"
+#include "polyhedral/products/library_step.h"
+#include "polyhedral/products/recheck.h"
+#include "polyhedral/products/spectra.h"
+
+namespace tc::polyhedral::products {
+namespace {
+
+/// Even lengths from `least` on that the library transforms quickly, the shortest first.
+std::vector<int64_t> good_periods(int64_t least) {
+  std::vector<int64_t> periods;
+  for (const int64_t odd : {1, 3, 5, 7, 9}) {
+    const int64_t period = odd * std::max<int64_t>(2, power_above((least + odd - 1) / odd));
+    if (periods.empty() || period < periods.front()) periods.push_back(period);
+  }
+  std::ranges::sort(periods);
+  return periods;
+}
+
+/// How many arrays each transform has: the signals', the filters' and the results'.
+std::array<double, 3> array_counts(const Convolution& convolution) {
+  const double groups = points_of(convolution.groups);
+  const double signals = points_of(convolution.signals);
+  const double filters = points_of(convolution.filters);
+  const double channels = points_of(convolution.channels);
+  return {groups * signals * channels, groups * filters * channels, groups * signals * filters};
+}
+
+/// Infinite if the arrays would take too much memory.
+double estimate_us(const Convolution& convolution, const Target& target) {
+  constexpr double kLaunches = 7;
+  double points = 1;
+  for (const Slide& slide : convolution.slides)
+    points *= static_cast<double>(good_periods(slide.least_period()).front());
+  const auto [signals, filters, results] = array_counts(convolution);
+  const Type type = convolution.signal->type;
+  const double bytes = (signals + filters + results) * points * dsl::size_in_bytes(type);
+  if (bytes > static_cast<double>(target.scratch_bytes)) return HUGE_VAL;
+  const auto rank = static_cast<double>(convolution.slides.size());
+  return (kLaunches + 2 * rank) * kLaunchMicroseconds + (4 + 3 * rank) * bytes / kBytesPerMicrosecond +
+         generated_us(2 * results * points * points_of(convolution.channels), type);
+}
+
+class FourierRoute {
+ public:
+  FourierRoute(Context& context, TensorId tensor, const Convolution& convolution)
+      : context_(context), tensor_(tensor), convolution_(convolution), type_(convolution.signal->type) {
+    for (const Slide& slide : convolution.slides) {
+      const std::vector<int64_t> periods = good_periods(slide.least_period());
+      periods_.push_back(
+          context.pick(tensor, fmt::format("period{}", periods_.size()), periods.front(), periods));
+    }
+    for (size_t k = 0; k < calls_.size(); ++k)
+      calls_[k] = {type_, periods_, static_cast<int64_t>(array_counts(convolution)[k]), k == 2};
+  }
+
+  /// False if the library cannot do one of the transforms.
+  bool reserve_workspaces() {
+    return std::ranges::all_of(calls_, [&](FourierTransform& call) {
+      const std::vector<int64_t> workspaces = workspaces_of(context_.target, call);
+      if (!workspaces.empty()) call.workspace_bytes = workspaces.front();
+      return !workspaces.empty();
+    });
+  }
+
+  Parts map(const Stage& stage, const Product& product) && {
+    const Convolution& c = convolution_;
+    const TensorId signal = transform_factor("signal", calls_[0], c.signal, c.signals);
+    const TensorId filter = transform_factor("filter", calls_[1], c.filter, c.filters);
+    const TensorId spectra = add_spectra("result", c.signals, c.filters);
+    parts_.push_back(multiply_spectra(context_, signal, filter, spectra));
+    std::vector<Expr> subscripts = joined(c.groups, c.signals, c.filters);
+    const TensorId results =
+        context_.derive_temporary(tensor_, "result", type_, joined(extents_of(subscripts), periods_));
+    add_transform(calls_[2], spectra, results);
+    for (const Slide& slide : c.slides) subscripts.push_back(plus(slide.index, -slide.support.min));
+    Product normalised = product;
+    normalised.scale /= static_cast<double>(dsl::element_count(periods_));
+    parts_.push_back(map_rechecked(context_, stage, product,
+                                   normalised.scaled(read_of(context_.flow, results, subscripts))));
+    return std::move(parts_);
+  }
+
+ private:
+  TensorId add_spectra(const std::string& role, const Variables& first, const Variables& second) {
+    const int64_t frequencies = dsl::element_count(periods_) / periods_.back() * (periods_.back() / 2 + 1);
+    return context_.derive_temporary(
+        tensor_, role + "_spectra", type_,
+        {count_of(convolution_.groups), count_of(first), count_of(second), frequencies, 2});
+  }
+
+  void add_transform(const FourierTransform& call, TensorId source, TensorId destination) {
+    parts_.push_back(library_part(
+        context_, call, call.workspace_bytes, {{source, call.is_inverse}, {destination, true}},
+        fmt::format("{}: cuFFT, {} {} transforms of {}", context_.name_of(destination), call.batches,
+                    call.is_inverse ? "inverse" : "forward", dsl::join(periods_, "x"))));
+    parts_.back().scopes = {context_.scope_of(tensor_)};
+  }
+
+  /// Lays a period of the signal or of the filter out from 0, and transforms it.
+  TensorId transform_factor(const std::string& role, const FourierTransform& call, Expr factor,
+                            const Variables& own) {
+    Variables variables = joined(convolution_.groups, own, convolution_.channels);
+    const int first_id = convolution_.slides.front().position->id + 1;
+    const bool is_signal = factor == convolution_.signal;
+    for (size_t d = 0; d < periods_.size(); ++d) {
+      const Slide& slide = convolution_.slides[d];
+      const Interval span = is_signal ? slide.support : slide.tap->bounds;
+      const Expr place = dsl::make_variable(first_id + static_cast<int>(d), {0, periods_[d] - 1});
+      factor = select(in_range(place, span.size()),
+                      substitute(factor, {is_signal ? slide.position : slide.tap}, {plus(place, span.min)}),
+                      identity(Op::add, type_));
+      variables.push_back(place);
+    }
+    const Stage padded = tabulate(context_, tensor_, role, variables, factor);
+    parts_ = joined(std::move(parts_), map_stage(context_, padded));
+    const TensorId spectra = add_spectra(role, own, convolution_.channels);
+    add_transform(call, padded.tensor, spectra);
+    return spectra;
+  }
+
+  Context& context_;
+  TensorId tensor_;
+  const Convolution& convolution_;
+  Type type_;
+  Shape periods_;
+  std::array<FourierTransform, 3> calls_;
+  Parts parts_;
+};
+
+}  // namespace
+
+Parts map_by_fourier(Context& context, const Stage& stage, const Product& product) {
+  constexpr int64_t kLeastTaps = 16;
+  if (count_of(product.reduced) < kLeastTaps) return {};
+  const std::optional<Convolution> convolution = find_convolution(product);
+  if (!convolution || count_of(product.reduced) / count_of(convolution->channels) < kLeastTaps) return {};
+  // A transform's rounding errors follow the largest values, not those of each window, so strict mode sums.
+  if (!picks_library(context, stage.tensor, "cufft", estimate_us(*convolution, context.target),
+                     generated_us(product.point_count(), product.type()), !context.target.is_strict))
+    return {};
+  FourierRoute route(context, stage.tensor, *convolution);
+  if (route.reserve_workspaces()) return std::move(route).map(stage, product);
+  context.notes.push_back(context.name_of(stage.tensor) +
+                          " is summed directly: cuFFT is missing or has no plan for it");
+  return {};
+}
+
+}  // namespace tc::polyhedral::products

@@ -1,0 +1,244 @@
+#include "polyhedral/products/matrix_form.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "dsl/bounds.h"
+#include "polyhedral/algebra/linear.h"
+#include "polyhedral/algebra/rewrite.h"
+#include "polyhedral/algebra/simplify.h"
+#include "polyhedral/cost/traffic.h"
+
+namespace tc::polyhedral::products {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr int64_t kMostExtent = std::numeric_limits<int32_t>::max();
+
+/// The narrowest type that is known to hold every value of `expr` exactly.
+Type exact_type(const Flow& flow, const Expr& expr) {
+  Type type = expr->type;
+  if (dsl::is_apply(expr, Op::cast)) {
+    type = expr->operands[0]->type;
+  } else if (dsl::is_apply(expr, Op::select) && expr->operands[2] == identity(Op::add, type)) {
+    type = exact_type(flow, expr->operands[1]);
+  } else if (expr->kind == Kind::read) {
+    const auto writer = std::ranges::find(flow.stages, expr->id, &Stage::tensor);
+    const bool is_cast = writer != flow.stages.end() && std::holds_alternative<Map>(writer->form) &&
+                         dsl::is_apply(writer->value, Op::cast);
+    type = is_cast ? exact_type(flow, writer->value) : flow.tensors[expr->id].type;
+  }
+  return dsl::held_type(type) == expr->type ? type : expr->type;
+}
+
+/// The stride of `group` as one variable, if it runs through `offset` as one does.
+std::optional<int64_t> stride_of(const Expr& offset, const Variables& group) {
+  if (group.empty()) return 0;
+  for (size_t k = 1; k < group.size(); ++k) {
+    if (coefficient_of(offset, group[k - 1]) != coefficient_of(offset, group[k]) * group[k]->bounds.size())
+      return std::nullopt;
+  }
+  return coefficient_of(offset, group.back());
+}
+
+/// How `expr` runs through memory, if it only reads a tensor of `type` and does so with even strides.
+std::optional<Matrices> strides_of(const Flow& flow, const Expr& expr, Type type, const MatrixAxes& axes) {
+  if (expr->kind != Kind::read) return std::nullopt;
+  const Tensor& tensor = flow.tensors[expr->id];
+  if (tensor.type != type || !is_true(in_range(expr->operands, tensor.shape))) return std::nullopt;
+  const Expr offset = dot(expr->operands, tensor.strides);
+  const Sum sum = as_sum(offset);
+  const Variables all = axes.all();
+  const auto is_axis = [&](const Sum::Term& term) { return std::ranges::count(all, term.atom) > 0; };
+  const std::optional<int64_t> row = stride_of(offset, axes.rows);
+  const std::optional<int64_t> column = stride_of(offset, axes.columns);
+  const std::optional<int64_t> batch = stride_of(offset, axes.batches);
+  if (!row || !column || !batch || *batch < 0 || !std::ranges::all_of(sum.terms, is_axis))
+    return std::nullopt;
+  const int64_t moves = std::gcd(sum.offset, *batch) * dsl::size_in_bytes(type);
+  return Matrices{*row, *column, *batch, sum.offset,
+                  static_cast<int>(std::gcd<int64_t>(tensor.alignment_bytes, moves))};
+}
+
+bool is_column_major(const Matrices& matrices, const MatrixAxes& axes) {
+  return matrices.row_stride == 1 && matrices.column_stride >= count_of(axes.rows) &&
+         matrices.column_stride <= kMostExtent;
+}
+
+bool is_row_major(const Matrices& matrices, const MatrixAxes& axes) {
+  return is_column_major({matrices.column_stride, matrices.row_stride}, {.rows = axes.columns});
+}
+
+bool is_aligned(const Matrices& matrices, Type type) {
+  const int64_t leading_bytes =
+      std::max(matrices.row_stride, matrices.column_stride) * dsl::size_in_bytes(type);
+  return matrices.alignment_bytes == kVectorBytes && leading_bytes % kVectorBytes == 0;
+}
+
+/// The layout of a temporary, whose rows or columns are padded to whole vectors.
+Matrices packed(const MatrixAxes& axes, Type type, bool is_by_columns) {
+  const int64_t vector = kVectorBytes / dsl::size_in_bytes(type);
+  const int64_t leading =
+      dsl::ceil_quotient(count_of(is_by_columns ? axes.rows : axes.columns), vector) * vector;
+  const int64_t size = dsl::element_count({leading, count_of(is_by_columns ? axes.columns : axes.rows)});
+  return {is_by_columns ? 1 : leading, is_by_columns ? leading : 1, axes.batches.empty() ? 0 : size};
+}
+
+Access largest_read(const Flow& flow, const std::vector<Expr>& roots) {
+  const std::vector<Access> reads = reads_by_size(flow, roots);
+  return reads.empty() ? Access{.offset = integer(0)} : reads.front();
+}
+
+/// The factor as a copy and, if it can be, where it lies.
+std::vector<MatrixOperand> operands_for(const Flow& flow, const Expr& factor, Type type, MatrixAxes axes) {
+  std::vector<MatrixOperand> operands;
+  const std::optional<Matrices> own = strides_of(flow, factor, type, axes);
+  if (own && (is_column_major(*own, axes) || is_row_major(*own, axes)))
+    operands.push_back({factor->id, *own, axes, factor});
+  if (used_by(factor, axes.batches).empty()) axes.batches.clear();
+  const Variables fastest = {axes.rows.back(), axes.columns.back()};
+  const bool is_by_columns = in_memory_order(largest_read(flow, {factor}), fastest).back() == fastest.front();
+  operands.push_back({kNoTensor, packed(axes, type, is_by_columns), axes, factor});
+  return operands;
+}
+
+/// Takes `term` of the stage's value into the call. False if the library has no room for it.
+bool absorb(MatrixForm& form, const Flow& flow, const Product& product, const Expr& term) {
+  MatrixProduct& call = form.call;
+  if (term == product.reduction) return std::exchange(call.scale, product.scale) == 0;
+  if (dsl::is_apply(term, Op::add))
+    return absorb(form, flow, product, term->operands[0]) && absorb(form, flow, product, term->operands[1]);
+  const std::optional<Matrices> own = strides_of(flow, term, call.result_type, form.result.axes);
+  if (own && !call.addend && is_column_major(*own, form.result.axes)) {
+    call.addend = own;
+    form.addends.insert(form.addends.begin(), term->id);
+    return true;
+  }
+  if (!own || call.bias || own->row_stride != 1 || own->column_stride != 0 || own->batch_stride != 0)
+    return false;
+  call.bias = own;
+  form.addends.push_back(term->id);
+  return true;
+}
+
+/// `form` changed so that the call writes the stage's tensor, if the library can do all that the stage does.
+std::optional<MatrixForm> with_epilogue(MatrixForm form, const Flow& flow, const Stage& stage,
+                                        const Product& product) {
+  const Type type = flow.tensors[stage.tensor].type;
+  const std::optional<Matrices> own =
+      strides_of(flow, simplify(read_of(flow, stage.tensor, stage.indices)), type, form.result.axes);
+  if ((type != form.call.factor_type && type != product.type()) || !own ||
+      !is_column_major(*own, form.result.axes))
+    return std::nullopt;
+  form.result.tensor = stage.tensor;
+  form.call.result = form.result.matrices = *own;
+  form.call.result_type = type;
+  Expr sum = stage.value;
+  for (const size_t k : {0, 1}) {
+    if (!dsl::is_apply(stage.value, Op::max) || stage.value->operands[k] != identity(Op::add, sum->type))
+      continue;
+    form.call.has_relu = true;
+    sum = stage.value->operands[1 - k];
+  }
+  form.call.scale = 0;  // Until the reduction is met.
+  return absorb(form, flow, product, sum) ? std::optional(form) : std::nullopt;
+}
+
+/// The library's own time. Rates and delays are cuBLASLt's on an H100.
+double call_us(const MatrixProduct& call) {
+  constexpr double kTile = 64;
+  const bool is_narrow = call.factor_type != dsl::held_type(call.factor_type);
+  const bool is_vectored = is_aligned(call.left, call.factor_type) &&
+                           is_aligned(call.right, call.factor_type) &&
+                           is_aligned(call.result, call.result_type);
+  const double rate = kInstructionsPerMicrosecond * (!is_narrow ? 1 : is_vectored ? 15 : 3);
+  const auto tiled = [](int64_t extent) { return std::ceil(static_cast<double>(extent) / kTile) * kTile; };
+  const auto depth = static_cast<double>(call.depth);
+  const double points = static_cast<double>(call.batches) * tiled(call.rows) * tiled(call.columns) * depth;
+  return kLaunchMicroseconds + 0.5 + std::min(depth / 100, is_narrow ? 2.0 : 6.5) + points / rate;
+}
+
+/// The first variables of the rows and of the columns may run through the batches instead, with a stride of 0
+/// in one factor.
+std::vector<MatrixAxes> arrangements(const Variables& indices, const Variables& rows,
+                                     const Variables& columns) {
+  std::vector<MatrixAxes> all;
+  for (auto row = rows.begin(); row != rows.end(); ++row) {
+    for (auto column = columns.begin(); column != columns.end(); ++column) {
+      MatrixAxes axes{indices, {row, rows.end()}, {column, columns.end()}};
+      for (const Expr& variable : joined(axes.rows, axes.columns)) std::erase(axes.batches, variable);
+      all.push_back(std::move(axes));
+    }
+  }
+  return all;
+}
+
+void add_forms(std::vector<MatrixForm>& forms, const Flow& flow, const Product& product,
+               const std::vector<Expr>& factors, const MatrixAxes& axes) {
+  const Type exact = exact_type(flow, factors[0]);
+  const Type type = exact == exact_type(flow, factors[1]) ? exact : product.type();
+  const Variables depth = in_memory_order(largest_read(flow, factors), product.reduced);
+  MatrixForm form{{type, product.type(), count_of(axes.batches), count_of(axes.rows), count_of(axes.columns),
+                   count_of(depth)}};
+  if (std::max({form.call.batches, form.call.rows, form.call.columns, form.call.depth}) >= kMostExtent)
+    return;
+  form.result = {kNoTensor, packed(axes, product.type(), true), axes};
+  form.call.result = form.result.matrices;
+  form.call.scale = product.scale;
+  for (const MatrixOperand& left : operands_for(flow, factors[0], type, {axes.batches, axes.rows, depth})) {
+    for (const MatrixOperand& right :
+         operands_for(flow, factors[1], type, {axes.batches, depth, axes.columns})) {
+      form.left = left;
+      form.right = right;
+      form.call.left = left.matrices;
+      form.call.right = right.matrices;
+      forms.push_back(form);
+    }
+  }
+}
+
+double temporary_bytes(const MatrixForm& form) {
+  const auto bytes = [](const MatrixOperand& operand, Type type) {
+    return operand.tensor != kNoTensor ? 0 : points_of(operand.axes.all()) * dsl::size_in_bytes(type);
+  };
+  const MatrixProduct& call = form.call;
+  return bytes(form.left, call.factor_type) + bytes(form.right, call.factor_type) +
+         bytes(form.result, call.result_type);
+}
+
+double estimate_us(const MatrixForm& form) {
+  constexpr double kVisitsPerCopy = 3;
+  const std::array tensors = {form.left.tensor, form.right.tensor, form.result.tensor};
+  return call_us(form.call) +
+         static_cast<double>(std::ranges::count(tensors, kNoTensor)) * kLaunchMicroseconds +
+         kVisitsPerCopy * temporary_bytes(form) / kBytesPerMicrosecond;
+}
+
+}  // namespace
+
+std::vector<MatrixForm> matrix_forms(const Context& context, const Stage& stage, const Product& product) {
+  std::vector<Expr> factors = merge_factors(product.factors);
+  if (factors.size() != 2 || !dsl::is_floating(product.type()) || product.indices.empty()) return {};
+  // The library's results are contiguous along their rows.
+  if (!dsl::uses(factors[0], product.indices.back())) std::swap(factors[0], factors[1]);
+  if (used_by(factors[0], used_by(factors[1], product.reduced)) != product.reduced) return {};
+  std::vector<MatrixForm> forms;
+  for (const MatrixAxes& axes : arrangements(product.indices, unused_by(factors[1], product.indices),
+                                             unused_by(factors[0], product.indices)))
+    add_forms(forms, context.flow, product, factors, axes);
+  const bool is_whole = count_of(product.indices) == count_of(stage.indices);
+  for (size_t k = 0, count = is_whole ? forms.size() : 0; k < count; ++k) {
+    if (auto whole = with_epilogue(forms[k], context.flow, stage, product))
+      forms.push_back(std::move(*whole));
+  }
+  std::erase_if(forms, [&](const MatrixForm& form) {
+    return temporary_bytes(form) > static_cast<double>(context.target.scratch_bytes);
+  });
+  for (MatrixForm& form : forms) form.estimate_us = estimate_us(form);
+  std::ranges::stable_sort(forms, {}, &MatrixForm::estimate_us);
+  return forms;
+}
+
+}  // namespace tc::polyhedral::products

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "polyhedral/products/product.h"
+
+namespace tc::polyhedral::products {
+
+/// The variables that run through a batch of matrices, each group with its slowest first.
+struct MatrixAxes {
+  Variables batches;
+  Variables rows;
+  Variables columns;
+
+  [[nodiscard]] Variables all() const { return joined(batches, rows, columns); }
+};
+
+/// A matrix of the library call.
+struct MatrixOperand {
+  /// A tensor that already has the form, or `kNoTensor` where a temporary must stand in.
+  TensorId tensor = kNoTensor;
+  Matrices matrices;
+  MatrixAxes axes;
+  Expr value;  ///< Of a factor.
+};
+
+/// One way to hand a product to the library.
+struct MatrixForm {
+  MatrixProduct call;
+  MatrixOperand left;
+  MatrixOperand right;
+  MatrixOperand result;           ///< If this is the stage's own tensor, the call does the whole stage.
+  std::vector<TensorId> addends;  ///< The tensors of the call's `addend` and `bias`.
+  double estimate_us = 0;
+};
+
+/// The ways in which `product` is a batch of matrix products, the fastest first. A factor that is computed,
+/// or that lies in memory as no matrix does, is first copied; so any contraction of two factors has a form.
+[[nodiscard]] std::vector<MatrixForm> matrix_forms(const Context& context, const Stage& stage,
+                                                   const Product& product);
+
+}  // namespace tc::polyhedral::products

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "polyhedral/context.h"
+
+namespace tc::polyhedral::products {
+
+using Variables = std::vector<Expr>;
+
+/// A reduction of a stage, seen as `scale` times the sum of the product of `factors`.
+struct Product {
+  Expr reduction;     ///< As the stage's value holds it.
+  Variables indices;  ///< Those of the stage that it depends on, in the output's memory order.
+  Variables reduced;  ///< They run from 0.
+  std::vector<Expr> factors;
+  double scale = 1;
+
+  [[nodiscard]] Type type() const { return reduction->type; }
+  [[nodiscard]] double point_count() const;
+  /// `sum` times `scale`.
+  [[nodiscard]] Expr scaled(const Expr& sum) const;
+};
+
+/// What `expr` is the product of.
+[[nodiscard]] std::vector<Expr> multiplicands(const Expr& expr);
+
+/// The costliest sum in `stage` that no other reduction encloses, if it holds no reduction itself.
+[[nodiscard]] std::optional<Product> find_product(const Context& context, const Stage& stage);
+
+/// Multiplies each factor into another that depends on all its variables, which costs that one no points.
+[[nodiscard]] std::vector<Expr> merge_factors(std::vector<Expr> factors);
+
+/// A stage that stores `value` at each point of `variables` in a new temporary.
+[[nodiscard]] Stage tabulate(Context& context, TensorId parent, const std::string& role,
+                             const Variables& variables, const Expr& value);
+
+/// `stage` with `total` in the place of the product's reduction.
+[[nodiscard]] Stage with_total(Stage stage, const Product& product, const Expr& total);
+
+/// Lets the option `knob` choose among the first `count` entries of a ranking.
+[[nodiscard]] int64_t pick_rank(Context& context, TensorId tensor, const std::string& knob, size_t count);
+
+/// About how long generated code takes for so many multiply-adds of a contraction.
+[[nodiscard]] double generated_us(double points, Type type);
+
+[[nodiscard]] double points_of(const Variables& variables);
+/// Those of `variables` on which `expr` depends, or does not.
+[[nodiscard]] Variables used_by(const Expr& expr, Variables variables);
+[[nodiscard]] Variables unused_by(const Expr& expr, Variables variables);
+
+template <class Item, class... More>
+[[nodiscard]] std::vector<Item> joined(std::vector<Item> items, const More&... more) {
+  (items.insert(items.end(), more.begin(), more.end()), ...);
+  return items;
+}
+
+}  // namespace tc::polyhedral::products
