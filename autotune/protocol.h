@@ -45,7 +45,7 @@ struct Open {
 struct Measure {
   polyhedral::Plan plan;
   std::vector<std::string> images;  ///< Per kernel.
-  /// A plan that a quick timing finds slower than this is timed no further.
+  /// A plan that a quick timing finds slower than this is timed no further. Infinity asks for full care.
   double contender_us = 0;
   bool times_steps = false;
 };

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/step_times.h"
 #include "runtime/tensor.h"
@@ -18,6 +19,15 @@ bool is_written(const SlotData& slot) { return slot.role == Role::output || slot
 
 int64_t start_bytes(const SlotData& slot) {
   return slot.role == Role::sum ? slot.bytes : std::min(slot.bytes, kPoisonBytes);
+}
+
+/// The closer a plan is to winning, the longer it is timed.
+double time_us(const runtime::Executable& executable, runtime::Slots slots, double contender_us) {
+  constexpr double kClearLoss = 1.2;
+  if (std::isinf(contender_us)) return executable.time_us(slots);
+  const double rough_us =
+      executable.time_us(slots, {.sample_us = 500, .samples = 3, .give_up_us = kClearLoss * contender_us});
+  return rough_us < contender_us ? executable.time_us(slots, {.samples = 3}) : rough_us;
 }
 
 }  // namespace
@@ -91,11 +101,7 @@ Reply Bench::measure(Measure request) {
   if (const int64_t count = count_differences(); count > 0) {
     return {Reply::Status::wrong, fmt::format("{} output elements differ from the default mapping's", count)};
   }
-  constexpr double kClearLoss = 1.2;
-  Reply reply = {
-      .us = executable->time_us(
-          slots_, {.sample_us = 500, .samples = 3, .give_up_us = kClearLoss * request.contender_us})};
-  if (reply.us < request.contender_us) reply.us = executable->time_us(slots_);
+  Reply reply = {.us = time_us(*executable, slots_, request.contender_us)};
   if (request.times_steps)
     reply.step_us = runtime::time_steps_us(device_, executable->plan(), modules, slots_, {.samples = 3});
   return reply;

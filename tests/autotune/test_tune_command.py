@@ -203,3 +203,8 @@ def test_a_stopped_run_keeps_its_best_and_the_next_resumes(
     kept = entries(tcc, "new")["row_sum"]["departures"]
     resumed = json.loads(tcc("tune", *CALL, "--cache", "new", "--generations", 0, "--json").stdout)
     assert [trial["departures"] for trial in resumed["trials"]] == [kept]
+
+
+def test_a_missing_cache_draws_a_warning_and_is_not_created(tcc: Tcc, tmp_path: Path) -> None:
+    assert "no file absent" in tcc("compile", *CALL, "--cache", "absent").stderr
+    assert not (tmp_path / "absent").exists()

@@ -127,6 +127,8 @@ Device choose_device(const CallFlags& flags) {
 }
 
 Program read_program(const CallFlags& flags, Device device) {
+  if (!flags.cache.empty() && !std::filesystem::exists(flags.cache))
+    fmt::print(stderr, "tcc: warning: there is no file {}, so nothing is tuned\n", flags.cache);
   Settings settings{.cache = flags.cache,
                     .device = device,
                     .strict = flags.is_strict,

@@ -170,7 +170,9 @@ void tune(const CallFlags& flags, const TuneFlags& own) {
   const Clock::time_point start = Clock::now();
   if (flags.cache.empty()) throw UsageError("--cache needs the name of a file");
   if (std::isnan(own.budget_seconds.value_or(0))) throw UsageError("--budget takes a number of seconds");
-  const std::vector<Task> tasks = tasks_of(read_program(flags, choose_device(flags)), flags);
+  CallFlags untuned = flags;
+  untuned.cache.clear();  // It need not exist yet.
+  const std::vector<Task> tasks = tasks_of(read_program(untuned, choose_device(flags)), flags);
   // A fault in the last call must not wait for the others to be tuned.
   for (const Task& task : std::span(tasks).subspan(1))
     static_cast<void>(Invocation(task.function, task.flags, Invocation::Data::loaded).specialize());
