@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "dsl/bounds.h"
@@ -17,6 +18,8 @@ namespace {
 
 constexpr int64_t kLongestTileSide = 8;
 constexpr int64_t kLargestTile = 32;
+constexpr double kShortestSegment = 32;
+constexpr double kShortValue = 128;  // Instructions.
 
 /// What the choice of a tile depends on.
 struct TileCosts {
@@ -25,26 +28,30 @@ struct TileCosts {
   Shape pooled_runs;            ///< Per dimension; 1 without pooling.
   double instructions = 0;      ///< Per element.
   int64_t windows = 0;
-  int64_t history_words = 0;
+  int64_t held_words = 0;  ///< Per element: of the earlier planes, and of the loads in flight.
+  double plane_count = 1;  ///< How many planes could be worked on at once.
   int64_t element_bytes = 4;
 };
 
 /// About the instructions per element that is wanted.
 double cost_of(const Stream& stream, const TileCosts& costs) {
-  constexpr double kStepInstructions = 24;   // Per window: a barrier, conditions and addresses.
+  constexpr double kStepInstructions = 24;  // Per window: a barrier, conditions and addresses.
+  constexpr double kRegistersOnChip = 8e6;
   constexpr double kStoreInstructions = 40;  // What writing a word and reading it back costs in time.
-  constexpr int64_t kHistoryRegisters = 100;
+  constexpr int64_t kHeldRegisters = 100;
   const int64_t size = dsl::element_count(stream.tile);
   const int64_t words = costs.element_bytes / 4;
   double waste = 1;
   double per_window = kStepInstructions / static_cast<double>(size);
   double pooled = 1;
+  double threads = costs.plane_count;
   for (const size_t d : stream.plane) {
     const auto side = static_cast<double>(stream.tile[d]);
     waste *= side * static_cast<double>(dsl::ceil_quotient(costs.extents[d], stream.tile[d])) /
              static_cast<double>(costs.extents[d]);
     per_window += 3 * static_cast<double>(costs.reach[d].size() - 1) / side;
     pooled *= static_cast<double>(std::gcd(costs.pooled_runs[d], stream.tile[d]));
+    threads *= static_cast<double>(dsl::ceil_quotient(costs.extents[d], stream.tile[d]));
   }
   const size_t fastest = stream.plane.back();
   const int64_t run_bytes = stream.tile[fastest] * costs.element_bytes;
@@ -52,9 +59,12 @@ double cost_of(const Stream& stream, const TileCosts& costs) {
       std::gcd(std::gcd(run_bytes, costs.extents[fastest] * costs.element_bytes), 16);
   // A warp's load takes as long as the memory that it spans, not just as what it uses.
   const double load = 4.0 * static_cast<double>(run_bytes) / static_cast<double>(vector_bytes);
-  const int64_t excess = std::max(size * costs.history_words - kHistoryRegisters, (size * words - 16) * 4);
+  const int64_t excess = std::max(size * costs.held_words - kHeldRegisters, (size * words - 16) * 4);
   const double crowding = 1 + static_cast<double>(std::max<int64_t>(0, excess)) / 100;
-  return crowding * waste *
+  // The last wave of threads is half empty on average.
+  const double registers = static_cast<double>(size * (costs.held_words + 3 * words) + 24);
+  const double tail = 1 + 0.5 * kRegistersOnChip / (threads * registers);
+  return crowding * waste * tail *
          (costs.instructions + load + static_cast<double>(costs.windows) * per_window +
           kStoreInstructions * static_cast<double>(words) / pooled);
 }
@@ -137,7 +147,8 @@ class StreamFormer {
     }
     stream.scope = scope;
     const std::optional<Pooling> pooling = pooling_after(last);
-    choose_tile(context_, scope, stream, costs_of(chain, distances, pooling));
+    stream.loaded_words = loaded_words(chain);
+    choose_tile(context_, scope, stream, costs_of(chain, stream, distances, pooling));
     for (const Chain::Link& link : chain.links) {
       const Stage& stage = flow_.stages[link.position];
       const auto first = stream.walked.empty() ? std::nullopt : std::optional(stream.walked.front());
@@ -170,11 +181,43 @@ class StreamFormer {
     stream.folds[pooled.tensor] = box;
   }
 
-  [[nodiscard]] TileCosts costs_of(const Chain& chain, const Distances& distances,
+  /// Per element of `stage`, from tensors that are about as large and not among `held`. Looks into a
+  /// temporary that is likely to be inlined.
+  [[nodiscard]] double words_read(const Stage& stage, const std::set<TensorId>& held,
+                                  bool looks_inside) const {
+    const auto elements = static_cast<double>(count_of(stage.indices));
+    double words = 0;
+    for (const Access& read : reads_by_size(flow_, {stage.value})) {
+      if (held.contains(read.tensor) || 2 * read.bytes < elements * read.element_bytes) continue;
+      const auto source = std::ranges::find(flow_.stages, read.tensor, &Stage::tensor);
+      const bool is_inlined = looks_inside && source != flow_.stages.end() && is_map(*source) &&
+                              !flow_.tensors[read.tensor].slot && readers_[read.tensor].size() == 1 &&
+                              instruction_estimate({source->value}) < kShortValue;
+      words += is_inlined ? words_read(*source, {}, false) : read.bytes / elements / 4;
+    }
+    return words;
+  }
+
+  [[nodiscard]] int64_t loaded_words(const Chain& chain) const {
+    std::set<TensorId> held;
+    double words = 0;
+    for (const Chain::Link& link : chain.links) {
+      words += words_read(flow_.stages[link.position], held, true);
+      for (const TensorId tensor : tensors_read(flow_.stages[link.position])) held.insert(tensor);
+      held.insert(flow_.stages[link.position].tensor);
+    }
+    return std::llround(words);
+  }
+
+  [[nodiscard]] TileCosts costs_of(const Chain& chain, const Stream& stream, const Distances& distances,
                                    const std::optional<Pooling>& pooling) const {
     const size_t rank = distances.reach.size();
-    TileCosts costs{Shape(rank, 1), distances.reach,    pooling ? pooling->runs : Shape(rank, 1), 0,
-                    chain.windows,  chain.history_words};
+    TileCosts costs{Shape(rank, 1),
+                    distances.reach,
+                    pooling ? pooling->runs : Shape(rank, 1),
+                    0,
+                    chain.windows,
+                    chain.history_words + stream.loaded_words};
     for (const Chain::Link& link : chain.links) {
       const Stage& stage = flow_.stages[link.position];
       for (size_t d = 0; d < rank; ++d)
@@ -183,6 +226,14 @@ class StreamFormer {
       costs.instructions +=
           link.box ? 4 + instruction_estimate({link.box->term}) : instruction_estimate({stage.value}) / 2;
       costs.element_bytes = std::max<int64_t>(costs.element_bytes, dsl::size_in_bytes(stage.value->type));
+    }
+    for (size_t d = 0; d < rank; ++d) {
+      const auto extent = static_cast<double>(costs.extents[d]);
+      if (!stream.walked.empty() && d == stream.walked.front()) {
+        costs.plane_count *= std::max(1.0, extent / kShortestSegment);
+      } else if (std::ranges::count(stream.plane, d) == 0) {
+        costs.plane_count *= extent;
+      }
     }
     return costs;
   }

@@ -22,12 +22,8 @@ class GridChooser {
     choose_sides();
     choose_batch();
     if (!stream_.walked.empty()) choose_walk();
-    const int64_t warps = ceil_quotient(grid_.threads(), kWarp);
-    const int64_t fitting = std::clamp<int64_t>(kRegistersPerMultiprocessor / (warps * kWarp * registers()),
-                                                1, std::min<int64_t>(32, 48 / warps));
-    std::vector<int64_t> residents{1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24};
-    std::erase_if(residents, [&](int64_t blocks) { return blocks * warps > 48; });
-    grid_.resident_blocks = context_.pick(stream_.scope, "resident_blocks", fitting, residents);
+    choose_residents();
+
     return std::move(grid_);
   }
 
@@ -39,7 +35,22 @@ class GridChooser {
     return extent;
   }
 
-  /// About how many a thread needs: the earlier planes, and a few planes' worth to work in.
+  /// A quarter of the registers serves each fourth warp. A few spills cost less than fewer warps do.
+  void choose_residents() {
+    constexpr int64_t kMostWarps = 48;
+    const int64_t warps = ceil_quotient(grid_.threads(), kWarp);
+    std::vector<int64_t> counts{1};
+    int64_t fitting = 1;
+    for (int64_t per_quarter = 2; 4 * per_quarter <= kMostWarps; ++per_quarter) {
+      const int64_t blocks = std::min<int64_t>(32, 4 * per_quarter / warps);
+      if (blocks <= counts.back()) continue;
+      counts.push_back(blocks);
+      if (kRegistersPerMultiprocessor / 4 / kWarp / per_quarter * 100 >= registers() * 82) fitting = blocks;
+    }
+    grid_.resident_blocks = context_.pick(stream_.scope, "resident_blocks", fitting, counts);
+  }
+
+  /// About how many a thread needs: the earlier planes, the loads, and a few planes' worth to work in.
   [[nodiscard]] int64_t registers() const {
     int64_t planes = 3;
     int64_t words = 1;
@@ -49,7 +60,8 @@ class GridChooser {
       planes += oldest;
       words = std::max<int64_t>(words, dsl::size_in_bytes(member.stage.value->type) / 4);
     }
-    return std::min<int64_t>(255, planes * words * dsl::element_count(stream_.tile) + 24);
+    return std::min<int64_t>(255,
+                             (planes * words + stream_.loaded_words) * dsl::element_count(stream_.tile) + 24);
   }
 
   [[nodiscard]] StreamGrid::Side side_of(size_t d, int64_t blocks) const {

@@ -22,6 +22,7 @@ struct Stream {
   Shape tile;                     ///< Per dimension; 1 outside the plane.
   /// The members that reduce boxes of this shape within a tile, and so are that much smaller.
   std::map<TensorId, Shape> folds;
+  int64_t loaded_words = 0;  ///< About how many 32-bit words it reads from memory per element.
 };
 
 /// Finds the streams and reshapes their stages: a box window becomes a stage per axis, and the share of a
