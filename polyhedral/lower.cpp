@@ -13,6 +13,9 @@
 #include "polyhedral/fusion/inlining.h"
 #include "polyhedral/fusion/siblings.h"
 #include "polyhedral/mapping/mappings.h"
+#include "polyhedral/mapping/recurrence/followers.h"
+#include "polyhedral/mapping/recurrence/map_recurrence.h"
+#include "polyhedral/mapping/scatter/map_scatter.h"
 #include "polyhedral/planning/assemble.h"
 #include "polyhedral/planning/chunks.h"
 
@@ -54,6 +57,10 @@ bool is_short(const Group& group) {
 Parts map_group(Context& context, const Group& group, const std::set<TensorId>& on_chip) {
   if (group.stream != nullptr) return map_stream(context, *group.stream, group.stages, on_chip);
   if (group.is_cascade) return map_together_or_apart(context, group.stages);
+  const Stage& first = group.stages.front();
+  const std::vector<Stage> rest(group.stages.begin() + 1, group.stages.end());
+  if (std::holds_alternative<Recurrence>(first.form)) return map_recurrence(context, first, rest);
+  if (std::holds_alternative<Scatter>(first.form)) return map_scatter(context, first, rest);
   return group.stages.size() > 1 ? map_direct(context, group.stages)
                                  : map_stage(context, group.stages.front());
 }
@@ -61,8 +68,9 @@ Parts map_group(Context& context, const Group& group, const std::set<TensorId>& 
 Parts map_groups(Context& context, const std::vector<Stream>& streams) {
   const std::set<TensorId> on_chip = kept_on_chip(context.flow, streams);
   Parts parts;
-  for (const Group& group :
-       join_cascades(context, join_siblings(context, group_streams(context.flow, streams)))) {
+  std::vector<Group> groups =
+      join_followers(context, join_checks(context, group_streams(context.flow, streams)));
+  for (const Group& group : join_cascades(context, join_siblings(context, std::move(groups)))) {
     for (Part& part : map_group(context, group, on_chip)) {
       part.is_short = is_short(group);
       parts.push_back(std::move(part));

@@ -353,8 +353,9 @@ Array scatter(Draft& draft, const Array& from) {
   Array array{draft.next_name(), shape_of(kept)};
   array.shape.insert(array.shape.begin() + position, bins);
 
-  // Which of several assignments wins is open, so they all give an element the same value.
-  const bool assigns = dice.chance(15);
+  // Which of several assignments wins is open, so they all give an element the same value. A scalar
+  // subscript is affine, and may not be assigned to twice.
+  const bool assigns = !draft.parameters.back().shape.empty() && dice.chance(15);
   const Term value =
       assigns ? Term{target[position].text + " + 1"} : draft.vary(draft.read(from, bare(scope)), scope, 2);
   array.declaration = dsl::describe(draft.any_type(value.is_real), array.shape);

@@ -98,9 +98,37 @@ TEST_P(Recurrences, SweepWavefronts) {
   const Example warping{R"(def f(float(B,N) X, float(B,M) Y) -> (D) {
     D(b,i,j) = abs(X(b,i) - Y(b,j)) + min(pad(D(b,i-1,j-1), 0), min(pad(D(b,i-1,j), 9), pad(D(b,i,j-1), 9))) })",
                         {{2, 45}, {2, 70}}};
-  EXPECT_TRUE(matches_reference(GetParam(), warping));
-  EXPECT_TRUE(matches_reference(GetParam(), with(warping, {{"seats", 32}, {"shared", 0}})));
-  EXPECT_TRUE(matches_reference(GetParam(), with(warping, {{"relay", 1}, {"seats", 32}})));
+  const Example sweep = with(warping, {{"staircase", 0}});
+  EXPECT_TRUE(matches_reference(GetParam(), sweep));
+  EXPECT_TRUE(matches_reference(GetParam(), with(sweep, {{"seats", 32}, {"shared", 0}})));
+  EXPECT_TRUE(matches_reference(GetParam(), with(sweep, {{"relay", 1}, {"seats", 32}})));
+}
+
+TEST_P(Recurrences, ClimbStaircasesFromAnyCorner) {
+  const Example tables{R"(def f(int(B,N,M) X) -> (Area, Back) {
+    Area(b,i,j) = X(b,i,j) + pad(Area(b,i-1,j), 0) + pad(Area(b,i,j-1), 0) - pad(Area(b,i-1,j-1), 0)
+    Back(b,i,j) = X(b,i,j) + 3 * pad(Back(b,i+2,j-1), 1) + pad(Back(b,i,j-3), 2) })",
+                       {{2, 139, 21}}};
+  EXPECT_THAT(plan_of(tables).steps.front().description, HasSubstr("staircase"));
+  EXPECT_TRUE(matches_reference(GetParam(), tables));
+}
+
+TEST_P(Recurrences, HandTheirStatesToFollowers) {
+  const Example backward{R"(def f(int(T,D) X, int(T,D) F) -> (Change, Second, First) {
+    State(t,d) = X(t,d) + F(t,d) * pad(State(t+1,d), 1)
+    Change(t,d) = State(t,d) - pad(State(t+2,d), F(t,d))
+    Second(t,d) = Change(t,d) + pad(Second(t+1,d), 0) * pad(State(t+1,d), 5)
+    First(d) = State(0,d) })",
+                         {{11, 8448}, {11, 8448}}};
+  EXPECT_EQ(plan_of(backward).steps.size(), 2);
+  EXPECT_TRUE(matches_reference(GetParam(), backward));
+}
+
+TEST_P(Recurrences, FinishBeforeAReaderOfLaterSteps) {
+  EXPECT_TRUE(matches_reference(GetParam(), {R"(def f(int(T,D) X) -> (O) {
+    State(t,d) = X(t,d) + pad(State(t-1,d), 1)
+    O(t,d) = State(t,d) * pad(State(t+1,d), 0) })",
+                                             {{5, 8448}}}));
 }
 
 TEST_P(Recurrences, ReduceOverTheirOwnElements) {

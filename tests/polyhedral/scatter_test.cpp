@@ -77,5 +77,17 @@ TEST_P(Scatters, ReportATargetOutOfRange) {
               testing::ThrowsMessage<ArgumentError>(testing::HasSubstr("subscript -5")));
 }
 
+TEST_P(Scatters, ReportTheLastOfManySubscriptsAsAGatherDoes) {
+  std::vector<int> ids((1 << 20) + 3);
+  ids.back() = 4;
+  const Tensor tensor = Tensor::from(ids, {std::ssize(ids)});
+  for (const char* body : {"O(Ids(i)) +=! X(0)", "O(j) +=! X(Ids(i)) where j in 0:4"}) {
+    const Example stray{std::string("def f(int(N) Ids, int(4) X) -> (int(4) O) {") + body + "}",
+                        {tensor, {4}}};
+    EXPECT_THAT([&] { (void)run(GetParam(), stray); },
+                testing::ThrowsMessage<ArgumentError>(testing::HasSubstr("subscript 4")));
+  }
+}
+
 }  // namespace
 }  // namespace tc::test

@@ -4,7 +4,9 @@
 
 namespace tc::polyhedral {
 
-/// Takes any `Recurrence` stage: as a scan, else as chains, else as a wavefront.
-[[nodiscard]] Parts map_recurrence(Context& context, const Stage& stage);
+/// Takes any `Recurrence` stage: as a scan, else as chains, else as a staircase, else as a wavefront. Its
+/// `followers` (followers.h) run in the chains' kernel.
+[[nodiscard]] Parts map_recurrence(Context& context, const Stage& stage,
+                                   const std::vector<Stage>& followers = {});
 
 }  // namespace tc::polyhedral

@@ -29,25 +29,25 @@ ScanLayout choose_layout(Context& context, const Chain& chain, bool may_chunk) {
   constexpr int64_t kThreads = 256;
   const int64_t multiprocessors = context.target.multiprocessors;
   const int64_t longest = std::min<int64_t>(
-      32, power_below(static_cast<int64_t>(1024 / (1 + instruction_estimate({chain.value})))));
-  const int64_t element_bytes = dsl::size_in_bytes(context.flow.tensors[chain.tensor].type);
+      32, power_below(static_cast<int64_t>(1024 / (1 + instruction_estimate({chain.leader().value})))));
+  const int64_t element_bytes = dsl::size_in_bytes(context.flow.tensors[chain.leader().tensor].type);
   ScanLayout layout;
   layout.run = context.pick(
-      chain.tensor, "run",
-      std::min({longest, chain.runs_along_memory ? 32 / element_bytes : 8, power_above(chain.steps())}),
+      chain.leader().tensor, "run",
+      std::min({longest, chain.runs_along_memory ? 16 / element_bytes : 8, power_above(chain.steps())}),
       powers_of_two(1, longest));
   if (!chain.runs_along_memory) {
     // Narrower blocks, down to one sector of memory across, give every multiprocessor some lanes.
     const int64_t across = std::clamp<int64_t>(power_below(chain.lanes() / multiprocessors),
                                                std::min<int64_t>(32, 32 / element_bytes), 32);
-    layout.team.stride = context.pick(chain.tensor, "across", std::min(across, power_above(chain.lanes())),
-                                      powers_of_two(1, 32));
+    layout.team.stride = context.pick(chain.leader().tensor, "across",
+                                      std::min(across, power_above(chain.lanes())), powers_of_two(1, 32));
   }
   const int64_t most_members = 1024 / layout.team.stride;
-  const int64_t busy =
-      std::max(kThreads / layout.team.stride, power_below(multiprocessors * 1024 / chain.lanes()));
+  const int64_t busy = std::max(chain.runs_along_memory ? kThreads : 2 * kThreads / layout.team.stride,
+                                power_below(multiprocessors * 1024 / chain.lanes()));
   const int64_t useful = power_above(ceil_quotient(chain.steps(), layout.run));
-  layout.team.size = context.pick(chain.tensor, "team", std::min({busy, useful, most_members / 2}),
+  layout.team.size = context.pick(chain.leader().tensor, "team", std::min({busy, useful, most_members / 2}),
                                   powers_of_two(1, most_members));
   layout.seats = std::max(
       layout.team.stride,
@@ -59,9 +59,9 @@ ScanLayout choose_layout(Context& context, const Chain& chain, bool may_chunk) {
   const int64_t wanted =
       tiles > 8 && 2 * blocks < multiprocessors ? power_below(16 * multiprocessors / blocks) : 1;
   const int64_t most = std::min<int64_t>(power_above(tiles), 4096);
-  layout.tiles = ceil_quotient(
-      tiles,
-      may_chunk ? context.pick(chain.tensor, "chunks", std::min(wanted, most), powers_of_two(1, most)) : 1);
+  layout.tiles = ceil_quotient(tiles, may_chunk ? context.pick(chain.leader().tensor, "chunks",
+                                                               std::min(wanted, most), powers_of_two(1, most))
+                                                : 1);
   layout.chunks = ceil_quotient(tiles, layout.tiles);
   return layout;
 }
@@ -117,13 +117,15 @@ class ScanKernel {
   using RunAction = std::function<void(const Expr& first_step, const Expr& state)>;
 
   Expr advance(const Expr& step, const Expr& state) {
-    return emitter_.hold({with_values(chain_.at(chain_.value, step, lane_), chain_.history, {state})})
+    return emitter_
+        .hold({with_values(chain_.at(chain_.leader().value, step, lane_), {chain_.leader().states[1]},
+                           {state})})
         .front();
   }
 
   Summary summarize(const Expr& first) {
     std::vector<Expr> loads;
-    for (const Expr& read : early_reads(chain_.value, chain_.step, chain_.tensor)) {
+    for (const Expr& read : early_reads({chain_.leader().value}, chain_.step, chain_.leader().tensor)) {
       for (int64_t k = 0; k < layout_.run; ++k) loads.push_back(chain_.at(read, plus(first, k), lane_));
     }
     emitter_.emit(loads);
@@ -140,7 +142,7 @@ class ScanKernel {
     std::vector<Store> stores;
     for (int64_t k = 0; k < layout_.run; ++k) {
       state = advance(plus(first, k), state);
-      stores.push_back(chain_.store_at(plus(first, k), lane_, state, has_lane_));
+      stores.push_back(chain_.store_at(chain_.leader(), plus(first, k), lane_, state, has_lane_));
     }
     emitter_.store(stores);
   }
@@ -184,63 +186,60 @@ TensorId add_chunk_exits(Context& context, const Chain& chain, const StepAlgebra
   std::vector<TensorId> tensors;
   Summary summary;
   for (const Expr& member : algebra.neutral()) {
-    tensors.push_back(
-        context.derive_temporary(chain.tensor, tensors.empty() ? "sums" : "gates", member->type, shape));
+    tensors.push_back(context.derive_temporary(chain.leader().tensor, tensors.empty() ? "sums" : "gates",
+                                               member->type, shape));
     summary.push_back(read_of(context.flow, tensors.back(), element));
   }
   parts.push_back(ScanKernel(context.flow, chain, algebra, layout).write_summaries(tensors));
-  parts.back().description = context.name_of(chain.tensor) + ": a summary of each chunk";
+  parts.back().description = context.name_of(chain.leader().tensor) + ": a summary of each chunk";
 
-  const TensorId exits = context.derive_temporary(chain.tensor, "exits", algebra.type, shape);
-  const Chain over_chunks{exits,
-                          element[0],
-                          element[1],
-                          chain.history,
-                          algebra.apply(summary, chain.history.front()),
-                          dot(element, {chain.lanes(), 1}),
-                          dsl::make_boolean(true),
-                          chain.lanes(),
-                          chain.lanes() == 1};
+  const TensorId exits = context.derive_temporary(chain.leader().tensor, "exits", algebra.type, shape);
+  const std::vector<Expr>& states = chain.leader().states;
+  const Track track{exits, states, algebra.apply(summary, states[1]), dot(element, {chain.lanes(), 1}),
+                    dsl::make_boolean(true)};
+  const Chain over_chunks{element[0], element[1], {track}, chain.lanes(), chain.lanes() == 1};
   StepAlgebra of_chunks = algebra;
   of_chunks.gate = summary.back();
   parts.push_back(ScanKernel(context.flow, over_chunks, of_chunks, choose_layout(context, over_chunks, false))
                       .write_results({}, {}));
-  parts.back().description = context.name_of(chain.tensor) + ": a scan of the summaries";
+  parts.back().description = context.name_of(chain.leader().tensor) + ": a scan of the summaries";
   parts.back().scopes = {context.scope_of(exits)};
   return exits;
 }
 
 bool scan_pays(const Context& context, const Chain& chain) {
   if (chain.runs_along_memory) return chain.steps() > 8;
-  return chain.steps() >= 256 && chain.lanes() < int64_t{64} * context.target.multiprocessors;
+  return chain.steps() >= 256 && chain.lanes() < int64_t{128} * context.target.multiprocessors;
 }
 
 }  // namespace
 
 Parts map_scan(Context& context, const Chain& chain) {
-  if (chain.history.size() > 1) return {};
-  const std::optional<StepAlgebra> algebra = algebra_of(chain.value, chain.history.front(), chain.step);
-  if (!algebra || !context.pick_flag(chain.tensor, "scan", scan_pays(context, chain))) return {};
+  if (chain.tracks.size() > 1 || chain.leader().states.size() > 2) return {};
+  const std::optional<StepAlgebra> algebra =
+      algebra_of(chain.leader().value, chain.leader().states[1], chain.step);
+  if (!algebra || !context.pick_flag(chain.leader().tensor, "scan", scan_pays(context, chain))) return {};
   const ScanLayout layout = choose_layout(context, chain, true);
   Parts parts;
   std::optional<TensorId> exits;
   std::optional<TensorId> doubts;
   if (layout.chunks > 1) exits = add_chunk_exits(context, chain, *algebra, layout, parts);
   if (algebra->may_fail())
-    doubts = context.derive_temporary(chain.tensor, "doubts", Type::boolean, {layout.chunks, chain.lanes()});
+    doubts = context.derive_temporary(chain.leader().tensor, "doubts", Type::boolean,
+                                      {layout.chunks, chain.lanes()});
   parts.push_back(ScanKernel(context.flow, chain, *algebra, layout).write_results(exits, doubts));
   parts.back().description =
       fmt::format("{}: a scan by teams of {} threads, {} steps each, in {} chunks",
-                  context.name_of(chain.tensor), layout.team.size, layout.run, layout.chunks);
+                  context.name_of(chain.leader().tensor), layout.team.size, layout.run, layout.chunks);
   if (doubts) {
     const Expr chunk =
-        dsl::make_variable(unused_variable_id({chain.value, chain.lane}), {0, layout.chunks - 1});
+        dsl::make_variable(unused_variable_id({chain.leader().value, chain.lane}), {0, layout.chunks - 1});
     parts.push_back(map_chain(
         context, chain, reduce_over(Op::max, {chunk}, read_of(context.flow, *doubts, {chunk, chain.lane}))));
     parts.back().description =
-        context.name_of(chain.tensor) + ": step by step again, where a state is not finite";
+        context.name_of(chain.leader().tensor) + ": step by step again, where a state is not finite";
   }
-  for (Part& part : parts) part.scopes.push_back(context.scope_of(chain.tensor));
+  for (Part& part : parts) part.scopes.push_back(context.scope_of(chain.leader().tensor));
   return parts;
 }
 

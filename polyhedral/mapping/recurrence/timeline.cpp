@@ -49,6 +49,14 @@ Interval distance_between(const Expr& early, const Expr& late, int64_t least) {
 
 Expr Timeline::at_point(const Expr& expr) const { return substitute(expr, stage.indices, element); }
 
+Timeline::OwnRead Timeline::locate(const Expr& read) const {
+  OwnRead own{read, substitute(element_times, stage.indices, read->operands),
+              substitute(element_lanes, stage.indices, read->operands)};
+  for (size_t k = 0; k < own.lanes.size(); ++k) own.keeps_lane.push_back(own.lanes[k] == element_lanes[k]);
+  own.distance = distance_between(own.times.front(), element_times.front(), times.size() == 1 ? 1 : 0);
+  return own;
+}
+
 Timeline timeline_of(const Stage& stage) {
   std::vector<Expr> times = std::get<Recurrence>(stage.form).times;
   Shape counts;
@@ -57,23 +65,22 @@ Timeline timeline_of(const Stage& stage) {
     counts.push_back(time->bounds.size());
   }
   const Preimage preimage = invert({stage.indices, dsl::make_boolean(true), times}, counts);
-  Timeline timeline{stage, element_variables(counts), preimage.variables,
-                    all_of({preimage.is_covered, preimage.is_point}), preimage.indices};
+  Timeline timeline{stage,
+                    element_variables(counts),
+                    preimage.variables,
+                    all_of({preimage.is_covered, preimage.is_point}),
+                    preimage.indices,
+                    times,
+                    preimage.coordinates};
   timeline.stage.value = unroll_own_windows(stage);
-  for (const Expr& read : reads_of_tensor(timeline.stage.value, stage.tensor)) {
-    Timeline::OwnRead own{read, substitute(times, stage.indices, read->operands),
-                          substitute(preimage.coordinates, stage.indices, read->operands)};
-    for (size_t k = 0; k < own.lanes.size(); ++k)
-      own.keeps_lane.push_back(own.lanes[k] == preimage.coordinates[k]);
-    own.distance = distance_between(own.times.front(), times.front(), times.size() == 1 ? 1 : 0);
-    timeline.own_reads.push_back(std::move(own));
-  }
+  for (const Expr& read : reads_of_tensor(timeline.stage.value, stage.tensor))
+    timeline.own_reads.push_back(timeline.locate(read));
   return timeline;
 }
 
-std::vector<Expr> early_reads(const Expr& value, const Expr& time, TensorId own) {
+std::vector<Expr> early_reads(const std::vector<Expr>& values, const Expr& time, TensorId own) {
   std::unordered_set<Expr> late;
-  dsl::visit({value}, [&](const Expr& node) {
+  dsl::visit(values, [&](const Expr& node) {
     const bool is_state = node->kind == Kind::symbol || node->kind == Kind::load ||
                           (node->kind == Kind::read && node->id == own);
     if (is_state ||
@@ -81,7 +88,7 @@ std::vector<Expr> early_reads(const Expr& value, const Expr& time, TensorId own)
       late.insert(node);
   });
   std::vector<Expr> reads;
-  std::ignore = replace(value, [&](const Expr& node) -> Expr {
+  std::ignore = replace(values, [&](const Expr& node) -> Expr {
     const bool is_early = node->kind == Kind::read && !late.contains(node);
     if (is_early && dsl::uses(node, time)) reads.push_back(node);
     return is_early || node->kind == Kind::reduce ? node : nullptr;

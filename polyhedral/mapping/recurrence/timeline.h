@@ -22,7 +22,12 @@ struct Timeline {
   std::vector<Expr> lanes;  ///< Variables from 0.
   Expr is_point;            ///< Whether there is an element at the time and lane.
   std::vector<Expr> element;
+  std::vector<Expr> element_times;  ///< In terms of the stage's indices, as are the next.
+  std::vector<Expr> element_lanes;
   std::vector<OwnRead> own_reads;
+
+  /// Where `read`, of any tensor of the stage's shape, lies.
+  [[nodiscard]] OwnRead locate(const Expr& read) const;
 
   /// `expr`, given in the stage's indices, in terms of time and lane.
   [[nodiscard]] Expr at_point(const Expr& expr) const;
@@ -30,9 +35,9 @@ struct Timeline {
 
 [[nodiscard]] Timeline timeline_of(const Stage& stage);
 
-/// The outermost reads in `value` that change with `time` and may run ahead of it: they lie in no loop, and
+/// The outermost reads in `values` that change with `time` and may run ahead of it: they lie in no loop, and
 /// depend on no symbol, no load and no element of `own`.
-[[nodiscard]] std::vector<Expr> early_reads(const Expr& value, const Expr& time, TensorId own);
+[[nodiscard]] std::vector<Expr> early_reads(const std::vector<Expr>& values, const Expr& time, TensorId own);
 
 /// `expr` with each of `nodes` replaced by its entry of `values`.
 [[nodiscard]] Expr with_values(const Expr& expr, const std::vector<Expr>& nodes,

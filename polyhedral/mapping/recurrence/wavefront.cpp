@@ -18,6 +18,10 @@ namespace {
 
 using dsl::ceil_quotient;
 
+/// A number that undefined memory is unlikely to hold. A relay that is timed alone, on counters that nothing
+/// has set, thus knows to wait for nothing.
+constexpr int64_t kFirstTicket = -0x7E5A0000;
+
 int64_t block_count(const Timeline& timeline, const WavefrontLayout& layout) {
   return dsl::element_count(
       {count_of(layout.outer), layout.pieces, layout.pieces > 1 ? count_of(timeline.times) : 1});
@@ -54,7 +58,7 @@ class WavefrontKernel {
 
   /// Blocks draw tickets in the order of time, and wait until their group has finished the times before.
   /// A block thus waits only for blocks that are already running, however few fit on the device.
-  /// `counters` starts as zeros: one per group, then the next ticket.
+  /// `counters` holds a zero per group, then the first ticket.
   Part write_relay(TensorId counters) && {
     const int64_t groups = count_of(layout_.outer);
     emitter_.will_write(counters);
@@ -66,12 +70,14 @@ class WavefrontKernel {
       emitter_.store({{drawn, integer(0), ticket}});
     });
     emitter_.barrier();
-    const Expr ticket =
-        emitter_.declare(cast(Type::int64, emitter_.load(drawn, integer(0))), emitter_.block()->bounds);
+    const int64_t blocks = emitter_.block()->bounds.size();
+    const Expr number =
+        emitter_.hold({plus(cast(Type::int64, emitter_.load(drawn, integer(0))), -kFirstTicket)}).front();
+    const Expr ticket = emitter_.declare(floor_modulo(number, blocks));
     const std::vector<Expr> place = unflatten(ticket, {count_of(timeline_.times), groups, layout_.pieces});
     group_ = place[1];
     const std::string finished = emitter_.address(counters, group_);
-    emitter_.when(leads, [&] {
+    emitter_.when(all_of({leads, in_range(number, blocks)}), [&] {
       emitter_.line(fmt::format("tc_await({}, {});", finished,
                                 emitter_.emit({times(place[0], layout_.pieces)}).front()));
     });
@@ -206,7 +212,7 @@ class WavefrontKernel {
   /// Each thread has a few lanes to itself. It loads what a batch of times needs while it computes the last.
   void walk_in_batches() {
     const int64_t batches = ceil_quotient(count_of(timeline_.times), layout_.batch);
-    const std::vector<Expr> reads = early_reads(value_, timeline_.times.front(), tensor_);
+    const std::vector<Expr> reads = early_reads({value_}, timeline_.times.front(), tensor_);
     std::vector<Expr> symbols;
     for (const Expr& read : reads)
       symbols.push_back(dsl::make_symbol(fmt::format("input{}", symbols.size()), read->type));
@@ -268,7 +274,9 @@ Parts map_wavefront(Context& context, const Timeline& timeline) {
   } else {
     const Shape shape{count_of(layout.outer) + 1};
     const TensorId counters = context.derive_temporary(tensor, "counters", Type::int32, shape);
-    parts = map_stage(context, {counters, element_variables(shape), identity(Op::add, Type::int32)});
+    const std::vector<Expr> position = element_variables(shape);
+    const Expr first = select(in_range(position[0], shape[0] - 1), integer(0), integer(kFirstTicket));
+    parts = map_stage(context, {counters, position, cast(Type::int32, first)});
     parts.push_back(WavefrontKernel(context.flow, timeline, layout).write_relay(counters));
   }
   parts.back().description = fmt::format(

@@ -101,8 +101,12 @@ std::string_view atomic_for(Op op) {
 
 class ScatterKernel {
  public:
-  ScatterKernel(const Flow& flow, const Stage& stage, const ScatterLayout& layout)
+  /// The messages of `checks` are the plan's, from `first_site` on.
+  ScatterKernel(const Flow& flow, const Stage& stage, const ScatterLayout& layout,
+                const std::vector<Stage>& checks, int first_site)
       : stage_(stage),
+        checks_(checks),
+        first_site_(first_site),
         scatter_(std::get<Scatter>(stage.form)),
         layout_(layout),
         emitter_(flow, count_of(layout.slices) * layout.blocks, static_cast<int>(layout.threads)),
@@ -143,8 +147,10 @@ class ScatterKernel {
     const int64_t vectors = count_of(layout_.points) / layout_.vector;
     const int64_t per_block = layout_.threads * layout_.unroll;
     const Expr position = emitter_.placeholder(count_of(layout_.points));
-    std::vector<Expr> roots = emitter_.lower_reads({offset, stage_.value, scatter_.condition});
-    roots = substitute(substitute(roots, layout_.slices, slice_), layout_.points,
+    std::vector<Expr> roots{offset, stage_.value, scatter_.condition};
+    for (const Stage& check : checks_) roots.push_back(std::get<Check>(check.form).condition);
+    for (const Stage& check : checks_) roots.push_back(check.value);
+    roots = substitute(substitute(emitter_.lower_reads(roots), layout_.slices, slice_), layout_.points,
                        unflatten(position, extents_of(layout_.points)));
     emitter_.loop(ceil_quotient(vectors, layout_.blocks * per_block), 1, [&](const Expr& round) {
       std::vector<Expr> all;
@@ -154,13 +160,19 @@ class ScatterKernel {
                 {layout_.blocks * per_block, per_block, layout_.threads, 1});
         const Expr first = times(compute(Op::min, {piece, integer(vectors - 1)}), layout_.vector);
         for (int64_t v = 0; v < layout_.vector; ++v) {
-          std::ranges::copy(substitute(roots, {position}, {plus(first, v)}), std::back_inserter(all));
-          all.back() = all_of({in_range(piece, vectors), all.back()});
+          std::vector<Expr> point = substitute(roots, {position}, {plus(first, v)});
+          point[2] = all_of({in_range(piece, vectors), point[2]});
+          all.insert(all.end(), point.begin(), point.end());
         }
       }
       all = emitter_.hold(all);
       std::vector<Store> updates;
       for (size_t k = 0; k < all.size(); k += roots.size()) {
+        for (size_t c = 0; c < checks_.size(); ++c) {
+          emitter_.when(all[k + 3 + c], [&] {
+            emitter_.report(first_site_ + static_cast<int>(c), all[k + 3 + checks_.size() + c]);
+          });
+        }
         updates.push_back({array, all[k], all[k + 1], all[k + 2]});
         const bool has_neighbour = (std::ssize(updates) - 1) % layout_.vector != 0;
         if (has_neighbour && scatter_.reduction) merge_into(updates.back(), updates[updates.size() - 2]);
@@ -210,6 +222,9 @@ class ScatterKernel {
   }
 
   const Stage& stage_;
+  const std::vector<Stage>& checks_;
+  int first_site_;
+
   const Scatter& scatter_;
   const ScatterLayout& layout_;
   Emitter emitter_;
@@ -218,9 +233,11 @@ class ScatterKernel {
 
 }  // namespace
 
-Part map_atomics(Context& context, const Stage& stage) {
+Part map_atomics(Context& context, const Stage& stage, const std::vector<Stage>& checks) {
+  const auto first_site = static_cast<int>(context.fault_messages.size());
+  for (const Stage& check : checks) context.fault_messages.push_back(std::get<Check>(check.form).message);
   const ScatterLayout layout = choose_layout(context, stage);
-  Part part = ScatterKernel(context.flow, stage, layout).write();
+  Part part = ScatterKernel(context.flow, stage, layout, checks, first_site).write();
   part.description = fmt::format("{}: a scatter, {} points per thread", context.name_of(stage.tensor),
                                  layout.vector * layout.unroll);
   if (layout.copies > 0)

@@ -6,7 +6,8 @@
 namespace tc::polyhedral {
 
 /// Combines the points of the scatter `stage` into its tensor, which already holds the initial values. Where
-/// many points meet in few elements, each block first gathers its own in shared memory.
-[[nodiscard]] Part map_atomics(Context& context, const Stage& stage);
+/// many points meet in few elements, each block first gathers its own in shared memory. Carries out `checks`,
+/// which have the same indices, on the way.
+[[nodiscard]] Part map_atomics(Context& context, const Stage& stage, const std::vector<Stage>& checks);
 
 }  // namespace tc::polyhedral

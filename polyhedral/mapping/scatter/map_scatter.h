@@ -1,10 +1,16 @@
 #pragma once
 
+#include "polyhedral/fusion/siblings.h"
 #include "polyhedral/mapping/mappings.h"
 
 namespace tc::polyhedral {
 
-/// Takes any `Scatter` stage. In strict mode its result does not depend on the order of the points.
-[[nodiscard]] Parts map_scatter(Context& context, const Stage& stage);
+/// Adds to the group of each scatter the checks that come straight after it and have its indices, so that
+/// its subscripts are loaded once.
+[[nodiscard]] std::vector<Group> join_checks(const Context& context, std::vector<Group> singles);
+
+/// Takes any `Scatter` stage, and the checks that have joined it. In strict mode its result does not depend
+/// on the order of the points.
+[[nodiscard]] Parts map_scatter(Context& context, const Stage& stage, const std::vector<Stage>& checks = {});
 
 }  // namespace tc::polyhedral
