@@ -11,7 +11,7 @@
 #include "polyhedral/fusion/factored_powers.h"
 #include "polyhedral/fusion/hoisting.h"
 #include "polyhedral/fusion/inlining.h"
-#include "polyhedral/fusion/siblings.h"
+#include "polyhedral/fusion/riders.h"
 #include "polyhedral/mapping/mappings.h"
 #include "polyhedral/mapping/recurrence/followers.h"
 #include "polyhedral/mapping/recurrence/map_recurrence.h"
@@ -68,9 +68,13 @@ Parts map_group(Context& context, const Group& group, const std::set<TensorId>& 
 Parts map_groups(Context& context, const std::vector<Stream>& streams) {
   const std::set<TensorId> on_chip = kept_on_chip(context.flow, streams);
   Parts parts;
-  std::vector<Group> groups =
-      join_followers(context, join_checks(context, group_streams(context.flow, streams)));
-  for (const Group& group : join_cascades(context, join_siblings(context, std::move(groups)))) {
+  std::vector<Group> groups = group_streams(context.flow, streams);
+  groups = join_checks(context, std::move(groups));
+  groups = join_followers(context, std::move(groups));
+  groups = join_siblings(context, std::move(groups));
+  groups = join_riders(context, std::move(groups));
+  groups = join_cascades(context, std::move(groups));
+  for (const Group& group : groups) {
     for (Part& part : map_group(context, group, on_chip)) {
       part.is_short = is_short(group);
       parts.push_back(std::move(part));

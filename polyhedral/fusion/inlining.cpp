@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kMostNodes = 800;
 /// A reduction up to this size is written out, and counts as plain arithmetic.
 constexpr int64_t kShortReduction = 16;
+constexpr double kShortFormula = 40;  // Instructions.
 
 struct Use {
   const Stage* reader;
@@ -134,8 +135,11 @@ class Inliner {
         return {"its reader would grow too long", true};
     }
     if (is_elementwise_chain(producer, uses)) return {};
-    if (flow_.tensors[producer.tensor].slot) return {"it is an output", true};
-    if (!long_reductions(producer).empty()) return judge_reduction(producer, uses);
+    const bool reduces = !long_reductions(producer).empty();
+    if (flow_.tensors[producer.tensor].slot && !can_share_a_kernel(producer, uses))
+      return {"it is an output", true};
+    if (reduces) return judge_reduction(producer, principal_uses(uses));
+    if (flow_.tensors[producer.tensor].slot) return {};
     double repeats = -static_cast<double>(count_of(producer.indices));
     for (const Use& use : uses) repeats += evaluations(use);
     const double read_instructions = 2;
@@ -149,6 +153,40 @@ class Inliner {
     if (feeds_contraction && producer.value->kind != Kind::read)
       return {"a contraction reads each element many times"};
     return {};
+  }
+
+  /// Leaves out the uses in outputs that will share the kernel of another use: those of its shape that read
+  /// the same, and those of the producer's shape beside a larger one.
+  [[nodiscard]] std::vector<Use> principal_uses(std::vector<Use> uses) const {
+    const Use largest =
+        std::ranges::max(uses, {}, [](const Use& use) { return count_of(use.reader->indices); });
+    if (evaluations(largest) == static_cast<double>(count_of(largest.reader->indices)) &&
+        !is_elementwise(flow_, *largest.reader, largest.read)) {
+      std::erase_if(uses, [&](const Use& use) {
+        const bool is_sibling = use.read == largest.read && use.reader->indices == largest.reader->indices;
+        return use.reader != largest.reader && is_map(*use.reader) &&
+               flow_.tensors[use.reader->tensor].slot &&
+               (is_sibling || is_elementwise(flow_, *use.reader, use.read));
+      });
+    }
+    return uses;
+  }
+
+  /// Whether the output `producer` is a statistic of its reader's rows, or the term of such statistics.
+  [[nodiscard]] bool can_share_a_kernel(const Stage& producer, const std::vector<Use>& uses) const {
+    const auto is_row_wise = [&](const Use& use) {
+      return is_map(*use.reader) && flow_.tensors[use.reader->tensor].slot && has_bare_subscripts(use.read) &&
+             !streamed_.contains(use.reader->tensor) && !has_reuse(*use.reader);
+    };
+    if (!std::ranges::all_of(uses, is_row_wise)) return false;
+    const std::vector<Use> principal = principal_uses(uses);
+    const Stage& reader = *principal.front().reader;
+    if (principal.size() == 1 && count_of(reader.indices) > kShortReduction * count_of(producer.indices))
+      return !long_reductions(producer).empty() || instruction_estimate({producer.value}) < kShortFormula;
+    const auto is_same_shape = [&](const Use& use) { return is_elementwise(flow_, *use.reader, use.read); };
+    return dsl::collect({producer.value}, Kind::reduce).empty() && std::ranges::any_of(uses, is_same_shape) &&
+           std::ranges::all_of(
+               uses, [&](const Use& use) { return is_same_shape(use) || enclosing_points(use) > 1; });
   }
 
   [[nodiscard]] Verdict judge_reduction(const Stage& producer, const std::vector<Use>& uses) const {

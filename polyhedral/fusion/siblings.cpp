@@ -12,18 +12,28 @@ namespace {
 
 constexpr size_t kMostSiblings = 8;
 
-/// The largest read, if it is one that the direct mapping streams through once.
-Expr streamed_read(const Flow& flow, const Stage& stage) {
-  if (!is_map(stage)) return nullptr;
-  const std::vector<Access> reads = reads_by_size(flow, {stage.value});
-  if (reads.empty()) return nullptr;
-  int64_t points = 1;
-  for (const Expr& reduction : dsl::collect({stage.value}, Kind::reduce))
-    points = std::max(points, point_count(reduction));
-  const Access& read = reads.front();
-  const double visits = static_cast<double>(count_of(stage.indices)) * static_cast<double>(points);
-  return visits * read.element_bytes <= read.bytes ? dsl::make_read(read.tensor, Type::int64, {read.offset})
-                                                   : nullptr;
+/// The large reads of a stage that the direct mapping streams through once.
+std::vector<Expr> streamed_reads(const Flow& flow, const Stage& stage) {
+  if (!is_map(stage)) return {};
+  auto visits = static_cast<double>(count_of(stage.indices));
+  for (const Expr& reduction : dsl::collect({stage.value}, Kind::reduce)) {
+    visits = std::max(visits, static_cast<double>(count_of(indices_used(stage, reduction))) *
+                                  static_cast<double>(point_count(reduction)));
+  }
+  std::vector<Expr> streamed;
+  for (const Access& read : reads_by_size(flow, {stage.value})) {
+    if (visits * read.element_bytes <= read.bytes)
+      streamed.push_back(dsl::make_read(read.tensor, Type::int64, {read.offset}));
+  }
+  return streamed;
+}
+
+/// Stages that reduce rows of different dimensions have no mapping in common.
+bool reduce_alike(const Stage& first, const Stage& second) {
+  const std::vector<Expr> reductions = free_reductions({first.value, second.value});
+  return std::ranges::all_of(reductions, [&](const Expr& reduction) {
+    return reduction->variables == reductions.front()->variables;
+  });
 }
 
 }  // namespace
@@ -53,16 +63,22 @@ std::vector<Group> join_siblings(Context& context, std::vector<Group> singles) {
   for (Group& single : singles) {
     const Stage& stage = single.stages.front();
     size_t position = groups.size();
-    if (const Expr read = single.stream == nullptr ? streamed_read(context.flow, stage) : nullptr) {
-      size_t& sibling = open.try_emplace({extents_of(stage.indices), read}, position).first->second;
+    const auto can_join = [&](size_t sibling) {
       const auto is_ready = [&](TensorId source) {
         return !group_of.contains(source) || group_of.at(source) < sibling;
       };
-      const bool can_join = sibling < position && groups[sibling].stages.size() < kMostSiblings &&
-                            std::ranges::all_of(tensors_read(stage), is_ready);
-      if (can_join && context.pick_flag(stage.tensor, "join", true)) position = sibling;
-      sibling = position;
-    }
+      const std::vector<Stage>& others = groups[sibling].stages;
+      return others.size() < kMostSiblings && std::ranges::all_of(tensors_read(stage), is_ready) &&
+             std::ranges::all_of(others, [&](const Stage& other) { return reduce_alike(other, stage); });
+    };
+    const Shape shape = extents_of(stage.indices);
+    const auto reads = single.stream == nullptr ? streamed_reads(context.flow, stage) : std::vector<Expr>{};
+    const auto shared = std::ranges::find_if(reads, [&](const Expr& read) {
+      return open.contains({shape, read}) && can_join(open.at({shape, read}));
+    });
+    if (shared != reads.end() && context.pick_flag(stage.tensor, "join", true))
+      position = open.at({shape, *shared});
+    for (const Expr& read : reads) open[{shape, read}] = position;
     for (const Stage& member : single.stages) group_of[member.tensor] = position;
     if (position == groups.size()) {
       groups.push_back(std::move(single));

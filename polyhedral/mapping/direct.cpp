@@ -44,12 +44,18 @@ class DirectKernel {
 
   Part write() && {
     place_tile();
-    std::vector<Expr> values;
-    for (const Stage& stage : stages_) values.push_back(stage.value);
     if (layout_.team.size > 1 || !layout_.inner.empty()) {
       for (const Expr& reduction : layout_.reductions) share(reduction);
     }
-    write_results(values);
+    std::vector<Stage> whole;
+    for (const Stage& stage : stages_) {
+      if (stage.indices == stages_.front().indices) {
+        whole.push_back(stage);
+      } else {
+        write_rider(stage);
+      }
+    }
+    write_results(whole);
     return std::move(emitter_).finish();
   }
 
@@ -181,8 +187,28 @@ class DirectKernel {
     stand_ins_.emplace(reduction, stand_in_order_.back());
   }
 
-  void write_results(std::vector<Expr> roots) {
-    for (const Stage& stage : stages_) roots.push_back(emitter_.offset_of(stage.tensor, stage.indices));
+  /// Of all the points that share an element of `rider`, the first stores it.
+  void write_rider(const Stage& rider) {
+    std::vector<Expr> is_first;
+    for (const Expr& index : stages_.front().indices) {
+      if (std::ranges::count(rider.indices, index) == 0) is_first.push_back(at_most(index, integer(0)));
+    }
+    const std::vector<Expr> roots{rider.value, emitter_.offset_of(rider.tensor, rider.indices),
+                                  all_of(is_first)};
+    const std::vector<std::vector<Expr>> placed = at_tile(roots);
+    std::vector<Store> stores;
+    for (size_t k = 0; k < tile_.size(); ++k) {
+      const std::vector<Expr> point = flattened(placed[k], layout_.inner, integer(0));
+      stores.push_back({rider.tensor, point[1], point[0],
+                        all_of({tile_[k].is_valid, point[2], at_most(lane_, integer(0))})});
+    }
+    emitter_.store(stores);
+  }
+
+  void write_results(const std::vector<Stage>& stages) {
+    std::vector<Expr> roots;
+    for (const Stage& stage : stages) roots.push_back(stage.value);
+    for (const Stage& stage : stages) roots.push_back(emitter_.offset_of(stage.tensor, stage.indices));
     std::vector<std::vector<Expr>> placed = at_tile(roots);
     const Expr position = emitter_.placeholder(count_of(layout_.inner));
     for (std::vector<Expr>& point : placed) point = flattened(point, layout_.inner, position);
@@ -193,8 +219,8 @@ class DirectKernel {
         for (int64_t step = 0; step < walk.vector; ++step) {
           const std::vector<Expr> point =
               substitute(placed[k], {position}, {plus(times(piece, walk.vector), step)});
-          for (size_t s = 0; s < stages_.size(); ++s) {
-            stores.push_back({stages_[s].tensor, point[stages_.size() + s], point[s],
+          for (size_t s = 0; s < stages.size(); ++s) {
+            stores.push_back({stages[s].tensor, point[stages.size() + s], point[s],
                               all_of({tile_[k].is_valid, is_valid})});
           }
         }

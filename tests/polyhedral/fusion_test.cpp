@@ -23,6 +23,26 @@ TEST_P(Fusion, MakesOneKernelOfAPointwiseChainWithBroadcasts) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "inline"));
 }
 
+TEST_P(Fusion, StoresStatisticsFromTheKernelThatNormalises) {
+  const char* const rows = R"(def f(float(B,R,C) X, float(B,R,C) Skip) -> (Sum, Mean, Scale, O, Energy) {
+    Sum(b,r,c) = X(b,r,c) + Skip(b,r,c)
+    Mean(b,r) +=! Sum(b,r,c) / C
+    Var(b,r) +=! e * e / C where e = Sum(b,r,c) - Mean(b,r)
+    Scale(b,r) = rsqrt(Var(b,r) + 1e-5)
+    O(b,r,c) = (Sum(b,r,c) - Mean(b,r)) * Scale(b,r)
+    Energy(b,r) = Var(b,r) + Mean(b,r) * Mean(b,r)
+  })";
+  const char* const channels = R"(def f(float(N,C,W) X) -> (O, Top) {
+    Top(c) max=! X(n,c,w)
+    O(n,c,w) = X(n,c,w) / Top(c)
+  })";
+  for (const Example& example :
+       {Example{rows, {{1, 9, 300}, {1, 9, 300}}}, Example{channels, {{5, 7, 12}}}}) {
+    EXPECT_THAT(plan_of(example).steps, SizeIs(1));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "lanes_reduce"));
+  }
+}
+
 TEST_P(Fusion, ComputesOnlyTheBandThatIsRead) {
   const char* source = R"(def f(float(N,D) X) -> (O) {
     All(i,j) +=! X(i,d) * X(j,d)
