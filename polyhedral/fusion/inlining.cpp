@@ -135,7 +135,7 @@ class Inliner {
         return {"its reader would grow too long", true};
     }
     if (is_elementwise_chain(producer, uses)) return {};
-    const bool reduces = !long_reductions(producer).empty();
+    const bool reduces = !long_reductions(producer).empty() || is_short_row(producer, principal_uses(uses));
     if (flow_.tensors[producer.tensor].slot && !can_share_a_kernel(producer, uses))
       return {"it is an output", true};
     if (reduces) return judge_reduction(producer, principal_uses(uses));
@@ -170,6 +170,15 @@ class Inliner {
       });
     }
     return uses;
+  }
+
+  /// Whether `producer` reduces rows that its one reader then walks again.
+  [[nodiscard]] bool is_short_row(const Stage& producer, const std::vector<Use>& uses) const {
+    const std::vector<Expr> reductions = dsl::collect({producer.value}, Kind::reduce);
+    const Use& use = uses.front();
+    return !reductions.empty() && uses.size() == 1 && is_map(*use.reader) && has_bare_subscripts(use.read) &&
+           !streamed_.contains(use.reader->tensor) && enclosing_points(use) == 1 &&
+           count_of(use.reader->indices) == count_of(producer.indices) * point_count(reductions.back());
   }
 
   /// Whether the output `producer` is a statistic of its reader's rows, or the term of such statistics.
@@ -218,7 +227,7 @@ class Inliner {
   [[nodiscard]] Verdict judge_row_reduction(const Stage& producer, const Use& use) const {
     constexpr int64_t kShortRow = 16384;
     const int64_t rows = count_of(producer.indices);
-    const int64_t points = point_count(long_reductions(producer).back());
+    const int64_t points = point_count(dsl::collect({producer.value}, Kind::reduce).back());
     if (count_of(use.reader->indices) / rows > std::max<int64_t>(4 * points, 64) || has_reuse(producer)) {
       return {"each result is used far more widely than it is reduced", true};
     }

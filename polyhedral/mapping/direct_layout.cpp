@@ -5,6 +5,7 @@
 #include "dsl/bounds.h"
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/cost/traffic.h"
+#include "polyhedral/fusion/readers.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -32,7 +33,7 @@ class LayoutChooser {
     for (const Stage& stage : stages) values_.push_back(stage.value);
     reads_ = reads_by_size(context.flow, values_);
     dsl::visit(values_, [&](const Expr& node) { nodes_ += node->type == Type::int64 ? 0 : 1; });
-    find_band(stages.front().indices);
+    find_band(stages.front());
   }
 
   DirectLayout choose(bool may_split) && {
@@ -62,12 +63,16 @@ class LayoutChooser {
   [[nodiscard]] int64_t wanted_threads() const { return int64_t{context_.target.multiprocessors} * 1024; }
   [[nodiscard]] int64_t affordable_tile() const { return power_below(kMostNodesPerThread / 4 / nodes_); }
 
-  void find_band(std::vector<Expr> indices) {
+  void find_band(const Stage& stage) {
+    std::vector<Expr> indices = stage.indices;
     std::erase_if(indices, [](const Expr& index) { return index->bounds.size() == 1; });
     const std::vector<Expr> reductions = free_reductions(values_);
     std::vector<Expr> broadcast;
     std::ranges::copy_if(reductions, std::back_inserter(broadcast), [&](const Expr& reduction) {
-      return point_count(reduction) > kTinyReduction && reduction->variables.size() < indices.size();
+      const bool is_row =
+          count_of(indices) == count_of(indices_used(stage, reduction)) * point_count(reduction);
+      return (point_count(reduction) > kTinyReduction || is_row) &&
+             reduction->variables.size() < indices.size();
     });
     for (const Expr& index : in_memory_order(write_, indices)) {
       const bool is_band = broadcast.empty() ||

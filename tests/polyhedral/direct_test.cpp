@@ -16,7 +16,7 @@ const char* const kSoftmax = R"(def f(float(R,C) X) -> (O) {
 })";
 
 TEST_P(Direct, NormalisesRowsInOneKernel) {
-  for (const int64_t columns : {1, 33, 4100}) {
+  for (const int64_t columns : {1, 5, 33, 4100}) {
     const Example example{kSoftmax, {{7, columns}}};
     EXPECT_THAT(plan_of(example).steps, SizeIs(1));
     EXPECT_TRUE(matches_reference(GetParam(), example));
