@@ -20,7 +20,10 @@ endforeach()
 configure_file(tc-gram.in ${PROJECT_BINARY_DIR}/bin/tc-gram @ONLY)
 
 if(SKBUILD)
-  # Where pip puts NVIDIA's libraries.
-  set_target_properties(tc_python tcc PROPERTIES INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
-  install(TARGETS tc_python tcc DESTINATION tensor_comprehensions COMPONENT python)
+  # The wheel carries the libraries that a machine with Python may lack. pip puts NVIDIA's beside it.
+  set_target_properties(tc_python tcc PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../nvidia/cu13/lib")
+  target_link_options(tc_python PRIVATE LINKER:--disable-new-dtags)  # The path then holds for isl's needs too.
+  install(TARGETS tc_python tcc
+          RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES "^lib(isl|gmp|boost)" PRE_EXCLUDE_REGEXES ".*"
+          DESTINATION tensor_comprehensions COMPONENT python)
 endif()

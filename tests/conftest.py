@@ -12,6 +12,8 @@ BUILD = Path(__file__).parents[1] / "build"
 
 os.environ["PATH"] = f"{BUILD / 'bin'}{os.pathsep}{os.environ['PATH']}"
 os.environ["PYTHONPATH"] = str(BUILD / "python")
+# Kernels stay out of the user's cache, while ccache keeps the place that it had during the build.
+os.environ.setdefault("CCACHE_DIR", f"{os.environ.get('XDG_CACHE_HOME', Path.home() / '.cache')}/ccache")
 os.environ["XDG_CACHE_HOME"] = str(BUILD / "test-cache")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Else JAX takes most of a GPU's memory.
 
