@@ -21,13 +21,15 @@ struct Knobs {
 };
 
 /// The tiles of the band grow along its last axis first, so their sizes tell them apart.
-std::map<int64_t, Shape> band_tiles(const Shape& band) {
+std::map<int64_t, Shape> band_tiles(const Cascade& cascade) {
+  const Shape& band = cascade.band;
   constexpr int64_t kMostPoints = 256;
   std::map<int64_t, Shape> tiles;
   Shape tile(band.size(), 1);
   for (size_t axis = band.size(); axis-- > 0;) {
     for (tile[axis] = 1; dsl::element_count(tile) <= kMostPoints; ++tile[axis]) {
-      if (band[axis] % tile[axis] == 0) tiles.emplace(dsl::element_count(tile), tile);
+      const bool may_overlap = cascade.may_repeat && tile[axis] == power_below(tile[axis]);
+      if (band[axis] % tile[axis] == 0 || may_overlap) tiles.emplace(dsl::element_count(tile), tile);
       if (tile[axis] == band[axis]) break;
     }
   }
@@ -65,7 +67,7 @@ Slice slice_for(const Flow& flow, const Cascade& cascade, TensorId tensor, const
 Blocks blocks_for(const Context& context, const Cascade& cascade, const Knobs& knobs) {
   constexpr int64_t kCopiedBytesPerThread = 192;
   constexpr int64_t kReservedBytes = 1024;
-  Blocks blocks{band_tiles(cascade.band).at(knobs.points), knobs.threads};
+  Blocks blocks{band_tiles(cascade).at(knobs.points), knobs.threads};
   std::multimap<int64_t, std::pair<TensorId, Slice>> by_bytes;
   for (const auto& [tensor, dimensions] : cascade.dimensions) {
     if (tensor == cascade.stages.back().tensor || context.flow.tensors[tensor].shape.empty()) continue;
@@ -80,8 +82,9 @@ Blocks blocks_for(const Context& context, const Cascade& cascade, const Knobs& k
     blocks.slices.insert(entry);
     blocks.shared_bytes += bytes;
   }
-  blocks.count = dsl::element_count(cascade.band) / knobs.points;
-  blocks.turns = dsl::ceil_quotient(blocks.count, context.target.multiprocessors);
+  for (size_t axis = 0; axis < blocks.tile.size(); ++axis)
+    blocks.grid.push_back(dsl::ceil_quotient(cascade.band[axis], blocks.tile[axis]));
+  blocks.turns = dsl::ceil_quotient(dsl::element_count(blocks.grid), context.target.multiprocessors);
   blocks.resident = std::min(
       {blocks.turns, std::max<int64_t>(1, 512 / knobs.threads),
        (context.target.shared_bytes_per_block + kReservedBytes) / (blocks.shared_bytes + kReservedBytes)});
@@ -103,7 +106,8 @@ double copy_cycles(const Flow& flow, const Blocks& blocks) {
 double estimate_us(const Context& context, const Cascade& cascade, const Knobs& knobs) {
   constexpr double kCyclesPerMicrosecond = 1750;
   const Blocks blocks = blocks_for(context, cascade, knobs);
-  if (blocks.resident == 0 || blocks.count > std::numeric_limits<int32_t>::max()) return HUGE_VAL;
+  if (blocks.resident == 0 || dsl::element_count(blocks.grid) > std::numeric_limits<int32_t>::max())
+    return HUGE_VAL;
   double cycles = copy_cycles(context.flow, blocks);
   for (const Stage& stage : cascade.stages)
     cycles += rank_sharings(context.flow, cascade, blocks, stage).front().cycles;
@@ -144,7 +148,7 @@ std::optional<Blocking> choose_blocking(Context& context, const Cascade& cascade
   std::vector<Knob> all = {{"band", &Knobs::points},
                            {"team", &Knobs::threads, {128, 256, 512}},
                            {"copies", &Knobs::copies, {0, 1}}};
-  for (const auto& [points, tile] : band_tiles(cascade.band)) all.front().candidates.push_back(points);
+  for (const auto& [points, tile] : band_tiles(cascade)) all.front().candidates.push_back(points);
   Knobs knobs;
   double together_us = HUGE_VAL;
   for (const Knob& knob : all) together_us = improve(context, cascade, knobs, knob);

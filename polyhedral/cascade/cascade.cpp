@@ -21,11 +21,12 @@ std::optional<size_t> dimension_holding(const Flow& flow, const Expr& read, cons
 /// Follows a dimension of the last stage back to the first. Nothing if it is lost on the way.
 std::optional<Dimensions> trace(const Flow& flow, std::span<const Stage> stages, size_t dimension) {
   Dimensions found = {{stages.back().tensor, dimension}};
-  for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-    const std::optional<size_t> own = found[stage->tensor];
+  for (size_t s = stages.size(); s-- > 0;) {
+    const Stage& stage = stages[s];
+    const std::optional<size_t> own = found[stage.tensor];
     if (!own) return std::nullopt;
-    for (const Expr& read : dsl::collect({stage->value}, Kind::read)) {
-      const std::optional<size_t> held = dimension_holding(flow, read, stage->indices[*own]);
+    for (const Expr& read : dsl::collect({stage.value}, Kind::read)) {
+      const std::optional<size_t> held = dimension_holding(flow, read, stage.indices[*own]);
       if (found.emplace(read->id, held).first->second != held) found[read->id].reset();
     }
   }
@@ -60,6 +61,8 @@ std::optional<Cascade> find_cascade(const Flow& flow, std::span<const Stage> sta
     cascade.band.push_back(stages.back().indices[d]->bounds.size());
     for (const auto& [tensor, dimension] : *traced) cascade.dimensions[tensor].push_back(dimension);
   }
+  const std::optional<int> slot = flow.tensors[stages.back().tensor].slot;
+  cascade.may_repeat = !slot || std::ranges::count(flow.tensors, slot, &Tensor::slot) == 1;
   return cascade.band.empty() ? std::nullopt : std::optional(std::move(cascade));
 }
 

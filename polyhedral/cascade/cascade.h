@@ -18,6 +18,10 @@ struct Cascade {
   /// stage's tensor has them all.
   std::map<TensorId, std::vector<std::optional<size_t>>> dimensions;
 
+  /// Whether two blocks may compute and store the same result. The last tile of the band can then overlap the
+  /// one before.
+  bool may_repeat = true;
+
   /// The extents of `tensor` that a block with `tile` of the band touches.
   [[nodiscard]] Shape slice_of(const Flow& flow, TensorId tensor, const Shape& tile) const;
 };

@@ -21,11 +21,14 @@ class Writer {
       : flow_(flow),
         cascade_(cascade),
         blocks_(blocks),
-        emitter_(flow, blocks.count, static_cast<int>(blocks.threads)) {
-    Shape grid = cascade.band;
-    for (size_t axis = 0; axis < grid.size(); ++axis) grid[axis] /= blocks.tile[axis];
-    for (const Expr& position : unflatten(emitter_.block(), grid))
-      origin_.push_back(times(emitter_.declare(position), blocks.tile[origin_.size()]));
+        emitter_(flow, dsl::element_count(blocks.grid), static_cast<int>(blocks.threads)) {
+    for (const Expr& position : unflatten(emitter_.block(), blocks.grid)) {
+      const int64_t tile = blocks.tile[origin_.size()];
+      const int64_t last = cascade.band[origin_.size()] - tile;
+      const Expr start = times(emitter_.declare(position), tile);
+      origin_.push_back(last % tile == 0 ? start
+                                         : emitter_.declare(compute(Op::min, {start, integer(last)})));
+    }
     for (const auto& [tensor, slice] : blocks.slices)
       arrays_[tensor] = emitter_.make_shared(dsl::held_type(flow.tensors[tensor].type), slice.count);
   }

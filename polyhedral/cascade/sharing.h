@@ -20,10 +20,10 @@ struct Slice {
 
 /// How the work is cut into blocks, and what each keeps on chip.
 struct Blocks {
-  Shape tile;  ///< Of the band. Divides it.
+  Shape tile;  ///< Of the band.
   int64_t threads = 0;
   std::map<TensorId, Slice> slices;
-  int64_t count = 0;
+  Shape grid;  ///< How many tiles lie along each axis of the band.
   int64_t shared_bytes = 0;
   int64_t turns = 0;     ///< How many the busiest multiprocessor gets.
   int64_t resident = 0;  ///< How many of those at a time.

@@ -24,13 +24,12 @@ std::vector<Expr> unmasked(const std::vector<Expr>& factors) {
   return parts;
 }
 
-Expr masked_product(std::vector<Expr> parts, Type type) {
-  const auto numbers =
-      std::ranges::stable_partition(parts, [](const Expr& part) { return part->type == Type::boolean; });
-  return select(
-      all_of({parts.begin(), numbers.begin()}),
-      numbers.empty() ? cast(type, integer(1)) : fold(Op::multiply, {numbers.begin(), numbers.end()}),
-      identity(Op::add, type));
+Expr masked_product(const std::vector<Expr>& parts, Type type) {
+  std::vector<Expr> conditions;
+  std::vector<Expr> numbers;
+  for (const Expr& part : parts) (part->type == Type::boolean ? conditions : numbers).push_back(part);
+  return select(all_of(conditions), numbers.empty() ? cast(type, integer(1)) : fold(Op::multiply, numbers),
+                identity(Op::add, type));
 }
 
 /// Rewrites `parts` in terms of a slide, if they depend on `index` only through its sum with `reduced`, or
@@ -49,6 +48,22 @@ std::optional<Slide> try_slide(std::vector<Expr>& parts, const Expr& index, cons
     return Slide{index, reduced, position, position->bounds};
   }
   return std::nullopt;
+}
+
+/// Pairs indices, the fastest first, with reduced variables.
+std::vector<Slide> find_slides(std::vector<Expr>& parts, const Product& product) {
+  std::vector<Slide> slides;
+  Variables taps = product.reduced;
+  int id = unused_variable_id(joined(parts, taps));
+  for (size_t d = product.indices.size(); d-- > 0 && slides.size() < kMostSlides;) {
+    std::optional<Slide> slide;
+    for (size_t k = 0; k < taps.size() && !slide; ++k)
+      slide = try_slide(parts, product.indices[d], taps[k], id++);
+    if (!slide) continue;
+    slides.insert(slides.begin(), *slide);
+    std::erase(taps, slide->tap);
+  }
+  return slides;
 }
 
 void narrow_support(Slide& slide, const Expr& condition) {
@@ -71,31 +86,22 @@ int64_t Slide::least_period() const {
 std::optional<Convolution> find_convolution(const Product& product) {
   if (!dsl::is_floating(product.type())) return std::nullopt;
   std::vector<Expr> parts = unmasked(product.factors);
-  Convolution found{.channels = product.reduced};
+  Convolution found{.slides = find_slides(parts, product), .channels = product.reduced};
   Variables others = product.indices;
-  int id = unused_variable_id(joined(parts, product.reduced));
   Variables positions;
-  for (auto index = product.indices.rbegin(); index != product.indices.rend(); ++index) {
-    for (size_t k = 0; k < found.channels.size() && found.slides.size() < kMostSlides; ++k) {
-      const std::optional<Slide> slide = try_slide(parts, *index, found.channels[k], id++);
-      if (!slide) continue;
-      found.slides.insert(found.slides.begin(), *slide);
-      positions.push_back(slide->position);
-      std::erase(found.channels, slide->tap);
-      std::erase(others, *index);
-      break;
-    }
-  }
-  const auto filter_parts = std::ranges::stable_partition(
-      parts, [&](const Expr& part) { return !used_by(part, positions).empty(); });
-  found.signal = masked_product({parts.begin(), filter_parts.begin()}, product.type());
-  found.filter = masked_product({filter_parts.begin(), filter_parts.end()}, product.type());
-  const auto is_mixed = [&](const Slide& slide) { return dsl::uses(found.signal, slide.tap); };
-  if (found.slides.empty() || filter_parts.empty() || std::ranges::any_of(found.slides, is_mixed))
-    return std::nullopt;
   for (Slide& slide : found.slides) {
+    std::erase(found.channels, slide.tap);
+    std::erase(others, slide.index);
+    positions.push_back(slide.position);
     for (const Expr& part : parts) narrow_support(slide, part);
   }
+  std::vector<Expr> sliding;
+  std::vector<Expr> fixed;
+  for (const Expr& part : parts) (used_by(part, positions).empty() ? fixed : sliding).push_back(part);
+  found.signal = masked_product(sliding, product.type());
+  found.filter = masked_product(fixed, product.type());
+  const auto is_mixed = [&](const Slide& slide) { return dsl::uses(found.signal, slide.tap); };
+  if (sliding.empty() || fixed.empty() || std::ranges::any_of(found.slides, is_mixed)) return std::nullopt;
   found.groups = used_by(found.signal, used_by(found.filter, others));
   found.signals = unused_by(found.filter, others);
   found.filters = unused_by(found.signal, used_by(found.filter, others));

@@ -37,7 +37,7 @@ class Search {
   std::optional<Factoring> finish() && {
     const Node& root = nodes_[all_];
     if (root.used != (Set{1} << variables_.size()) - 1 || !std::isfinite(root.us) ||
-        root.points >= product_.point_count())
+        root.points >= product_.point_count() * (std::popcount(all_) - 1))
       return std::nullopt;
     add_steps(all_);
     result_.steps.back().kept = product_.indices;

@@ -19,35 +19,57 @@ namespace {
 using products::Factoring;
 using products::Product;
 
+/// Summing as written may take years, and only tells a NaN from an infinity or undoes an overflow. So it is
+/// done only where it takes under a second even for all results.
+bool needs_recheck(const Product& product) {
+  return dsl::is_floating(product.type()) && product.point_count() <= 0x1p38 &&
+         products::points_of(product.reduced) <= 0x1p22;
+}
+
+Parts map_steps(Context& context, const Stage& stage, const Product& product, const Factoring& factoring) {
+  std::vector<Expr> values = factoring.factors;
+  const auto sum_of = [&](const Factoring::Step& step) {
+    std::vector<Expr> operands(step.operands.size());
+    std::ranges::transform(step.operands, operands.begin(),
+                           [&](size_t position) { return values[position]; });
+    return reduce_over(Op::add, step.summed, fold(Op::multiply, operands));
+  };
+  std::vector<Stage> stages;
+  const auto store = [&](const Factoring::Step& step) {
+    stages.push_back(products::tabulate(context, stage.tensor, fmt::format("step{}", stages.size()),
+                                        step.kept, sum_of(step)));
+    values.push_back(read_of(context.flow, stages.back().tensor, step.kept));
+  };
+  std::for_each(factoring.steps.begin(), factoring.steps.end() - 1, store);
+  const Factoring::Step& last = factoring.steps.back();
+  const std::vector<Stage> all =
+      products::joined(stages, std::vector{with_total(stage, product, product.scaled(sum_of(last)))});
+  if (!needs_recheck(product)) {
+    context.enter_phase(stage.tensor, "last");
+    return map_together_or_apart(context, all);
+  }
+  if (Parts parts = last.summed.empty() ? Parts{} : map_cascade(context, all, &stage); !parts.empty())
+    return parts;
+  store(last);
+  Parts parts;
+  for (const Stage& step : stages) parts = products::joined(std::move(parts), map_stage(context, step));
+  parts.push_back(map_rechecked(context, stage, product, product.scaled(values.back())));
+  return parts;
+}
+
 Parts map_factored(Context& context, const Stage& stage, const Product& product) {
   const std::optional<Factoring> factoring = find_factoring(context, product);
   if (!factoring) return {};
   const double written_us = products::generated_us(
       product.point_count() * static_cast<double>(factoring->factors.size()) / 2, product.type());
-  if (!context.pick_flag(stage.tensor, "factor", factoring->estimate_us + kLaunchMicroseconds < written_us))
+  const double factored_us = factoring->estimate_us + kLaunchMicroseconds;
+  constexpr double kHopeless = 1000;
+  if (written_us < kHopeless * factored_us &&
+      !context.pick_flag(stage.tensor, "factor", factored_us < written_us))
     return {};
   context.notes.push_back(fmt::format("{} is factored into {} contractions", context.name_of(stage.tensor),
                                       factoring->steps.size()));
-  std::vector<Expr> values = factoring->factors;
-  std::vector<Stage> stages;
-  Expr sum;
-  for (const Factoring::Step& step : factoring->steps) {
-    std::vector<Expr> operands(step.operands.size());
-    std::ranges::transform(step.operands, operands.begin(),
-                           [&](size_t position) { return values[position]; });
-    sum = reduce_over(Op::add, step.summed, fold(Op::multiply, operands));
-    stages.push_back(
-        products::tabulate(context, stage.tensor, fmt::format("step{}", stages.size()), step.kept, sum));
-    values.push_back(read_of(context.flow, stages.back().tensor, step.kept));
-  }
-  std::vector<Stage> joint(stages.begin(), stages.end() - 1);
-  joint.push_back(with_total(stage, product, product.scaled(sum)));
-  if (Parts parts = sum->kind == Kind::reduce ? map_cascade(context, joint, &stage) : Parts{}; !parts.empty())
-    return parts;
-  Parts parts;
-  for (const Stage& step : stages) parts = products::joined(std::move(parts), map_stage(context, step));
-  parts.push_back(map_rechecked(context, stage, product, product.scaled(values.back())));
-  return parts;
+  return map_steps(context, stage, product, *factoring);
 }
 
 }  // namespace

@@ -105,12 +105,14 @@ std::vector<MatrixOperand> operands_for(const Flow& flow, const Expr& factor, Ty
 }
 
 /// Takes `term` of the stage's value into the call. False if the library has no room for it.
-bool absorb(MatrixForm& form, const Flow& flow, const Product& product, const Expr& term) {
+bool absorb(MatrixForm& form, const Context& context, const Product& product, const Expr& term) {
   MatrixProduct& call = form.call;
-  if (term == product.reduction) return std::exchange(call.scale, product.scale) == 0;
+  if (const std::optional<double> multiple = multiple_of(product.reduction, term, context.target.is_strict))
+    return std::exchange(call.scale, *multiple * product.scale) == 0;
   if (dsl::is_apply(term, Op::add))
-    return absorb(form, flow, product, term->operands[0]) && absorb(form, flow, product, term->operands[1]);
-  const std::optional<Matrices> own = strides_of(flow, term, call.result_type, form.result.axes);
+    return absorb(form, context, product, term->operands[0]) &&
+           absorb(form, context, product, term->operands[1]);
+  const std::optional<Matrices> own = strides_of(context.flow, term, call.result_type, form.result.axes);
   if (own && !call.addend && is_column_major(*own, form.result.axes)) {
     call.addend = own;
     form.addends.insert(form.addends.begin(), term->id);
@@ -124,8 +126,9 @@ bool absorb(MatrixForm& form, const Flow& flow, const Product& product, const Ex
 }
 
 /// `form` changed so that the call writes the stage's tensor, if the library can do all that the stage does.
-std::optional<MatrixForm> with_epilogue(MatrixForm form, const Flow& flow, const Stage& stage,
+std::optional<MatrixForm> with_epilogue(MatrixForm form, const Context& context, const Stage& stage,
                                         const Product& product) {
+  const Flow& flow = context.flow;
   const Type type = flow.tensors[stage.tensor].type;
   const std::optional<Matrices> own =
       strides_of(flow, simplify(read_of(flow, stage.tensor, stage.indices)), type, form.result.axes);
@@ -143,7 +146,7 @@ std::optional<MatrixForm> with_epilogue(MatrixForm form, const Flow& flow, const
     sum = stage.value->operands[1 - k];
   }
   form.call.scale = 0;  // Until the reduction is met.
-  return absorb(form, flow, product, sum) ? std::optional(form) : std::nullopt;
+  return absorb(form, context, product, sum) ? std::optional(form) : std::nullopt;
 }
 
 /// The library's own time. Rates and delays are cuBLASLt's on an H100.
@@ -230,8 +233,7 @@ std::vector<MatrixForm> matrix_forms(const Context& context, const Stage& stage,
     add_forms(forms, context.flow, product, factors, axes);
   const bool is_whole = count_of(product.indices) == count_of(stage.indices);
   for (size_t k = 0, count = is_whole ? forms.size() : 0; k < count; ++k) {
-    if (auto whole = with_epilogue(forms[k], context.flow, stage, product))
-      forms.push_back(std::move(*whole));
+    if (auto whole = with_epilogue(forms[k], context, stage, product)) forms.push_back(std::move(*whole));
   }
   std::erase_if(forms, [&](const MatrixForm& form) {
     return temporary_bytes(form) > static_cast<double>(context.target.scratch_bytes);

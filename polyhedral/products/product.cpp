@@ -56,6 +56,13 @@ std::vector<Expr> multiplicands(const Expr& expr) {
   return found;
 }
 
+std::optional<double> multiple_of(const Expr& base, const Expr& term, bool is_strict) {
+  Product product;
+  add_factors(product, term, is_strict);
+  if (product.factors.size() != 1 || product.factors.front() != base) return std::nullopt;
+  return as_scale(dsl::make_constant(Type::float64, product.scale));
+}
+
 std::optional<Product> find_product(const Context& context, const Stage& stage) {
   std::vector<Expr> sums = free_reductions({stage.value});
   std::erase_if(sums, [](const Expr& sum) {

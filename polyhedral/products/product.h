@@ -26,6 +26,9 @@ struct Product {
 /// What `expr` is the product of.
 [[nodiscard]] std::vector<Expr> multiplicands(const Expr& expr);
 
+/// The constant by which `term` multiplies `base`, if that is all it does and the constant is moderate.
+[[nodiscard]] std::optional<double> multiple_of(const Expr& base, const Expr& term, bool is_strict);
+
 /// The costliest sum in `stage` that no other reduction encloses, if it holds no reduction itself.
 [[nodiscard]] std::optional<Product> find_product(const Context& context, const Stage& stage);
 

@@ -92,7 +92,7 @@ TEST_P(MatrixLibrary, AddsABiasAndAMatrixAndRectifies) {
     const std::vector<Input> inputs = {signed_random({16, 24}, type), signed_random({8, 24}, type),
                                        signed_random({8}, type), signed_random({16, 8}, type)};
     for (const char* value :
-         {"max(S(b,j) + Bias(j), 0)", "Skip(b,j) + (Bias(j) + S(b,j))", "max(0, S(b,j))"}) {
+         {"max(S(b,j) + Bias(j), 0)", "Skip(b,j) + (Bias(j) + S(b,j))", "max(0, S(b,j) / 3)"}) {
       const auto source = fmt::format(R"(def f<T>(T(B,I) X, T(J,I) W, T(J) Bias, T(B,J) Skip) -> (O) {{
           S(b,j) +=! X(b,i) * W(j,i)  O(b,j) = {} }})",
                                       value);
@@ -291,17 +291,31 @@ TEST_P(Cascade, MatchesWhateverTheOptions) {
   }
 }
 
+TEST_P(Cascade, AddsToAnOutputOnlyOnce) {
+  const auto* const source = R"(def f(float(B,I) X, float(I,I) W) -> (O) {
+      H(b,j) +=! X(b,i) * W(j,i)  O(b,k) +=! H(b,j) * W(k,j) })";
+  // Two tiles of four rows would overlap.
+  const Options options = with("band", {source, {{7, 32}, {32, 32}}}, 4).options;
+  const auto filled = [&](float value, int64_t rows) {
+    return Tensor::from(std::vector(rows * 32, value), {rows, 32}, GetParam());
+  };
+  const Tensor total = filled(5, 7);
+  define(source, {.device = GetParam(), .options = options})["f"].run({filled(1, 7), filled(1, 32)},
+                                                                      {Output::add_to(total)});
+  EXPECT_EQ(total.to_vector<float>(), filled(1029, 7).to_vector<float>());
+}
+
 TEST_P(Cascade, TakesWindowsOtherReductionsAndWideBands) {
   const std::vector<Example> examples = {{R"(def f(float(N,C,W) X, float(F,C,R) K, float(G,F,R) L) -> (O) {
           H(n,f,w) +=! X(n,c,w+r) * K(f,c,r)  O(n,g,w) +=! pad(H(n,f,w+r-1), 1) * L(g,f,r) where w in 0:H.2 })",
-                                          {{3, 8, 14}, {6, 8, 3}, {4, 6, 3}}},
+                                          {{5, 8, 14}, {6, 8, 3}, {4, 6, 3}}},
                                          {R"(def f(half(B,H,T,D) Q, half(B,H,S,D) K, half(B,H,S,D) V) -> (O) {
           P(b,h,t,s) +=! Q(b,h,t,d) * K(b,h,s,d)  O(t,b,h,d) max=! P(b,h,t,s) + V(b,h,s,d) })",
                                           {{2, 3, 6, 20}, {2, 3, 24, 20}, {2, 3, 24, 20}}}};
   for (const Example& example : examples) {
     EXPECT_EQ(plan_of(with("cascade", example)).steps.size(), 1);
     EXPECT_TRUE(matches_reference(GetParam(), with("cascade", example)));
-    EXPECT_TRUE(matches_reference(GetParam(), with("band", with("cascade", example), 3)));
+    EXPECT_TRUE(matches_reference(GetParam(), with("band", with("cascade", example), 2)));
   }
 }
 
