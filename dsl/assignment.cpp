@@ -32,8 +32,10 @@ void check_indices(const typed::Assignment& assignment, const TermTyper& typer) 
                            fmt::format("if it is an index, give its range: `where {} in 0:N`", name.text));
     }
     if (assignment.reduction || std::ranges::binary_search(assignment.target->variables, id)) continue;
+    const std::string typo = name.text.size() > 1 ? suggest(name.text, typer.known_names()) : "";
     fail(name.span, fmt::format("the index `{}` is not in the target, and `=` does not reduce", name.text),
-         suggest(name.text, typer.known_names(), "sum over it with `+=!`, or add it to the target"));
+         typo.empty() ? "sum over it with `+=!`, or add it to the target"
+                      : typo + " If not, sum over it with `+=!`");
   }
 }
 
@@ -98,11 +100,9 @@ typed::Step type_assignment(const syntax::Statement& statement, Scope& scope) {
   check_indices(assignment, typer);
   check_reads_of_target(assignment, scope);
 
-  typed::Step step{.targets = {target},
-                   .measured = uses.measured,
-                   .call_depth = uses.call_depth,
-                   .depth = value.depth + 2,
-                   .span = target_term.span};
+  typed::Step step{
+      .targets = {target}, .measured = uses.measured, .size = uses.size, .span = target_term.span};
+  step.size.statements = 1;
   for (const typed::Access& access : uses.accesses) {
     scope.record_read(access.read->id);
     if (access.read->id != target) step.read.push_back(access.read->id);

@@ -68,8 +68,10 @@ class ClauseSorter {
   }
 
   [[noreturn]] static void refuse_circle(const syntax::Name& first, const syntax::Name& last) {
-    fail(first.span, fmt::format("`{}` depends on itself{}: clauses may not form a circle", first.text,
-                                 &first == &last ? "" : fmt::format(" through `{}`", last.text)));
+    fail(first.span,
+         fmt::format("`{}` depends on itself{}: clauses may not form a circle", first.text,
+                     &first == &last ? "" : fmt::format(" through `{}`", last.text)),
+         "to use earlier values of the target, write a recurrence");
   }
 
   std::map<std::string_view, Node> nodes_;

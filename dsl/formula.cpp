@@ -6,14 +6,13 @@
 
 #include "dsl/diagnostics.h"
 #include "dsl/rewriter.h"
-#include "dsl/typer.h"
 
 namespace tc::dsl {
 namespace {
 
 class Expansion {
  public:
-  Expansion(const syntax::Term& call, Typer& typer) : call_(call), typer_(typer) {}
+  explicit Expansion(const syntax::Term& call) : call_(call) {}
 
   /// The outputs' values. `values` holds those of the parameters.
   std::vector<Expr> outputs_of(const typed::Definition& definition, std::vector<Expr> values) {
@@ -37,7 +36,6 @@ class Expansion {
  private:
   std::vector<Expr> results_of(const typed::Step& step, const std::vector<Expr>& values) {
     Rewriter substitute([&](const Expr& node) {
-      typer_.count_expanded_operation(call_.span);
       if (node->kind == Kind::read) return values[node->id];
       return node->kind == Kind::call && node->name == typed::kPad ? node->operands.front() : node;
     });
@@ -63,7 +61,6 @@ class Expansion {
   }
 
   const syntax::Term& call_;
-  Typer& typer_;
 };
 
 }  // namespace
@@ -73,15 +70,15 @@ bool may_be_formula(const syntax::Definition& definition) {
 }
 
 Value apply_formula(const syntax::Term& call, const typed::Definition& callee,
-                    const std::vector<Value>& arguments, Typer& typer) {
+                    const std::vector<Value>& arguments) {
   std::vector<Expr> values;
-  int depth = callee.depth;
+  int depth = callee.size.depth;
   for (size_t k = 0; k < arguments.size(); ++k) {
     values.push_back(passed_as(arguments[k], callee.tensors[k], call.operands[k].span));
-    depth = std::max(depth, callee.depth + arguments[k].depth + 1);
+    depth = std::max(depth, callee.size.depth + arguments[k].depth + 1);
   }
   check_depth(depth, call.span);
-  const Expr result = Expansion(call, typer).outputs_of(callee, std::move(values)).front();
+  const Expr result = Expansion(call).outputs_of(callee, std::move(values)).front();
   return make_value({callee.tensors[callee.outputs.front()].type, false}, result, false, depth);
 }
 

@@ -12,7 +12,7 @@ namespace tc::dsl {
 
 /// The value of `call`, with the callee's statements written out in it.
 [[nodiscard]] Value apply_formula(const syntax::Term& call, const typed::Definition& callee,
-                                  const std::vector<Value>& arguments, Typer& typer);
+                                  const std::vector<Value>& arguments);
 
 /// `value` as the scalar `parameter` holds it. Refuses to make an integer of a floating value.
 [[nodiscard]] Expr passed_as(const Value& value, const typed::Tensor& parameter, const Span& span);

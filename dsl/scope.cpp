@@ -228,10 +228,12 @@ void Scope::change_type(TensorId tensor, ValueType type) {
 
 TensorId Scope::use(const Term& term) {
   if (!holds(term.name))
-    fail(term.span, fmt::format("unknown tensor `{}`", term.name), suggest(term.name, names()));
+    fail(term.span, fmt::format("unknown tensor `{}`", term.name),
+         suggest(term.name, names(), "name a parameter, or a tensor that a statement writes"));
   Entry& entry = entries_.at(term.name);
   if (entry.size)
-    fail(term.span, fmt::format("`{}` is a size, not a tensor", term.name), "write its name alone");
+    fail(term.span, fmt::format("`{}` is a size, not a tensor", term.name),
+         "a size is a number, and has no subscripts or extents");
   if (entry.tensor) return *entry.tensor;
   if (!entry.output) {
     fail(term.span, fmt::format("the temporary `{}` is read before it is written", term.name),

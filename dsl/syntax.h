@@ -16,6 +16,8 @@ inline constexpr int kMaxNesting = 200;
 inline constexpr size_t kMaxRank = 16;
 inline constexpr size_t kMaxCallDepth = 64;
 inline constexpr size_t kMaxStatements = 10'000;
+inline constexpr size_t kMaxOperations = 1'000'000;
+inline constexpr size_t kMaxIndices = 128;
 
 /// A program as it was written. Nothing here knows what a name stands for.
 namespace syntax {

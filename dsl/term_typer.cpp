@@ -20,10 +20,30 @@ Value literal(Scalar number) {
   return make_value({type}, make_constant(type, number), true);
 }
 
+/// For names that other languages have, and for built-ins that are easily misused.
+std::string_view help_for_name(std::string_view name, std::string_view otherwise = {}) {
+  static const std::map<std::string_view, std::string_view> kHelps = {
+      {"M_PI", "write 3.141592653589793"},
+      {"false", "write `bool(0)`"},
+      {"isfinite", "write `!isnan(x) && !isinf(x)`"},
+      {"max", "it compares two values; to reduce over an index, use `max=!`"},
+      {"mean", "sum with `+=!`, and divide by the size"},
+      {"min", "it compares two values; to reduce over an index, use `min=!`"},
+      {"pad", "write it as in `pad(X(i-1), 0)`"},
+      {"pi", "write 3.141592653589793"},
+      {"prod", "a statement with `*=!` multiplies over the indices that its target lacks"},
+      {"sum", "a statement with `+=!` sums over the indices that its target lacks"},
+      {"true", "write `bool(1)`"},
+  };
+  return kHelps.contains(name) ? kHelps.at(name) : otherwise;
+}
+
 void expect_arguments(const Term& term, size_t count) {
   if (term.operands.size() == count) return;
-  fail(term.span, fmt::format("`{}` takes {}, but is given {}", term.name, count_of(count, "argument"),
-                              term.operands.size()));
+  fail(term.span,
+       fmt::format("`{}` takes {}, but is given {}", term.name, count_of(count, "argument"),
+                   term.operands.size()),
+       help_for_name(term.name));
 }
 
 }  // namespace
@@ -33,6 +53,8 @@ Value TermTyper::value_of(const Term& term) {
   check_depth(++nesting, term.span);
   Value value = evaluate(term);
   --nesting;
+  ++uses_.size.operations;
+  uses_.size.depth = std::max(uses_.size.depth, value.depth + 2);
   check_depth(value.depth, term.span);
   return value;
 }
@@ -82,11 +104,15 @@ Expr TermTyper::static_integer(const Term& term, std::string_view role) {
   Expr integer = integer_in(value, term, role);
   if (value.is_static) return integer;
   fail(term.span, fmt::format("{} cannot depend on {}, which is not a constant", role, quote(term.span)),
-       "use literals, sizes, extents and integer scalars; a condition, as in `i < Count(b) ? X(b,i) : 0`, "
-       "may read tensors");
+       "use literals, sizes, extents and integer scalars; to depend on data, choose in the value, as in `i < "
+       "Count(b) ? X(b,i) : 0`");
 }
 
 Value TermTyper::add_index(const syntax::Name& name, std::string_view key) {
+  if (uses_.indices.size() == kMaxIndices) {
+    fail(name.span, fmt::format("this statement passes the limit of {} indices", kMaxIndices),
+         "split it into several statements");
+  }
   const Expr variable = make_variable(static_cast<int>(uses_.indices.size()), {});
   uses_.indices.push_back({name});
   return locals_[key] = make_value({Type::int64}, variable, true);
@@ -144,7 +170,7 @@ TermTyper::Subscripts TermTyper::subscripts_of(const Term& term, TensorId tensor
   const size_t rank = scope_.tensor(tensor).rank;
   if (nearest_rank(term.operands, rank) != rank) {
     fail(term.span,
-         fmt::format("`{}` has rank {}, but {} has {}", term.name, rank, quote(term.span),
+         fmt::format("`{}` has rank {}, but is given {}", term.name, rank,
                      count_of(term.operands.size(), "subscript")),
          rank == 0 ? "write its name alone"
                    : "give one subscript for each dimension, or `...` for all that are left");
@@ -195,8 +221,10 @@ Value TermTyper::formula(const Term& term, const Callee& callee) {
   std::vector<TypeHint> hints;
   for (const Value& argument : arguments) hints.push_back({argument.type});
   const typed::Definition& typed = scope_.typer().type_callee(term, callee, hints);
-  uses_.call_depth = std::max(uses_.call_depth, typed.call_depth + 1);
-  return apply_formula(term, typed, arguments, scope_.typer());
+  scope_.typer().count_expansion(typed, term.span);
+  uses_.size.operations += typed.size.operations;
+  uses_.size.call_depth = std::max(uses_.size.call_depth, typed.size.call_depth + 1);
+  return apply_formula(term, typed, arguments);
 }
 
 Value TermTyper::padded(const Term& term) {
@@ -233,7 +261,8 @@ std::vector<std::string_view> TermTyper::known_names() const {
 }
 
 void TermTyper::refuse_unknown(const syntax::Name& name, std::string_view otherwise) const {
-  fail(name.span, fmt::format("unknown name `{}`", name.text), suggest(name.text, known_names(), otherwise));
+  fail(name.span, fmt::format("unknown name `{}`", name.text),
+       help_for_name(name.text, suggest(name.text, known_names(), otherwise)));
 }
 
 void TermTyper::refuse_application(const Term& term) const {
@@ -256,7 +285,8 @@ void TermTyper::refuse_application(const Term& term) const {
   nearer.push_back(typed::kPad);
   names.insert(names.begin(), nearer.begin(), nearer.end());
   fail(term.span, fmt::format("`{}` is not a tensor, a function or a definition", term.name),
-       suggest(term.name, names, "declare it as a parameter, or write it in an earlier statement"));
+       help_for_name(term.name, suggest(term.name, names,
+                                        "declare it as a parameter, or write it in an earlier statement")));
 }
 
 }  // namespace tc::dsl

@@ -40,7 +40,7 @@ class TermTyper {
     std::vector<typed::Index> indices;
     std::vector<typed::Access> accesses;
     std::vector<TensorId> measured;
-    size_t call_depth = 0;
+    typed::Size size;
   };
   [[nodiscard]] const Uses& uses() const { return uses_; }
 

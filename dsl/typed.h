@@ -72,13 +72,20 @@ struct ShapeDeclaration {
   std::vector<Expr> extents;
 };
 
+/// What the language's limits measure, after inlining.
+struct Size {
+  size_t statements = 0;
+  size_t operations = 0;
+  size_t call_depth = 0;
+  int depth = 0;  ///< At least the nesting of the operations, as if each statement used the one before.
+};
+
 struct Step {
   std::variant<Assignment, Call, ShapeDeclaration> action;
   std::vector<TensorId> targets;
   std::vector<TensorId> read;      ///< The tensors whose elements it reads, apart from its target.
   std::vector<TensorId> measured;  ///< The tensors whose extents it uses as values.
-  size_t call_depth = 0;
-  int depth = 0;  ///< Bounds the nesting of its operations, those of a callee included.
+  Size size;
   Span span;
 };
 
@@ -93,10 +100,8 @@ struct Definition {
   std::vector<Tensor> tensors;
   std::vector<TensorId> outputs;
   std::vector<Condition> conditions;
-  std::vector<Step> steps;     ///< The shape declarations come first.
-  size_t statement_count = 0;  ///< After inlining.
-  size_t call_depth = 0;
-  int depth = 0;  ///< The sum over the steps, saturating.
+  std::vector<Step> steps;  ///< The shape declarations come first.
+  Size size;
 };
 
 }  // namespace tc::dsl::typed

@@ -43,6 +43,13 @@ bool has_call_form(const syntax::Statement& statement) {
          std::ranges::all_of(statement.targets, [](const Term& target) { return target.form == Form::name; });
 }
 
+void add_size(typed::Size& total, const typed::Size& part) {
+  total.statements += part.statements;
+  total.operations += part.operations;
+  total.call_depth = std::max(total.call_depth, part.call_depth);
+  total.depth = std::min(total.depth + part.depth, kMaxDepth + 1);
+}
+
 /// A call's arguments, before the types of the callee's parameters are known.
 class ArgumentList {
  public:
@@ -64,16 +71,16 @@ class ArgumentList {
     }
     if (is_scalar(parameter) || rank == nearest_rank(*parameter.sizes, rank)) return;
     fail(term.span,
-         fmt::format("{} has rank {}, but is passed as {}", quote(term.span), rank, quote(parameter.span)));
+         fmt::format("{} has rank {}, but is passed as {}", quote(term.span), rank, quote(parameter.span)),
+         "check the order of the arguments, or reshape this one in a statement");
   }
 
   [[nodiscard]] const std::vector<TypeHint>& hints() const { return hints_; }
 
   [[nodiscard]] typed::Step to_step(const typed::Definition& callee, const Span& span) {
-    typed::Step step{.measured = typer_.uses().measured,
-                     .call_depth = std::max(typer_.uses().call_depth, callee.call_depth + 1),
-                     .depth = callee.depth,
-                     .span = span};
+    typed::Step step{.measured = typer_.uses().measured, .size = callee.size, .span = span};
+    ++step.size.call_depth;
+    add_size(step.size, typer_.uses().size);
     for (const typed::Access& access : typer_.uses().accesses) step.read.push_back(access.read->id);
     for (size_t k = 0; k < arguments_.size(); ++k) {
       if (arguments_[k].tensor) {
@@ -81,7 +88,6 @@ class ArgumentList {
       } else {
         arguments_[k].value = passed_as(values_[k], callee.tensors[k], arguments_[k].span);
         if (values_[k].wide) arguments_[k].wide = promote_value(values_[k], {Type::int64}).wide;
-        step.depth = std::max(step.depth, callee.depth + values_[k].depth + 1);
       }
     }
     for (const TensorId tensor : step.read) scope_.record_read(tensor);
@@ -168,6 +174,11 @@ typed::Condition type_condition(const Term& term, Scope& scope) {
   return condition;
 }
 
+[[noreturn]] void refuse_size(const Span& span, size_t limit, std::string_view noun) {
+  fail(span, fmt::format("the program passes the limit of {} {} after inlining", limit, noun),
+       "run it in several calls, or turn repeated steps into a recurrence");
+}
+
 [[noreturn]] void refuse_depth(const Span& span) {
   fail(span, fmt::format("calls pass the limit of {} deep", kMaxCallDepth),
        "write some of the definitions out in their callers");
@@ -227,16 +238,10 @@ typed::Definition take_pass(const syntax::Definition& definition, Scope& scope) 
     const std::optional<Callee> callee = callee_of(statement, scope);
     const typed::Step& step = result.steps.emplace_back(callee ? type_call(statement, *callee, scope)
                                                                : type_assignment(statement, scope));
-    result.statement_count += callee ? std::get<typed::Call>(step.action).callee->statement_count : 1;
-    result.call_depth = std::max(result.call_depth, step.call_depth);
-    result.depth = std::min(result.depth + step.depth, kMaxDepth + 1);
-    if (result.call_depth > kMaxCallDepth) refuse_depth(statement.value.span);
-    if (result.statement_count > kMaxStatements) {
-      fail(statement.span,
-           fmt::format("`{}` passes the limit of {} statements after inlining", definition.name.text,
-                       kMaxStatements),
-           "run it in several calls, or turn repeated steps into a recurrence");
-    }
+    add_size(result.size, step.size);
+    if (result.size.call_depth > kMaxCallDepth) refuse_depth(statement.value.span);
+    if (result.size.statements > kMaxStatements) refuse_size(statement.span, kMaxStatements, "statements");
+    if (result.size.operations > kMaxOperations) refuse_size(statement.span, kMaxOperations, "operations");
   }
   result.outputs = scope.finish_pass();
   const std::vector<typed::Step> shapes = declare_shapes(result, scope);
@@ -255,7 +260,16 @@ const typed::Definition& Typer::type(const Callee& callee,
   callers_.push_back(&definition);
   Scope scope(*this, callee, parameter_types);
   typed::Definition result;
-  while (scope.start_pass()) result = take_pass(definition, scope);
+  constexpr int kMostPasses = 20;
+  for (int passes = 0; scope.start_pass(); ++passes) {
+    if (passes == kMostPasses) {
+      fail(definition.name.span,
+           fmt::format("types pass the limit of {} steps back from a later write to an earlier one",
+                       kMostPasses),
+           "give each tensor its type where it is first written, with a cast such as `double(0)`");
+    }
+    result = take_pass(definition, scope);
+  }
   result.tensors = scope.settled_tensors();
   callers_.pop_back();
   return known_.emplace(key, std::move(result)).first->second;
@@ -278,12 +292,10 @@ const typed::Definition& Typer::type_callee(const Term& call, const Callee& call
   }
 }
 
-void Typer::count_expanded_operation(const Span& call) {
-  constexpr size_t kMaxOperations = 1'000'000;
-  if (++expanded_operations_ <= kMaxOperations) return;
-  fail(call,
-       fmt::format("calls inside expressions pass the limit of {} operations after inlining", kMaxOperations),
-       "name a repeated call with `where`, or give it a statement of its own");
+void Typer::count_expansion(const typed::Definition& formula, const Span& call) {
+  constexpr size_t kUsualPasses = 2;
+  expanded_operations_ += formula.size.operations;
+  if (expanded_operations_ > kUsualPasses * kMaxOperations) refuse_size(call, kMaxOperations, "operations");
 }
 
 void check_argument_count(const Term& call, const syntax::Definition& callee) {

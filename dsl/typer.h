@@ -16,8 +16,8 @@ class Typer {
   [[nodiscard]] const typed::Definition& type_callee(const syntax::Term& call, const Callee& callee,
                                                      const std::vector<TypeHint>& hints);
 
-  /// Throws `ProgramError` once formulas have grown by too much as they were written out.
-  void count_expanded_operation(const Span& call);
+  /// Comes before a formula is written out. Throws `ProgramError` once that has taken too much work in all.
+  void count_expansion(const typed::Definition& formula, const Span& call);
   /// How many terms are being typed, one inside the other, through all calls.
   [[nodiscard]] int& nesting() { return nesting_; }
 

@@ -32,18 +32,23 @@ Number parse_number(const dsl::Span& span, std::string_view digits) {
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
   if (end != digits.data() + digits.size()) {
     fail(span, fmt::format("{} is not a number", quote(span)),
-         "numbers look like 2, .5, 1e-8 or 1.0f, and a product needs its `*`");
+         digits.find("..") != std::string_view::npos
+             ? "a range is written `i in 0:N`"
+             : "numbers look like 2, .5, 1e-8 or 1.0f, and a product needs its `*`");
   }
   if (error != std::errc{}) {
-    fail(span, fmt::format("the number {} is out of the range of {}", quote(span),
-                           std::is_integral_v<Number> ? "int64" : "double"));
+    fail(span,
+         fmt::format("the number {} is out of the range of {}", quote(span),
+                     std::is_integral_v<Number> ? "int64" : "double"),
+         std::is_integral_v<Number> ? "for a floating value, add `.0`" : "write `INFINITY` or 0");
   }
   return value;
 }
 
 Name name_in(const Term& term) {
   if (term.form != Form::name)
-    fail(term.span, fmt::format("expected a plain name, found {}", quote(term.span)));
+    fail(term.span, fmt::format("expected a plain name, found {}", quote(term.span)),
+         "a shape follows a type, as in `float(N) O`, and a clause starts with a name");
   return {term.name, term.span};
 }
 
@@ -71,16 +76,28 @@ void Builder::set_token(const char* begin, const char* end) {
   token_.end = token_.begin + static_cast<size_t>(end - begin);
 }
 
-void Builder::expected(std::string_view what, const char* position) const {
+void Builder::expected(std::string_view what, const char* position, std::string_view help) const {
   const std::string& text = token_.source->text();
   const auto offset = static_cast<size_t>(position - text.data());
   if (offset == text.size()) {
     fail({token_.source, token_.end, token_.end},
          fmt::format("expected {}, found the end of the file", what));
   }
-  const Found found = describe_found(std::string_view(text).substr(offset));
+  const Found found = describe_found(std::string_view(text).substr(offset), token_.text());
   fail({token_.source, offset, offset + found.bytes},
-       fmt::format("expected {}, found {}", what, found.description), found.help);
+       fmt::format("expected {}, found {}", what, found.description), found.help.empty() ? help : found.help);
+}
+
+// Since line breaks mean nothing, a stray word in one statement looks like the target of the next.
+void Builder::expected_assignment(const char* position) const {
+  const Term& target = terms_.front();
+  const bool follows_a_statement = !definitions_.back().statements.empty();
+  std::string help = help_for_stray_word(target.name);
+  if (help.empty() && follows_a_statement) {
+    help = fmt::format("{} starts a new statement, since no operator or comma joins it to the one before",
+                       quote(target.span));
+  }
+  expected("`=`, `+=`, `*=`, `min=` or `max=`", position, help);
 }
 
 void Builder::open() { groups_.push_back({terms_.size(), operators_.size(), token_.begin}); }

@@ -15,7 +15,8 @@ class Builder {
 
   /// The token just read, which the next event refers to.
   void set_token(const char* begin, const char* end);
-  [[noreturn]] void expected(std::string_view what, const char* position) const;
+  [[noreturn]] void expected(std::string_view what, const char* position, std::string_view help = {}) const;
+  [[noreturn]] void expected_assignment(const char* position) const;
 
   void open();
   void nest();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "dsl/diagnostics.h"
 #include "dsl/utf8.h"
 
 namespace tc::parser {
@@ -59,21 +60,46 @@ constexpr auto kLookalikes = std::to_array<Lookalike>({
     {0xFF0C, "a full-width comma", "type `,`"},
 });
 
-/// Habits from other languages.
-std::string help_for(std::string_view text) {
-  using Habit = std::pair<std::string_view, std::string_view>;
-  constexpr auto kHabits = std::to_array<Habit>({
-      {"[", "subscripts go in round brackets, as in `X(i,j)`"},
-      {"^", "write a power as `pow(x, y)`"},
-      {"&", "the operator for \"and\" is `&&`"},
-      {"|", "the operator for \"or\" is `||`"},
-      {"/*", "a comment starts with `#` or `//`"},
-      {"-=", "add the negative, with `+=`"},
-      {"/=", "multiply by the reciprocal, with `*=`"},
+/// A habit from another language.
+struct Habit {
+  std::string_view text;
+  std::string_view help;
+  std::string_view previous = {};  ///< The token that must come before, if any.
+};
+
+constexpr std::string_view kPower = "write a power as `pow(x, y)`";
+constexpr std::string_view kAnd = "the operator for \"and\" is `&&`";
+constexpr std::string_view kOr = "the operator for \"or\" is `||`";
+
+constexpr auto kSymbols = std::to_array<Habit>({
+    {"[", "subscripts go in round brackets, as in `X(i,j)`"},
+    {"^", kPower},
+    {"*", kPower, "*"},
+    {"*", "a comment starts with `#` or `//`", "/"},
+    {"/*", "a comment starts with `#` or `//`"},
+    {"<", "there are no shifts: multiply by a power of 2", "<"},
+    {">", "there are no shifts: divide by a power of 2", ">"},
+    {"&&=", "reduce `bool` with `min=!`"},
+    {"||=", "reduce `bool` with `max=!`"},
+    {"&", kAnd},
+    {"|", kOr},
+    {"-=", "add the negative, with `+=`"},
+    {"/=", "multiply by the reciprocal, with `*=`"},
+});
+
+constexpr auto kWords = std::to_array<Habit>({
+    {"and", kAnd},
+    {"or", kOr},
+    {"if", "choose with `condition ? a : b`"},
+    {"for", "indices need no loop; to give a range, write `where i in 0:N`"},
+    {"return", "a definition gives the outputs that its header lists"},
+});
+
+std::string help_for(std::string_view text, std::string_view previous) {
+  const auto* habit = std::ranges::find_if(kSymbols, [&](const Habit& one) {
+    return text.starts_with(one.text) && (one.previous.empty() || one.previous == previous);
   });
-  const auto* habit =
-      std::ranges::find_if(kHabits, [&](const Habit& one) { return text.starts_with(one.first); });
-  return std::string(habit == kHabits.end() ? "" : habit->second);
+  return std::string(habit == kSymbols.end() ? "" : habit->help);
 }
 
 bool is_word_character(char letter) {
@@ -83,7 +109,12 @@ bool is_word_character(char letter) {
 
 }  // namespace
 
-Found describe_found(std::string_view text) {
+std::string help_for_stray_word(std::string_view word) {
+  const auto* habit = std::ranges::find(kWords, word, &Habit::text);
+  return habit == kWords.end() ? dsl::suggest(word, {"where"}) : std::string(habit->help);
+}
+
+Found describe_found(std::string_view text, std::string_view previous) {
   constexpr size_t kLongestWord = 40;
   const std::optional<dsl::Character> character = dsl::first_character(text);
   if (!character) {
@@ -95,7 +126,7 @@ Found describe_found(std::string_view text) {
     const auto letters =
         static_cast<size_t>(std::ranges::find_if_not(text, is_word_character) - text.begin());
     const size_t bytes = std::clamp<size_t>(letters, 1, kLongestWord);
-    return {bytes, fmt::format("`{}`", text.substr(0, bytes)), help_for(text)};
+    return {bytes, fmt::format("`{}`", text.substr(0, bytes)), help_for(text, previous)};
   }
   const auto* lookalike = std::ranges::find(kLookalikes, character->code, &Lookalike::code);
   if (lookalike != kLookalikes.end()) {

@@ -30,6 +30,9 @@ auto expected(const char* what) {
       [what](auto& context) { x3::get<Builder>(context).expected(what, x3::_where(context).begin()); })];
 }
 
+const auto expected_assignment =
+    eps[([](auto& context) { x3::get<Builder>(context).expected_assignment(x3::_where(context).begin()); })];
+
 const auto digit = char_('0', '9');
 const auto letter = char_('a', 'z') | char_('A', 'Z') | '_';
 const auto word_end = !(letter | digit);
@@ -103,13 +106,12 @@ const auto clause = word("exists") >> (reference | expected("a read")) >> send(&
 
 const auto assignment = token((lit("+=") | "*=" | "min=" | "max=") >> -lit('!') | '=');
 const auto statement_def = reference >> *(mark(",") >> (reference | expected("a name"))) >>
-                           (assignment | expected("`=`, `+=`, `*=`, `min=` or `max=`")) >>
-                           send(&Builder::start_statement) >> expression >> send(&Builder::set_value) >>
-                           -(word("where") >> clause % mark(","));
+                           (assignment | expected_assignment) >> send(&Builder::start_statement) >> expression
+                           >> send(&Builder::set_value) >> -(word("where") >> clause % mark(","));
 
 const auto type_variable = (identifier | expected("a type variable")) >> send(&Builder::add_type_variable);
 const auto parameter = (reference | expected("a parameter, such as `float(N) X`")) >>
-                       (name | expected("the parameter's name after its type")) >>
+                       (name | expected("a name after the type, as in `float(N) X`")) >>
                        send(&Builder::add_parameter);
 const auto output = (reference | expected("an output's name")) >> -name >> send(&Builder::add_output);
 

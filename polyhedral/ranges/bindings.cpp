@@ -82,7 +82,8 @@ Expr Bindings::exact_value(const Expr& expr, const dsl::Span& span) {
   }
   if (value->kind == Kind::constant &&
       !dsl::Interval{-kLargestExtent, kLargestExtent}.contains(value->bounds)) {
-    fail(span, fmt::format("{} reaches {}, which is too large", quote(span), value->bounds.min));
+    fail(span, fmt::format("{} reaches {}, which is too large", quote(span), value->bounds.min),
+         "keep ranges and extents within 2^60");
   }
   return value;
 }
@@ -145,7 +146,9 @@ dsl::Shape Bindings::shape_of(const dsl::typed::ShapeDeclaration& declaration, c
   dsl::Shape shape;
   for (const Expr& extent : declaration.extents) {
     shape.push_back(exact_value(extent, span)->bounds.min);
-    if (shape.back() < 0) fail(span, fmt::format("{} has the negative extent {}", quote(span), shape.back()));
+    if (shape.back() >= 0) continue;
+    fail(span, fmt::format("{} has the negative extent {}", quote(span), shape.back()),
+         "pass larger arguments, or declare the extent as `max(..., 0)`");
   }
   return shape;
 }

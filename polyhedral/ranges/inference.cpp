@@ -78,7 +78,7 @@ class Inference {
   void add_read(const Expr& read, const Expr& condition) {
     if (read->variables.empty() || std::ranges::count(surroundings_.unsettled, read->id) > 0) return;
     const bool is_padded = read->name == dsl::typed::kPad;
-    const dsl::Guard guard = is_padded ? dsl::Guard{} : affine_guard(condition);
+    const dsl::Guard guard = is_padded ? dsl::Guard{} : elaboration_.scalars.guard_of(condition);
     const dsl::Shape& shape = shape_of(read);
     for (size_t d = 0; d < shape.size(); ++d) {
       const Expr& subscript = read->operands[d];
@@ -89,13 +89,6 @@ class Inference {
       if (is_padded || guard.is_opaque) continue;
       limits_.push_back({read, subscript, shape[d], guard.may_hold, draft_.indices_behind({subscript})});
     }
-  }
-
-  dsl::Guard affine_guard(const Expr& condition) {
-    dsl::Guard guard = dsl::guard_of(condition);
-    if (!guard.is_opaque) return guard;
-    return dsl::guard_of(elaboration_.scalars.fix_if(
-        condition, [](const Expr& fixed) { return !dsl::guard_of(fixed).is_opaque; }));
   }
 
   /// Each index sees only what earlier rounds settled.
@@ -204,7 +197,8 @@ class Inference {
   void settle(int id, Interval range) {
     Draft::Index& index = draft_.indices[id];
     if (!Interval{-kLargestExtent, kLargestExtent}.contains(range)) {
-      fail(index.name.span, fmt::format("the range of `{}` is too large", index.name.text));
+      fail(index.name.span, fmt::format("the range of `{}` is too large", index.name.text),
+           "keep it within 2^60, with `where`");
     }
     index.range = range;
   }

@@ -42,6 +42,12 @@ Expr Scalars::fix_if(const Expr& expr, const std::function<bool(const Expr&)>& i
   return fixed;
 }
 
+dsl::Guard Scalars::guard_of(const Expr& condition) {
+  dsl::Guard guard = dsl::guard_of(condition);
+  if (!guard.is_opaque) return guard;
+  return dsl::guard_of(fix_if(condition, [](const Expr& fixed) { return !dsl::guard_of(fixed).is_opaque; }));
+}
+
 Expr Scalars::fix_exactly(const Expr& expr, const dsl::Span& span) {
   std::vector<int> used;
   Expr fixed = dsl::Rewriter([&](const Expr& node) {
@@ -49,7 +55,8 @@ Expr Scalars::fix_exactly(const Expr& expr, const dsl::Span& span) {
     // The bounds of a sum or a product of constants are one value, unless it wraps.
     if (folded != node && node->kind == dsl::Kind::apply && node->op <= dsl::Op::multiply &&
         node->type == dsl::Type::int64 && node->bounds != folded->bounds) {
-      dsl::fail(span, fmt::format("the arithmetic of {} overflows int64", quote(span)));
+      dsl::fail(span, fmt::format("the arithmetic of {} overflows int64", quote(span)),
+                "use smaller numbers");
     }
     return folded;
   })(expr);

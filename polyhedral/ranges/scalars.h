@@ -4,6 +4,7 @@
 #include <set>
 
 #include "dsl/graph.h"
+#include "dsl/guard.h"
 #include "dsl/source.h"
 
 namespace tc::polyhedral {
@@ -18,6 +19,8 @@ class Scalars {
   /// `expr` with the scalars' values in it, if it holds any and `is_useful` accepts the result; else `expr`.
   [[nodiscard]] dsl::Expr fix_if(const dsl::Expr& expr,
                                  const std::function<bool(const dsl::Expr&)>& is_useful);
+  /// What `condition` says of indices, with the scalars' values in it if it is affine only then.
+  [[nodiscard]] dsl::Guard guard_of(const dsl::Expr& condition);
   /// `expr`, not yet folded, with the scalars' values in it. Refuses arithmetic that overflows.
   [[nodiscard]] dsl::Expr fix_exactly(const dsl::Expr& expr, const dsl::Span& span);
 

@@ -48,7 +48,7 @@ class Sequencer {
       const typed::Step& source = frame_.definition.steps[k];
       Frame::Step& step = frame_.steps[k];
       if (step.draft) {
-        add_assignment(*step.draft, source);
+        elaboration_.solver.within_time_limit(source.span, [&] { add_assignment(*step.draft, source); });
       } else {
         for (const TensorId local : source.read) start_from_buffer(local);
         add_call(step, source);
@@ -162,6 +162,11 @@ class Sequencer {
               name),
           "write to a second name");
     }
+    // Which way a recurrence runs may depend on a scalar.
+    for (const dsl::GuardedRead& use : guarded_reads(statement)) {
+      if (is_recurrent(statement, use.read)) std::ignore = elaboration_.scalars.guard_of(use.condition);
+    }
+    statement.value = elaboration_.scalars.with_fixed_values(statement.value);
     std::vector<const Statement*> earlier;
     for (const size_t position : histories_[local].writes) earlier.push_back(&statements_[position]);
     if (const auto element =

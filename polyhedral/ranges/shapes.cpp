@@ -161,7 +161,8 @@ class ShapeSettler {
   void check_size(TensorId local, Shape shape, const dsl::Span& span) const {
     for (int64_t& extent : shape) extent = std::max<int64_t>(extent, 1);
     if (dsl::element_count(shape) <= kLargestExtent) return;
-    fail(span, fmt::format("`{}` is too large: its shape passes the limit of 2^60 elements", name_of(local)));
+    fail(span, fmt::format("`{}` is too large: its shape passes the limit of 2^60 elements", name_of(local)),
+         "check its subscripts and ranges");
   }
 
   Surroundings surroundings_of(size_t step, Effort effort) {
@@ -199,11 +200,11 @@ class ShapeSettler {
     Draft& draft = frame_.steps[step].draft.emplace(frame_.bindings.draft(assignment, source.span));
     if (!locals_[target].declared && !has_affine_subscripts(draft.statement.target))
       refuse_scatter(target, source.span);
-    infer_ranges(draft, surroundings_of(step, effort), elaboration_);
-    if (!locals_[target].declared) {
-      given_[step] = written_extents(draft, elaboration_.solver);
-      enlarge(target, given_[step], source.span);
-    }
+    elaboration_.solver.within_time_limit(source.span, [&] {
+      infer_ranges(draft, surroundings_of(step, effort), elaboration_);
+      if (!locals_[target].declared) given_[step] = written_extents(draft, elaboration_.solver);
+    });
+    if (!locals_[target].declared) enlarge(target, given_[step], source.span);
     return std::ranges::all_of(draft.indices,
                                [](const Draft::Index& index) { return index.range.has_value(); });
   }
@@ -259,7 +260,8 @@ class ShapeSettler {
     }
     if (const auto mismatch = find_mismatch(*call.callee->source, types, given)) {
       fail(call.arguments[mismatch->argument].span,
-           fmt::format("in this call of `{}`, {}", call.callee->source->name.text, mismatch->message));
+           fmt::format("in this call of `{}`, {}", call.callee->source->name.text, mismatch->message),
+           fmt::format("it is declared as {}", quote(call.callee->source->header)));
     }
     return bindings;
   }
@@ -272,7 +274,8 @@ class ShapeSettler {
     if (state.declared && *state.declared != info.shape) {
       fail(tensor.name.span,
            fmt::format("`{}` is declared as {}, but this call gives it the shape of {}", tensor.name.text,
-                       describe(tensor.type, *state.declared), describe(tensor.type, info.shape)));
+                       describe(tensor.type, *state.declared), describe(tensor.type, info.shape)),
+           "change the declared shape, or leave it open");
     }
     if (!state.has_tensor && info.type == held_type(tensor.type)) {
       frame_.bindings[local].tensor = result;

@@ -1,15 +1,30 @@
 #include "polyhedral/ranges/solver.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "dsl/diagnostics.h"
 #include "dsl/statement.h"
 #include "polyhedral/sets/index_space.h"
+#include "polyhedral/sets/watchdog.h"
 
 namespace tc::polyhedral {
 namespace {
 
 using dsl::Expr;
 using dsl::Interval;
+
+constexpr std::chrono::seconds kTimeLimit{5};
+constexpr std::chrono::milliseconds kTimePerStatement{1};
+
+bool may_write_the_same(const dsl::Statement& one, const dsl::Statement& other) {
+  return std::ranges::equal(one.target->operands, other.target->operands,
+                            [](const Expr& a, const Expr& b) {
+                              return a->bounds.min <= b->bounds.max && b->bounds.min <= a->bounds.max;
+                            }) ||
+         one.target->is_checked || other.target->is_checked;
+}
 
 /// The values that `exprs` take together where `condition` holds.
 isl::set image_of(const std::vector<Expr>& exprs, const Expr& condition) {
@@ -31,8 +46,22 @@ struct Solver::Allowed {
   std::optional<isl::set> values;  ///< Absent if they fill the hull.
 };
 
-Solver::Solver() = default;
+Solver::Solver() : watchdog_(std::make_unique<Watchdog>(kTimeLimit)) {}
 Solver::~Solver() = default;
+
+void Solver::within_time_limit(const dsl::Span& span, const std::function<void()>& work) {
+  watchdog_->allow(kTimePerStatement);
+  try {
+    work();
+  } catch (const isl::exception&) {
+    if (!watchdog_->has_expired()) throw;
+  }
+  if (!watchdog_->has_expired()) return;
+  fail(span,
+       fmt::format("the analysis of subscripts and conditions passes the limit of {} CPU seconds here",
+                   kTimeLimit.count()),
+       "compute some of them in a statement of their own, and read them from there");
+}
 
 Interval Solver::range_of(const Expr& expr, const Expr& condition) {
   const auto key = std::pair(expr, condition);
@@ -86,6 +115,7 @@ std::optional<std::vector<int64_t>> find_contested_element(const dsl::Statement&
   const isl::set own = recurrent_reads_of(statement).range().intersect(elements_written(statement, shape));
   if (own.is_empty()) return std::nullopt;
   for (const dsl::Statement* other : earlier) {
+    if (!may_write_the_same(statement, *other)) continue;
     const isl::set contested = own.intersect(elements_written(*other, shape));
     if (contested.is_empty()) continue;
     const isl::set first = contested.lexmin();

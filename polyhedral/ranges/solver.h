@@ -1,13 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "dsl/graph.h"
+#include "dsl/source.h"
 
 namespace tc::polyhedral {
+
+class Watchdog;
 
 /// Answers questions about affine expressions with isl. Networks repeat their subscripts from layer to
 /// layer, so answers are remembered. A variable stays within its own bounds, if it has any.
@@ -17,6 +21,10 @@ class Solver {
   ~Solver();
   Solver(const Solver&) = delete;
   Solver& operator=(const Solver&) = delete;
+
+  /// Does the `work` for one statement. Throws `ProgramError` at `span` once this solver has used too much
+  /// time.
+  void within_time_limit(const dsl::Span& span, const std::function<void()>& work);
 
   /// The least and greatest value of `expr` where `condition` holds, saturating.
   [[nodiscard]] dsl::Interval range_of(const dsl::Expr& expr, const dsl::Expr& condition);
@@ -32,6 +40,7 @@ class Solver {
 
   std::map<std::pair<dsl::Expr, dsl::Expr>, dsl::Interval> ranges_;
   std::map<std::pair<dsl::Expr, dsl::Expr>, std::unique_ptr<Allowed>> allowed_;
+  std::unique_ptr<Watchdog> watchdog_;
 };
 
 /// The condition on `kept` under which some values of the other variables make `condition` hold.

@@ -1,1 +1,1 @@
-target_sources(tc_polyhedral PRIVATE index_space.cpp)
+target_sources(tc_polyhedral PRIVATE index_space.cpp watchdog.cpp)
