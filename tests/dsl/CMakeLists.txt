@@ -1,1 +1,2 @@
 tc_add_test(evaluate_test SOURCES evaluate_test.cpp LIBRARIES tc_dsl)
+tc_add_test(language_test SOURCES language_test.cpp LIBRARIES tc_test_support)
