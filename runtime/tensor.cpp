@@ -162,9 +162,10 @@ ByteRange byte_range(const TensorView& view) {
 }
 
 bool is_row_major(const TensorView& view) {
+  if (dsl::element_count(view.shape) == 0) return true;  // The product of its other extents may overflow.
   int64_t stride = 1;
   for (size_t d = view.shape.size(); d-- > 0; stride *= view.shape[d]) {
-    if (view.shape[d] != 1 && view.strides[d] != stride) return dsl::element_count(view.shape) == 0;
+    if (view.shape[d] != 1 && view.strides[d] != stride) return false;
   }
   return true;
 }
