@@ -47,7 +47,10 @@ def test_a_project_builds_against_the_moved_cmake_package(command: Command, tmp_
     assert_computes_as_the_built_tcc(command, prefix / "bin/tcc", tmp_path)
 
 
-def test_the_wheel_works_in_a_new_environment(command: Command, tmp_path: Path) -> None:
+def test_the_wheel_works_in_a_new_environment(
+    command: Command, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.delenv("PYTHONPATH")
     pip = (sys.executable, "-m", "pip")
     # With the compiler and flags of `tools/setup --dev`, ccache has nearly every object already.
     as_built = ("CMAKE_CXX_COMPILER=c++", "CMAKE_CXX_COMPILER_LAUNCHER=ccache", "TC_WARNINGS_ARE_ERRORS=ON")
@@ -55,14 +58,13 @@ def test_the_wheel_works_in_a_new_environment(command: Command, tmp_path: Path) 
         *pip, "wheel", ROOT, "--no-deps", "--no-build-isolation", *(f"-Ccmake.define.{s}" for s in as_built)
     )
     command(sys.executable, "-m", "venv", "--without-pip", "env")
-    clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    command(*pip, "--python", "env", "install", "--no-deps", *tmp_path.glob("*.whl"), env=clean)
+    command(*pip, "--python", "env", "install", "--no-deps", *tmp_path.glob("*.whl"))
     (package,) = tmp_path.glob("env/lib/*/site-packages/tensor_comprehensions")
     (package.parent / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
-    output = command("env/bin/python", "-c", USER_SCRIPT, env=clean).stdout
+    output = command("env/bin/python", "-c", USER_SCRIPT).stdout
     assert output == f"{package / '__init__.py'}\n[3. 7.]\n"
     assert {"py.typed", "_core.pyi"} <= set(os.listdir(package))
     assert f"{package}/libisl" in command("ldd", *package.glob("_core.*.so")).stdout
-    assert "usage" in command("env/bin/tc-gram", "--help", env=clean).stdout.lower()
+    assert "usage" in command("env/bin/tc-gram", "--help").stdout.lower()
     assert_computes_as_the_built_tcc(command, tmp_path / "env/bin/tcc", tmp_path)
