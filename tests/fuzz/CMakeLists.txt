@@ -8,3 +8,15 @@ target_link_libraries(fuzz_programs PRIVATE tc_fuzz)
 add_executable(fuzz_programs_asan)
 target_link_libraries(fuzz_programs_asan PRIVATE tc_fuzz)
 target_link_options(fuzz_programs_asan PRIVATE -fsanitize=address)
+
+add_test(NAME random_programs COMMAND fuzz_programs_asan --count 50 --shrink 0)
+
+# A run with broken kernels passes if its output matches `report`.
+function(tc_add_sabotage name report)
+  add_test(NAME ${name} COMMAND fuzz_programs_asan --count 50 ${ARGN})
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION ${report})
+endfunction()
+tc_add_sabotage(dropped_barrier_is_found_and_shrunk "shrinks to --rolls.*differ by more than"
+                --sabotage barrier --failures 1 --shrink 8)
+tc_add_sabotage(loosened_guard_is_found "AddressSanitizer: heap-buffer-overflow"
+                --sabotage guard --failures 5 --shrink 0)

@@ -64,7 +64,8 @@ Draft::Draft(Dice& source_of_chance)
       has_reals(!dice.chance(25)),
       arithmetic(dice.chance(15)),
       has_specials_(dice.chance(10)),
-      odd_percent_(dice.one_of({3, 15, 40})) {}
+      odd_percent_(dice.one_of({3, 15, 40})),
+      usual_real_(dice.seldom_below(3, 30)) {}
 
 int64_t Draft::extent(int64_t most) {
   if (dice.chance(1) && dice.chance(70)) return 0;
@@ -103,7 +104,7 @@ Type Draft::any_type(bool is_real) {
   if (!is_real) return kIntegerTypes[dice.seldom_below(kIntegerTypes.size(), 2 * odd_percent_)];
   if (arithmetic.is_double()) return Type::float64;
   return std::array{Type::float32, Type::half, Type::bfloat16,
-                    Type::float64}[dice.seldom_below(4, odd_percent_)];
+                    Type::float64}[(usual_real_ + dice.seldom_below(4, odd_percent_)) % 4];
 }
 
 Array Draft::add_input(const Shape& shape, bool is_real) {

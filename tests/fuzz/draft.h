@@ -92,6 +92,7 @@ class Draft {
 
   bool has_specials_;
   int64_t odd_percent_;  ///< How often types, layouts and subscripts are unusual.
+  int64_t usual_real_;   ///< Stands for `float`, `half` or `bfloat16`.
   int names_ = 0;
 };
 

@@ -315,6 +315,7 @@ Array contract(Draft& draft, const Array& from) {
   for (const Index& index : weights) from_zero.push_back(strided(1, index, constant(-index.first)));
   Term left = draft.read(from, subscripts);
   if (dice.chance(20)) left = draft.vary(left, {}, 2);
+  if (dice.chance(50)) left = draft.arithmetic.tamed(left, 16);
   const Term right = draft.read(draft.add_input(shape_of(weights), left.is_real), from_zero);
   if (!dice.chance(35))
     return define_reduced(draft, free, "+", draft.arithmetic.product(left, right), reduced);
@@ -349,13 +350,18 @@ Array scatter(Draft& draft, const Array& from) {
   const int64_t bins = std::max<int64_t>(1, draft.extent(room(kMostElements, kept)));
   const int64_t position = dice.below(std::ssize(kept) + 1);
   Subscripts target = bare(kept);
-  target.insert(target.begin() + position, draft.gathered(dice.chance(50) ? scope : lost, bins));
+  const Scope& chosen_by = dice.chance(50) ? scope : lost;
+  // Which of several assignments wins is open, so they all give an element the same value.
+  const bool assigns = kept.size() + lost.size() == scope.size() && !lost.empty() && dice.chance(15);
+  const auto by_every_index = [&]() -> Subscript {
+    return {fmt::format("{} % {}", access(draft.add_input(shape_of(chosen_by), false).name, bare(chosen_by)),
+                        bins),
+            0, bins - 1};
+  };
+  target.insert(target.begin() + position, assigns ? by_every_index() : draft.gathered(chosen_by, bins));
   Array array{draft.next_name(), shape_of(kept)};
   array.shape.insert(array.shape.begin() + position, bins);
 
-  // Which of several assignments wins is open, so they all give an element the same value. A scalar
-  // subscript is affine, and may not be assigned to twice.
-  const bool assigns = !draft.parameters.back().shape.empty() && dice.chance(15);
   const Term value =
       assigns ? Term{target[position].text + " + 1"} : draft.vary(draft.read(from, bare(scope)), scope, 2);
   array.declaration = dsl::describe(draft.any_type(value.is_real), array.shape);
