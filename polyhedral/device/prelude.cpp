@@ -19,6 +19,8 @@ constexpr const char* kHeaders =
 #include "float_math.cuh.inc"
 //
 #include "double_math.cuh.inc"
+//
+#include "tensor_cores.cuh.inc"
     ;
 
 constexpr auto kDefinedInHeaders =

@@ -24,18 +24,25 @@ int64_t extent(Random& random, int64_t most) {
   return random() % 2 == 0 ? between(random, 3, most) : 4 * between(random, 1, (most + 3) / 4);
 }
 
-bool is_tiled(const Example& example) {
-  return std::ranges::any_of(plan_of(example).steps, [](const polyhedral::Step& step) {
-    return step.description.find(": tiled,") != std::string::npos;
+bool has_step(const Example& example, std::string_view words) {
+  return std::ranges::any_of(plan_of(example).steps, [&](const polyhedral::Step& step) {
+    return step.description.find(words) != std::string::npos;
   });
 }
 
-/// Asks for the tiled mapping even where the example is too small to gain from it.
-Example tiled(Example example) {
+bool is_tiled(const Example& example) { return has_step(example, ": tiled,"); }
+
+Example with_option(Example example, std::string_view knob, int64_t value) {
   for (const polyhedral::Decision& decision : plan_of(example).decisions) {
-    if (decision.name.ends_with(".tiled")) example.options[decision.name] = 1;
+    if (decision.name.ends_with(knob)) example.options[decision.name] = value;
   }
   return example;
+}
+
+/// Asks for the tiled mapping even where the example is too small to gain from it.
+Example tiled(Example example, bool on_tensor_cores = false) {
+  for (const char* rival : {".cascade", ".cublas", ".factor"}) example = with_option(example, rival, 0);
+  return with_option(with_option(example, ".tiled", 1), ".tensor_cores", on_tensor_cores ? 1 : 0);
 }
 
 /// Changes one decision after another, at random, since each bears on the candidates of the later ones.
@@ -58,12 +65,14 @@ Example with_random_options(Example example, Random& random) {
 }
 
 /// Runs examples from `make` under random options. `--gtest_random_seed` gives others.
-void expect_right(Device device, int count, const std::function<Example(Random&)>& make) {
+void expect_right(Device device, int count, const std::function<Example(Random&)>& make,
+                  bool on_tensor_cores = false) {
   for (int round = 0; round < count; ++round) {
     const int seed = 100 * GTEST_FLAG_GET(random_seed) + round;
     Random random(seed);
-    const Example example = with_random_options(tiled(make(random)), random);
-    EXPECT_TRUE(is_tiled(example)) << "seed " << seed << ": " << example.source;
+    const Example example = with_random_options(tiled(make(random), on_tensor_cores), random);
+    EXPECT_TRUE(has_step(example, on_tensor_cores ? "on tensor cores" : ": tiled,"))
+        << "seed " << seed << ": " << example.source;
     EXPECT_TRUE(matches_reference(device, example)) << "seed " << seed;
   }
 }
@@ -88,9 +97,13 @@ Tensor strided_matrix(int64_t rows, int64_t columns, Random& random) {
 
 TEST_P(Contraction, MultipliesMatricesOfAnyLayout) {
   expect_right(GetParam(), 5, [](Random& random) -> Example {
+    // A copy to a GPU has no gaps, and the options must be chosen for what arrives there.
+    const auto matrix = [&](int64_t rows, int64_t columns) {
+      return strided_matrix(rows, columns, random).to(GetParam()).to(Device::cpu());
+    };
     const int64_t k = extent(random, 150);
     return {"def f(float(M,K) A, float(K,N) B) -> (C) { C(m,n) +=! A(m,k) * B(k,n) }",
-            {strided_matrix(extent(random, 70), k, random), strided_matrix(k, extent(random, 70), random)}};
+            {matrix(extent(random, 70), k), matrix(k, extent(random, 70))}};
   });
 }
 
@@ -136,6 +149,25 @@ TEST_P(Contraction, SlidesWindows) {
   });
 }
 
+TEST_P(Contraction, MultipliesOnTensorCores) {
+  const std::vector<std::pair<const char*, Type>> statements{
+      {"O(n,f,h,w) +=! X(n,c,h+r,w+s) * F(f,c,r,s)", Type::float32},
+      {"O(n,h,w,f) +=! F(f,c,r,s) * X(n,c,2*h+r,2*w+s) / 3", Type::float64},
+      {"O(n,f,h,w) +=! pad(X(n,c,h+r-1,w+s-1), 0) * F(f,c,r,s) where h in 0:H, w in 0:W", Type::half},
+      {"O(f,w) +=! X(0,c,h,w) * F(f,c,0,0)", Type::bfloat16},
+      {"O(n,w,f) +=! max(X(n,c,0,w/2), 0) * F(f,c,0,0) * F(0,c,1,1) where w in 0:W", Type::half},
+  };
+  size_t next = 0;
+  const auto make = [&](Random& random) -> Example {
+    const auto [statement, type] = statements[next++];
+    const int64_t channels = between(random, 13, 24);
+    return {fmt::format("def f<T>(T(N,C,H,W) X, T(G,C,R,S) F) -> (O) {{ {} }}", statement),
+            {signed_values(type, {2, channels, 4, between(random, 30, 32)}, random),
+             signed_values(type, {between(random, 29, 32), channels, 2, 2}, random)}};
+  };
+  expect_right(GetParam(), static_cast<int>(statements.size()), make, true);
+}
+
 TEST_P(Contraction, ConvolvesWithALongFilter) {
   expect_right(GetParam(), 2, [](Random& random) -> Example {
     return {"def f(double(B,N) X, double(R) F) -> (O) { O(b,i) +=! X(b,i+r) * F(r) }",
@@ -151,7 +183,8 @@ TEST_P(Contraction, RunsSeveralReductionsAndTheirEpilogueTogether) {
                  Gate(m,n) +=! X(m,k) * A(n,k)
                  Top(m,n) max=! X(m,k) * B(n,k)
                  O(m,n) = sqrt(Gate(m,n)) * Top(m,n) + Bias(n) })",
-            {{extent(random, 50), k}, {n, k}, {n, k}, {n}}};
+            {{extent(random, 50), k}, {n, k}, {n, k}, {n}},
+            {{"s4.inline", 1}}};
   });
 }
 
@@ -171,6 +204,14 @@ TEST_P(Contraction, HoldsAReductionAtEachPoint) {
   });
 }
 
+TEST_P(Contraction, SharesAnOperandThatIsCostlyInOnlyOneReduction) {
+  const char* source = R"(def f(float(M,2) A, float(K,2) B, float(K,N) C) -> (O) {
+      P(m,k) +=! A(m,d) * B(k,d)
+      Q(m,n) +=! P(m,k) * C(k,n)
+      O(m,n) = Q(m,n) * pad(Q(m,m-2), 0) })";
+  EXPECT_TRUE(matches_reference(GetParam(), tiled({source, {{5, 2}, {3, 2}, {3, 4}}})));
+}
+
 TEST_P(Contraction, GathersItsOperand) {
   expect_right(GetParam(), 2, [](Random& random) -> Example {
     const int64_t k = extent(random, 50);
@@ -182,11 +223,14 @@ TEST_P(Contraction, GathersItsOperand) {
 
 TEST_P(Contraction, KeepsInfinitiesOutOfOtherOutputs) {
   std::vector<float> values(size_t{13} * 37, 1);
-  values[36] = INFINITY;
-  values.back() = NAN;
-  const Example example = tiled({"def f(float(M,K) A, float(N,K) B) -> (C) { C(m,n) +=! A(m,k) * B(n,k) }",
-                                 {Tensor::from(values, {13, 37}), {21, 37}}});
-  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "exchange"));
+  values[35] = values[37 + 36] = INFINITY;
+  values[values.size() - 2] = NAN;
+  const Example example{
+      "def f(float(M,K) A, float(N,K) B) -> (C) { C(m,n) +=! A(m,k) * B(n,k) where k in 0:K-1 }",
+      {Tensor::from(values, {13, 37}), {31, 37}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), tiled(example), "exchange"));
+  EXPECT_TRUE(has_step(tiled(example, true), "on tensor cores"));
+  EXPECT_TRUE(matches_reference(GetParam(), tiled(example, true)));
 }
 
 TEST(ContractionChoice, NeedsReuse) {

@@ -64,7 +64,11 @@ Pattern tile_starts(const Tiling& tiling, int64_t warp) {
   return starts;
 }
 
-Pattern load_pattern(const Source& source, const Pattern& starts) {
+Pattern load_pattern(const Contraction& contraction, const Source& source, Pattern starts) {
+  for (int lane = 0; contraction.cores && lane < kWarp; ++lane) {
+    starts[contraction.cores->depth_axis][lane] += 2 * (lane % kColumnLanes);
+    starts[contraction.cores->column_axis][lane] += lane / kColumnLanes - 2 * (lane % kColumnLanes);
+  }
   Pattern pattern(source.dimensions.size());
   for (size_t d = 0; d < pattern.size(); ++d) {
     for (const Dimension::Term& term : source.dimensions[d].terms) {
@@ -152,7 +156,8 @@ Traffic spread_over_banks(const Contraction& contraction, Tiling& tiling) {
     const Source& source = contraction.sources[s];
     Footprint& footprint = tiling.footprints[s];
     Box& box = footprint.box;
-    const std::array loads{load_pattern(source, starts), load_pattern(source, later_starts)};
+    const std::array loads{load_pattern(contraction, source, starts),
+                           load_pattern(contraction, source, later_starts)};
     const Pattern fills = sweep_pattern(box, tiling.threads);
     const auto measure = [&] {
       const auto cycles = [&](const Pattern& pattern, int64_t vector) {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kMostSources = 8;
 constexpr int kVectorBytes = 16;
+constexpr double kInstructionsAroundALoop = 16;
 
 template <class Items, class Item>
 bool contains(const Items& items, const Item& item) {
@@ -39,11 +40,16 @@ std::vector<Expr> source_nodes(const std::vector<Expr>& bodies) {
                              node->type != Type::boolean && !dsl::collect({node}, Kind::read).empty() &&
                              (node->kind != Kind::call || node->name != "roots");
       if (!padded_read(node) && !(is_shared && instruction_estimate({node}) >= kCostly)) return nullptr;
-      if (!contains(nodes, node)) nodes.push_back(node);
+      nodes.push_back(node);
       return node;
     });
   }
-  return nodes;
+  // What one body has as a source, another must not take apart.
+  std::vector<Expr> outermost;
+  std::ignore = replace(bodies, [&](const Expr& node) {
+    return contains(nodes, node) ? outermost.emplace_back(node) : nullptr;
+  });
+  return outermost;
 }
 
 int axis_of(const std::vector<Axis>& axes, const Expr& variable) {
@@ -173,6 +179,7 @@ bool add_nested_axes(Contraction& found, const std::vector<Expr>& cores) {
 }
 
 void mark_users(Contraction& found) {
+  for (Axis& axis : found.axes) axis.users = 0;
   for (size_t s = 0; s < found.sources.size(); ++s) {
     for (const Dimension& dimension : found.sources[s].dimensions) {
       for (const Dimension::Term& term : dimension.terms) {
@@ -243,6 +250,16 @@ double Contraction::reuse() const {
   return points / std::ranges::max(sources, {}, &Source::count).count();
 }
 
+void find_sources(Contraction& contraction, const Flow& flow) {
+  std::vector<Expr> known = contraction.bodies;
+  for (const Axis& axis : contraction.axes) known.push_back(axis.variable);
+  int next_id = unused_variable_id(known);
+  contraction.sources.clear();
+  for (const Expr& node : source_nodes(contraction.bodies))
+    contraction.sources.push_back(make_source(flow, contraction.axes, node, next_id));
+  mark_users(contraction);
+}
+
 std::optional<Contraction> find_contraction(const Flow& flow, const Stage& stage) {
   Contraction found{.reductions = free_reductions({stage.value})};
   if (found.reductions.empty()) return std::nullopt;
@@ -274,15 +291,16 @@ std::optional<Contraction> find_contraction(const Flow& flow, const Stage& stage
 
   add_axes(found, flow, stage, reduced);
   if (found.output_rank == 0 || !add_nested_axes(found, cores)) return std::nullopt;
-  for (const Expr& node : nodes) found.sources.push_back(make_source(flow, found.axes, node, next_id));
-  mark_users(found);
+  find_sources(found, flow);
 
   const Tensor& output = flow.tensors[stage.tensor];
   found.point_instructions = instructions_per_point(found, cores);
+  found.written_instructions = found.nested_rank > 0 ? kInstructionsAroundALoop : found.point_instructions;
   found.epilogue_instructions = instruction_estimate(without({stage.value}, found.reductions));
   found.total_bytes = 0;
   for (const Expr& reduction : found.reductions)
     found.total_bytes += std::max(4, dsl::size_in_bytes(reduction->type));
+  found.register_bytes = found.total_bytes;
   found.output_bytes = dsl::size_in_bytes(output.type);
   found.output_vector = aligned_vector(output, found.axes[found.output_rank - 1].variable->id);
   return found;

@@ -15,6 +15,9 @@ struct Axis {
   bool slides = false;        ///< Shares a dimension of some source with another axis, as in `X(h + r)`.
   int64_t output_stride = 0;  ///< In elements, without its sign.
   uint32_t users = 0;         ///< A bit per source that depends on it.
+  int64_t lanes = 1;          ///< Tensor cores set so many threads of a warp along it, with two points each.
+
+  [[nodiscard]] int64_t least_tile() const { return lanes > 1 ? 2 : 1; }
 };
 
 /// A sum of axes that a source depends on as a whole.
@@ -46,6 +49,18 @@ struct Source {
   [[nodiscard]] double count() const;
 };
 
+inline constexpr int64_t kRowLanes = 8;
+inline constexpr int64_t kColumnLanes = 4;
+inline constexpr int64_t kDepthWords = 2 * kColumnLanes;
+
+/// Which axes are those of the matrices in `tc_multiply_tiles`. The body's two operands are their words.
+struct TensorCores {
+  int row_axis = 0;
+  int column_axis = 0;
+  int depth_axis = 0;
+  Type element = Type::float32;
+};
+
 /// A `Map` stage seen as reductions over the same variables, and an epilogue.
 struct Contraction {
   /// The stage's indices in the output's memory order, then the reduced variables, the best to unroll last,
@@ -56,10 +71,13 @@ struct Contraction {
   std::vector<Source> sources;
   std::vector<Expr> reductions;  ///< As the stage's value holds them.
   std::vector<Expr> bodies;      ///< Theirs, in terms of the axes.
+  std::optional<TensorCores> cores;
 
-  double point_instructions = 1;  ///< At one point of the first `rank()` axes, given the sources' values.
+  double point_instructions = 1;    ///< At one point of the first `rank()` axes, given the sources' values.
+  double written_instructions = 1;  ///< What such a point adds to the kernel's text.
   double epilogue_instructions = 0;
-  int total_bytes = 4;  ///< Of one running total of each reduction.
+  int total_bytes = 4;     ///< Of one running total of each reduction.
+  int register_bytes = 4;  ///< The same in a thread's registers.
   int output_bytes = 4;
   int64_t output_vector = 1;  ///< So many results along the last index are one aligned store.
 
@@ -69,6 +87,9 @@ struct Contraction {
   /// How often each value of the least used source is used.
   [[nodiscard]] double reuse() const;
 };
+
+/// Sets the sources, and what they say of the axes, from the bodies.
+void find_sources(Contraction& contraction, const Flow& flow);
 
 /// The costliest reduction of `stage` with those over the same variables. Nothing where there is none, or the
 /// reductions nested in it differ in their variables.

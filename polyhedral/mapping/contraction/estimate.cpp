@@ -40,12 +40,13 @@ int64_t registers_of(const Contraction& contraction, const Tiling& tiling) {
     operands += tiling.footprints[s].values * ceil_quotient(contraction.sources[s].bytes(), 4);
   }
   const int64_t nested = contraction.nested_rank > 0 ? tiling.step_points : 0;
-  const int64_t totals = tiling.tile_points * (1 + nested) * contraction.total_bytes / 4;
+  const int64_t totals = tiling.tile_points * (1 + nested) * contraction.register_bytes / 4;
   return ceil_quotient(totals + std::min<int64_t>(operands, 56) + 32, 8) * 8;
 }
 
 Load step_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
-  Load load{3 + real(tiling.tile_points * tiling.step_points) * contraction.point_instructions};
+  Load load{3 + real(tiling.tile_points * tiling.step_points) *
+                    (contraction.cores ? 1.0 / 16 : contraction.point_instructions)};
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
     load.add({1, traffic.sources[s].load}, real(tiling.footprints[s].loads));
   }
@@ -116,6 +117,11 @@ double overlapped(std::initializer_list<double> cycles) {
 
 }  // namespace
 
+double point_cycles(const Contraction& contraction) {
+  if (!contraction.cores) return contraction.point_instructions;
+  return dsl::size_in_bytes(contraction.cores->element) == 2 ? 0.1 : 1;
+}
+
 int64_t resident_blocks(const Contraction& contraction, const Tiling& tiling, const Target& target) {
   constexpr int64_t kReservedBytes = 1024;
   const int64_t registers = registers_of(contraction, tiling);
@@ -146,9 +152,13 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
                            ? std::max(real(blocks * warps) / kSchedulers, real(blocks) / real(resident))
                            : side_by_side;
   const double issue = block.instructions * turns * (1 + 0.45 / side_by_side);
-  const double busy =
-      overlapped({issue, block.memory_cycles * real(blocks * warps),
-                  block.bytes * real(blocks) / kL2BytesPerCycle, main_memory_cycles(contraction, target)});
+  const double busy = overlapped(
+      {issue,
+       contraction.cores ? real(tiling.trips * tiling.chunk_steps * tiling.tile_points * tiling.step_points) *
+                               point_cycles(contraction) * turns * (1 + 0.2 / side_by_side)
+                         : 0,
+       block.memory_cycles * real(blocks * warps), block.bytes * real(blocks) / kL2BytesPerCycle,
+       main_memory_cycles(contraction, target)});
 
   // A block waits for its first chunk, for each later one that is not there in time, and to be rid of its
   // results. Other blocks fill most of that, once they have fallen out of step.

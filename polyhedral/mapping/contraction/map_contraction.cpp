@@ -6,7 +6,9 @@
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/algebra/simplify.h"
 #include "polyhedral/mapping/contraction/search.h"
+#include "polyhedral/mapping/contraction/tensor_cores.h"
 #include "polyhedral/mapping/contraction/tiled_kernel.h"
+#include "polyhedral/products/product.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -26,8 +28,8 @@ bool is_worth_tiling(const Contraction& found) {
          std::max(length, found.reuse()) > kSmallWindow;
 }
 
-std::string describe(const Context& context, const Stage& stage, const Contraction& found,
-                     const Choice& choice) {
+std::string describe(const Context& context, const Stage& stage, const Choice& choice) {
+  const Contraction& found = *choice.form;
   const Tiling& tiling = choice.tiling;
   const std::span outputs(tiling.cuts.data(), found.output_rank);
   std::string text = fmt::format(
@@ -36,21 +38,22 @@ std::string describe(const Context& context, const Stage& stage, const Contracti
       dsl::join(outputs, "x", [](const Cut& cut) { return std::to_string(cut.span()); }),
       dsl::join(outputs, "x", [](const Cut& cut) { return std::to_string(cut.tile); }), found.sources.size(),
       tiling.trips, tiling.chunk_steps * tiling.step_points * tiling.slices);
+  if (found.cores) text += ", on tensor cores";
   if (tiling.slices > 1) text += fmt::format(", shared by {} threads", tiling.slices);
   if (tiling.splits > 1) text += fmt::format(", split over {} blocks", tiling.splits);
   return text + fmt::format(", about {:.1f} us", choice.estimate_us);
 }
 
-Part write_part(const Context& context, const Stage& stage, const Contraction& found, const Choice& choice) {
-  Part part = write_tiled_kernel(context.flow, stage, found, choice.tiling);
+Part write_part(const Context& context, const Stage& stage, const Choice& choice) {
+  Part part = write_tiled_kernel(context.flow, stage, *choice.form, choice.tiling);
   part.resident_blocks = static_cast<int>(choice.resident_blocks);
-  part.description = describe(context, stage, found, choice);
+  part.description = describe(context, stage, choice);
   return part;
 }
 
 /// Stores the reduction's `splits` pieces alone, and leaves the rest of the stage to another launch.
-Parts map_in_two(Context& context, Stage stage, const Contraction& found, const Choice& choice) {
-  const Expr& reduction = found.reductions.front();
+Parts map_in_two(Context& context, Stage stage, const Choice& choice) {
+  const Expr& reduction = choice.form->reductions.front();
   Shape shape = extents_of(stage.indices);
   std::vector<Expr> subscripts = stage.indices;
   const Expr piece =
@@ -59,7 +62,7 @@ Parts map_in_two(Context& context, Stage stage, const Contraction& found, const 
   shape.insert(shape.begin(), choice.tiling.splits);
   subscripts.insert(subscripts.begin(), piece);
   const TensorId partials = context.derive_temporary(stage.tensor, "pieces", reduction->type, shape);
-  Parts parts{write_part(context, {partials, stage.indices, reduction}, found, choice)};
+  Parts parts{write_part(context, {partials, stage.indices, reduction}, choice)};
   parts.front().scopes = {context.scope_of(stage.tensor)};
 
   const Expr total =
@@ -70,16 +73,30 @@ Parts map_in_two(Context& context, Stage stage, const Contraction& found, const 
   return parts;
 }
 
+/// Constant factors leave the sum, and each other factor joins one that depends on all its variables.
+Stage with_short_product(const Context& context, Stage stage) {
+  const std::optional<products::Product> product = products::find_product(context, stage);
+  if (!product || (product->scale == 1 && product->factors.size() <= 2)) return stage;
+  const Expr sum =
+      reduce_over(Op::add, product->reduced, fold(Op::multiply, products::merge_factors(product->factors)));
+  stage = with_total(stage, *product, product->scaled(sum));
+  stage.value = name_bound_variables(stage.value);
+  return stage;
+}
+
 }  // namespace
 
-Parts map_contraction(Context& context, const Stage& stage) {
+Parts map_contraction(Context& context, const Stage& written) {
+  const Stage stage = with_short_product(context, written);
   const std::optional<Contraction> found = contraction::find_contraction(context.flow, stage);
   if (!found || found->reuse() < 1.5 || !context.pick_flag(stage.tensor, "tiled", is_worth_tiling(*found)))
     return {};
-  const std::optional<Choice> choice = choose_tiling(context, stage.tensor, *found);
+  std::vector<Contraction> forms = on_tensor_cores(context.flow, *found, context.target);
+  forms.insert(forms.begin(), *found);
+  const std::optional<Choice> choice = choose_tiling(context, stage.tensor, forms);
   if (!choice) return {};
-  if (choice->tiling.splits > 1) return map_in_two(context, stage, *found, *choice);
-  Parts parts{write_part(context, stage, *found, *choice)};
+  if (choice->tiling.splits > 1) return map_in_two(context, stage, *choice);
+  Parts parts{write_part(context, stage, *choice)};
   parts.front().scopes = {context.scope_of(stage.tensor)};
   return parts;
 }

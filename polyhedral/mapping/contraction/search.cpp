@@ -19,6 +19,7 @@ using dsl::ceil_quotient;
 
 constexpr int64_t kMostThreads = 512;
 constexpr int64_t kMostTileBytes = 320;
+constexpr int64_t kMostWideTileBytes = 512;
 constexpr size_t kTilesPerSize = 5;
 constexpr size_t kChoicesPerTile = 3;
 constexpr size_t kShortlist = 24;
@@ -41,9 +42,18 @@ std::vector<int64_t> piece_sizes(int64_t extent, int64_t most) {
   return sizes;
 }
 
-std::vector<int64_t> tile_sizes(const Axis& axis) { return piece_sizes(axis.extent, 16); }
+/// The same in multiples of `unit`.
+std::vector<int64_t> piece_sizes(int64_t extent, int64_t most, int64_t unit) {
+  std::vector<int64_t> sizes = piece_sizes(ceil_quotient(extent, unit), most / unit);
+  for (int64_t& size : sizes) size *= unit;
+  return sizes;
+}
+
+std::vector<int64_t> tile_sizes(const Axis& axis) {
+  return piece_sizes(ceil_quotient(axis.extent, axis.lanes), 16, axis.least_tile());
+}
 std::vector<int64_t> thread_counts(const Axis& axis, int64_t tile) {
-  return piece_sizes(ceil_quotient(axis.extent, tile), kMostThreads);
+  return piece_sizes(ceil_quotient(axis.extent, tile), kMostThreads, axis.lanes);
 }
 
 void keep_best(std::vector<Choice>& choices, size_t count) {
@@ -78,12 +88,12 @@ class Search {
     Tiling tiling = arrange(contraction_, std::move(knobs));
     const Traffic traffic = spread_over_banks(contraction_, tiling);
     const double estimate = estimate_us(contraction_, tiling, traffic, target_);
-    return {std::move(tiling), estimate};
+    return {&contraction_, std::move(tiling), estimate};
   }
 
   [[nodiscard]] std::vector<int64_t> pairings(const Knobs& knobs) const {
     std::vector<int64_t> axes{kUnpaired};
-    for (int a = 0; a + 1 < rank_; ++a) {
+    for (int a = 0; a + 1 < rank_ && !contraction_.cores; ++a) {
       if (knobs.threads[a] % 2 == 0) axes.push_back(a);
     }
     return axes;
@@ -109,16 +119,18 @@ class Search {
     const Axis& axis = contraction_.axes[a];
     const bool is_needless =
         !axis.slides && has_inner_peer(a, [&](int b) { return contraction_.axes[b].extent >= 4; });
-    const bool is_full = std::ranges::count_if(knobs.tile, [](int64_t size) { return size > 1; }) == 3;
-    const int64_t bytes = dsl::element_count(knobs.tile) * contraction_.total_bytes;
+    knobs.tile[a] = 1;
+    const bool is_full = std::ranges::count_if(knobs.tile, [](int64_t size) { return size > 1; }) >=
+                         3 + contraction_.cores.has_value();
+    const int64_t bytes = dsl::element_count(knobs.tile) * contraction_.register_bytes;
+    const int64_t most_bytes =
+        contraction_.cores || contraction_.register_bytes > 4 ? kMostWideTileBytes : kMostTileBytes;
     for (const int64_t size : tile_sizes(axis)) {
-      if (size > 1 && (is_needless || is_full ||
-                       size * bytes > kMostTileBytes * (contraction_.total_bytes > 4 ? 1.6 : 1)))
-        break;
+      if (size > axis.least_tile() && (is_needless || is_full || size * bytes > most_bytes)) break;
       knobs.tile[a] = size;
       add_tiles(knobs, a - 1, tiles);
     }
-    knobs.tile[a] = 1;
+    knobs.tile[a] = axis.least_tile();
   }
 
   /// The cycles of a step per useful point.
@@ -128,12 +140,12 @@ class Search {
     double rate = 0;
     for (const Footprint& footprint : tiling.footprints)
       rate += static_cast<double>(footprint.loads * (2 + footprint.load_vector));
-    rate = contraction_.point_instructions +
-           rate / static_cast<double>(2 * tiling.tile_points * tiling.step_points);
+    rate =
+        point_cycles(contraction_) + rate / static_cast<double>(2 * tiling.tile_points * tiling.step_points);
     for (int a = 0; a < rank_; ++a) {
       const int64_t extent = contraction_.axes[a].extent;
-      rate *= static_cast<double>(ceil_quotient(extent, knobs.tile[a]) * knobs.tile[a]) /
-              static_cast<double>(extent);
+      const int64_t unit = knobs.tile[a] * contraction_.axes[a].lanes;
+      rate *= static_cast<double>(ceil_quotient(extent, unit) * unit) / static_cast<double>(extent);
     }
     return rate;
   }
@@ -141,8 +153,9 @@ class Search {
   /// The best few of each size. Small ones are of use only where threads are scarce.
   [[nodiscard]] std::vector<Knobs> promising_tiles() const {
     std::vector<Knobs> all;
-    Knobs ones{.tile = Shape(rank_, 1), .threads = Shape(rank_, 1)};
-    add_tiles(ones, rank_ - 1, all);
+    Knobs least{.threads = Shape(rank_, 1)};
+    for (int a = 0; a < rank_; ++a) least.tile.push_back(contraction_.axes[a].least_tile());
+    add_tiles(least, rank_ - 1, all);
     std::map<int64_t, std::multimap<double, Knobs>, std::greater<>> by_size;
     for (const Knobs& knobs : all)
       by_size[power_above(dsl::element_count(knobs.tile))].emplace(rate_of(knobs), knobs);
@@ -168,8 +181,8 @@ class Search {
     });
     const bool is_last_resort = a == rank_ - 1 && is_batch(axis);
     for (const int64_t count : thread_counts(axis, knobs.tile[a])) {
-      if (count > 1 && ((must_wait && !is_last_resort && !is_batch(contraction_.axes[rank_ - 1])) ||
-                        count * threads > kMostThreads))
+      if (count > axis.lanes && ((must_wait && !is_last_resort && !is_batch(contraction_.axes[rank_ - 1])) ||
+                                 count * threads > kMostThreads))
         break;
       knobs.threads[a] = count;
       add_blocks(knobs, a - 1, count * threads, blocks);
@@ -197,7 +210,7 @@ class Search {
     knobs.chunk_steps = 1;
     Tiling tiling = arrange(contraction_, knobs);
     const double step =
-        static_cast<double>(tiling.tile_points * tiling.step_points) * contraction_.point_instructions;
+        static_cast<double>(tiling.tile_points * tiling.step_points) * point_cycles(contraction_);
     const int64_t roomy = target_.shared_bytes_per_block / 3 / shared_bytes(contraction_, tiling);
     knobs.chunk_steps = power_below(std::min({static_cast<int64_t>(2048 / step), roomy, tiling.trips}));
     return knobs.chunk_steps == 1 ? tiling : arrange(contraction_, knobs);
@@ -206,7 +219,7 @@ class Search {
   void consider(Tiling tiling, std::vector<Choice>& blocks) const {
     const double estimate = estimate_us(contraction_, tiling, hoped_traffic(contraction_, tiling), target_);
     if (blocks.size() >= kChoicesPerTile && estimate >= blocks[kChoicesPerTile - 1].estimate_us) return;
-    blocks.push_back({std::move(tiling), estimate});
+    blocks.push_back({&contraction_, std::move(tiling), estimate});
     keep_best(blocks, kChoicesPerTile);
   }
 
@@ -262,11 +275,22 @@ Knobs apply_options(Context& context, TensorId tensor, const Contraction& contra
 
 }  // namespace
 
-std::optional<Choice> choose_tiling(Context& context, TensorId tensor, const Contraction& contraction) {
-  const Search search(contraction, context.target);
-  const std::vector<Choice> shortlist = search.shortlist();
+std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
+                                    const std::vector<Contraction>& forms) {
+  std::vector<Choice> shortlist;
+  for (const Contraction& form : forms)
+    std::ranges::move(Search(form, context.target).shortlist(), std::back_inserter(shortlist));
+  keep_best(shortlist, shortlist.size());
   if (shortlist.empty()) return std::nullopt;
+  const auto uses_cores = [](const Choice& choice) { return choice.form->cores.has_value(); };
+  if (std::ranges::any_of(shortlist, uses_cores) && !std::ranges::all_of(shortlist, uses_cores)) {
+    const bool wants_cores = context.pick_flag(tensor, "tensor_cores", uses_cores(shortlist.front()));
+    std::erase_if(shortlist, [&](const Choice& choice) { return uses_cores(choice) != wants_cores; });
+  }
+  keep_best(shortlist, kShortlist);
   const Choice& start = shortlist[context.pick(tensor, "tiling", 0, below(std::ssize(shortlist)))];
+  const Contraction& contraction = *start.form;
+  const Search search(contraction, context.target);
   Choice choice = search.judge(apply_options(context, tensor, contraction, search, start.tiling.knobs));
   if (std::isinf(choice.estimate_us)) {
     throw Refusal("a block of " + context.name_of(tensor) +

@@ -8,14 +8,15 @@
 namespace tc::polyhedral::contraction {
 
 struct Choice {
+  const Contraction* form = nullptr;
   Tiling tiling;
   double estimate_us = 0;
   int64_t resident_blocks = 0;  ///< The compiler is to leave registers for so many.
 };
 
-/// Ranks tilings by their estimates, and lets the options in the scope of `tensor` take another from that
-/// list or change any knob. Nothing if no tiling fits the device.
+/// Ranks the tilings of all `forms` of one contraction by their estimates, and lets the options in the scope
+/// of `tensor` take another from that list or change any knob. Nothing if no tiling fits the device.
 [[nodiscard]] std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
-                                                  const Contraction& contraction);
+                                                  const std::vector<Contraction>& forms);
 
 }  // namespace tc::polyhedral::contraction

@@ -3,13 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
+#include "dsl/text.h"
 #include "polyhedral/algebra/linear.h"
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/algebra/simplify.h"
 #include "polyhedral/codegen/emitter.h"
+#include "polyhedral/codegen/spelling.h"
 #include "polyhedral/context.h"
 
 namespace tc::polyhedral::contraction {
@@ -150,7 +153,7 @@ class TiledKernel {
     }
   }
 
-  /// Points at which a reduction is the same share a register.
+  /// Points at which a reduction is the same share a register, unless tensor cores add to each.
   void make_totals() {
     std::unordered_map<Expr, Expr> register_of;
     Point variables;
@@ -159,13 +162,16 @@ class TiledKernel {
       totals_.emplace_back();
       for (size_t r = 0; r < contraction_.reductions.size(); ++r) {
         const Expr& reduction = contraction_.reductions[r];
-        const Expr key = substitute(reduction, variables, in_output(tile_[p]));
+        const Expr key = contraction_.cores ? integer(static_cast<int64_t>(p))
+                                            : substitute(reduction, variables, in_output(tile_[p]));
         if (!register_of.contains(key)) {
-          register_of[key] = emitter_.make_registers({identity(reduction->op, reduction->type)}).front();
+          const bool is_widened = contraction_.register_bytes > contraction_.total_bytes;
+          const Expr start = identity(reduction->op, is_widened ? Type::float64 : reduction->type);
+          register_of[key] = emitter_.make_registers({start}).front();
           registers_.push_back(register_of[key]);
           owners_.emplace_back(p, r);
         }
-        totals_.back().push_back(register_of[key]);
+        totals_.back().push_back(cast(reduction->type, register_of[key]));
       }
     }
   }
@@ -312,7 +318,7 @@ class TiledKernel {
     if (a == contraction_.rank()) return guard_step(chunk, start);
     const Cut& cut = tiling_.cuts[a];
     const double inside =
-        contraction_.point_instructions *
+        contraction_.written_instructions *
         static_cast<double>(tiling_.tile_points * tiling_.step_points *
                             dsl::element_count(of_cuts(a + 1, contraction_.rank(), &Cut::rounds)));
     const int64_t unroll =
@@ -346,6 +352,7 @@ class TiledKernel {
 
   /// The whole tile takes one point of the reduction before the next, so that few loaded values are live.
   void step(const Chunk& chunk, const Point& start, const Shape& extents) {
+    if (contraction_.cores) return step_on_cores(chunk, start, extents, *contraction_.cores);
     const Point outputs(chunk.local.begin(), chunk.local.begin() + rank_);
     const Point reduced(chunk.local.begin() + rank_, chunk.local.end());
     std::vector<Expr> terms;
@@ -363,6 +370,48 @@ class TiledKernel {
     }
     in_order = emitter_.hold(in_order);
     emitter_.assign(registers_, {in_order.end() - std::ssize(totals), in_order.end()});
+  }
+
+  /// Each square of two rows and two columns of the thread's tile is its share of one product of matrices.
+  void step_on_cores(const Chunk& chunk, const Point& start, Shape extents, const TensorCores& cores) {
+    const Expr group =
+        emitter_.declare(floor_modulo(floor_divide(emitter_.thread(), kColumnLanes), kRowLanes));
+    const Expr member = times(emitter_.declare(floor_modulo(emitter_.thread(), kColumnLanes)), 2);
+    std::vector<Expr> factors = chunk.bodies.front()->operands;
+    if (dsl::uses(contraction_.bodies.front()->operands[0], contraction_.axes[cores.column_axis].variable))
+      std::swap(factors[0], factors[1]);
+    const Shape tile = of_cuts(0, rank_, &Cut::tile);
+    const Strides strides = dsl::row_major_strides(tile);
+    const int64_t next_row = strides[cores.row_axis];
+    const int64_t next_column = strides[cores.column_axis];
+    extents[cores.depth_axis - rank_] = 1;
+    std::vector<Expr> arguments;
+    for (const Shape& point : points_of(extents)) {
+      const auto add_words = [&](const Expr& factor, Point place) {
+        for (size_t k = 0; k < point.size(); ++k) place.push_back(plus(start[k], point[k]));
+        const Expr first = plus(place[cores.depth_axis], member);
+        for (const Expr& word : {first, plus(first, 1)}) {
+          place[cores.depth_axis] = word;
+          arguments.push_back(substitute(factor, chunk.local, place));
+        }
+      };
+      for (int64_t p = 0; p < tiling_.tile_points; ++p) {
+        if (p / next_row % 2 != 0 || p / next_column % 2 != 0) continue;
+        for (const int64_t corner : {p, p + next_column, p + next_row, p + next_row + next_column})
+          arguments.push_back(registers_[corner]);
+        add_words(factors[0], tile_[p]);
+        add_words(factors[0], tile_[p + next_row]);
+        Point column = tile_[p];
+        column[cores.column_axis] = plus(column[cores.column_axis], minus(group, member));
+        add_words(factors[1], column);
+      }
+    }
+    constexpr size_t kArguments = 10;
+    const std::vector<std::string> texts = emitter_.emit(arguments);
+    for (size_t first = 0; first < texts.size(); first += kArguments) {
+      emitter_.line(fmt::format("tc_multiply_tiles<{}>({});", cuda_type(cores.element),
+                                dsl::join(std::span(texts).subspan(first, kArguments), ", ")));
+    }
   }
 
   [[nodiscard]] Store result_at(const Point& position, const std::vector<Expr>& totals,
@@ -440,7 +489,7 @@ class TiledKernel {
   Point seat_;    ///< The thread's place among those along each axis.
   Expr is_worker_;
   std::vector<Point> tile_;                ///< The thread's points, from `origin_`.
-  std::vector<std::vector<Expr>> totals_;  ///< Per point and reduction, one of `registers_`.
+  std::vector<std::vector<Expr>> totals_;  ///< Per point and reduction, the value of one of `registers_`.
   std::vector<Expr> registers_;
   std::vector<std::pair<size_t, size_t>> owners_;  ///< Per register, a point and a reduction.
   std::vector<ArrayId> arrays_;                    ///< Per source.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "dsl/bounds.h"
 #include "polyhedral/context.h"
@@ -34,10 +35,7 @@ bool slides_with_tile(const Contraction& contraction, const std::vector<Cut>& cu
 
 /// Only one axis may end in a partial step, since that step is written out a second time.
 void unroll_steps(const Contraction& contraction, Tiling& tiling) {
-  constexpr double kInstructionsAroundALoop = 16;
-  const double per_point =
-      static_cast<double>(tiling.tile_points) *
-      (contraction.nested_rank > 0 ? kInstructionsAroundALoop : contraction.point_instructions);
+  const double per_point = static_cast<double>(tiling.tile_points) * contraction.written_instructions;
   const auto budget = static_cast<int64_t>(static_cast<double>(tiling.knobs.step_instructions) / per_point);
   bool may_be_partial = true;
   const auto unroll = [&](int a, int64_t most) {
@@ -48,9 +46,10 @@ void unroll_steps(const Contraction& contraction, Tiling& tiling) {
     tiling.cuts[a].tile = tiling.cuts[a].run = tile;
     tiling.step_points *= tile;
   };
+  if (contraction.cores) unroll(contraction.cores->depth_axis, kDepthWords);
   for (const bool saves_loads : {true, false}) {
     for (int a = contraction.rank() - 1; a >= contraction.output_rank; --a) {
-      if (slides_with_tile(contraction, tiling.cuts, a) != saves_loads) continue;
+      if (tiling.cuts[a].tile > 1 || slides_with_tile(contraction, tiling.cuts, a) != saves_loads) continue;
       const Axis& axis = contraction.axes[a];
       const int64_t room = budget / tiling.step_points;
       if (saves_loads) {
@@ -162,10 +161,22 @@ Footprint footprint_of(const Source& source, const std::vector<Cut>& cuts, int i
   return footprint;
 }
 
+/// What a thread loads in one turn of the loops within a step. On tensor cores that is one column and two
+/// words.
+std::vector<Cut> loaded_cuts(const Contraction& contraction, std::vector<Cut> cuts) {
+  for (int a = 0; a < contraction.rank(); ++a) cuts[a].threads *= std::exchange(cuts[a].rounds, 1);
+  if (!contraction.cores) return cuts;
+  Cut& columns = cuts[contraction.cores->column_axis];
+  columns = {.threads = 2 * columns.threads, .rounds = columns.tile / 2, .count = columns.count};
+  Cut& depth = cuts[contraction.cores->depth_axis];
+  depth = {.tile = 2, .threads = depth.threads * kColumnLanes, .count = depth.count};
+  return cuts;
+}
+
 /// A thread's points are neighbours along a window, and as far as one load reaches. Elsewhere the threads
 /// take turns, which spreads them over the banks.
 void place_footprints(const Contraction& contraction, Tiling& tiling) {
-  std::vector<Cut>& cuts = tiling.cuts;
+  const std::vector<Cut> cuts = loaded_cuts(contraction, tiling.cuts);
   tiling.footprints.reserve(contraction.sources.size());
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
     const Source& source = contraction.sources[s];
@@ -173,25 +184,31 @@ void place_footprints(const Contraction& contraction, Tiling& tiling) {
     const auto inner = static_cast<int>(tiling.knobs.inner[s]);
     Footprint& footprint = tiling.footprints.emplace_back(footprint_of(source, cuts, inner));
     footprint.is_fixed = true;
-    for (int a = contraction.output_rank; a < std::ssize(cuts); ++a) {
+    for (int a = 0; a < std::ssize(cuts); ++a) {
       if ((contraction.axes[a].users >> s & 1U) == 0) continue;
-      footprint.is_fixed = footprint.is_fixed && cuts[a].count == 1;
-      if (a >= contraction.rank()) footprint.loads *= cuts[a].rounds;
+      footprint.is_fixed = footprint.is_fixed && (a < contraction.output_rank || cuts[a].count == 1);
+      footprint.loads *= cuts[a].rounds;
     }
     footprint.buffers = footprint.is_fixed ? 1 : std::min(tiling.ahead + 1, tiling.trips);
-    Cut& cut = cuts[source.dimensions[inner].terms.front().axis];
+    Cut& cut = tiling.cuts[source.dimensions[inner].terms.front().axis];
     cut.run = std::max(cut.run, std::gcd(cut.tile, widest_vector(source)));
   }
+  if (contraction.cores) tiling.cuts[contraction.cores->column_axis].run = 2;
 }
 
 void order_threads(const Contraction& contraction, Tiling& tiling) {
   const int64_t paired = tiling.knobs.paired;
-  const bool has_pairs = paired != kUnpaired && tiling.cuts[paired].threads % 2 == 0;
-  tiling.digits.reserve(tiling.cuts.size() + 1);
-  if (has_pairs) tiling.digits.push_back({static_cast<int>(paired), 2, 1});
+  tiling.digits.reserve(tiling.cuts.size() + 2);
+  if (contraction.cores) {
+    tiling.digits = {{contraction.cores->column_axis, kColumnLanes},
+                     {contraction.cores->row_axis, kRowLanes}};
+  } else if (paired != kUnpaired && tiling.cuts[paired].threads % 2 == 0) {
+    tiling.digits.push_back({static_cast<int>(paired), 2});
+  }
   for (int k = 1; k <= contraction.rank(); ++k) {
     const int a = (contraction.output_rank - k + contraction.rank()) % contraction.rank();
-    const int64_t weight = has_pairs && a == paired ? 2 : 1;
+    const auto lowest = std::ranges::find(tiling.digits, a, &Digit::axis);
+    const int64_t weight = lowest == tiling.digits.end() ? 1 : lowest->base;
     if (tiling.cuts[a].threads > weight)
       tiling.digits.push_back({a, tiling.cuts[a].threads / weight, weight});
     tiling.workers *= tiling.cuts[a].threads;
@@ -216,7 +233,8 @@ Tiling arrange(const Contraction& contraction, Knobs knobs) {
     Cut& cut = tiling.cuts[a];
     cut.tile = tiling.knobs.tile[a];
     cut.run = axis.slides ? cut.tile : 1;
-    cut.threads = std::min(tiling.knobs.threads[a], ceil_quotient(axis.extent, cut.tile));
+    cut.threads =
+        round_up(std::min(tiling.knobs.threads[a], ceil_quotient(axis.extent, cut.tile)), axis.lanes);
     cut.count = ceil_quotient(axis.extent, cut.span());
     tiling.tile_points *= cut.tile;
     tiling.blocks *= cut.count;
