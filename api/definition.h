@@ -70,4 +70,7 @@ struct Definitions {
   std::vector<Function> functions;  ///< In the module's order.
 };
 
+/// For a message: the names of definitions, or the first few of many.
+[[nodiscard]] std::string list_of(std::span<const std::string> names);
+
 }  // namespace tc::api

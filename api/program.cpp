@@ -34,6 +34,12 @@ Program program_of(const std::shared_ptr<const dsl::Module>& module, Settings se
 
 }  // namespace
 
+std::string api::list_of(std::span<const std::string> names) {
+  constexpr size_t kMostShown = 20;
+  if (names.size() <= kMostShown) return dsl::join(names, ", ");
+  return fmt::format("{} and {} more", dsl::join(names.first(kMostShown), ", "), names.size() - kMostShown);
+}
+
 Output::Output() : request_(dsl::Request::write) {}
 
 Output Output::overwrite(const Argument& buffer) {
@@ -112,9 +118,9 @@ const Function& Program::operator[](std::string_view name) const& {
     return definitions_->functions[found->second];
   }
   const std::vector<std::string> known = names();
-  throw ArgumentError(fmt::format(
-      "there is no definition `{}`; {}", name,
-      dsl::suggest(name, {known.begin(), known.end()}, "the definitions are " + dsl::join(known, ", "))));
+  const std::string all = "the definitions are " + api::list_of(known);
+  throw ArgumentError(fmt::format("there is no definition `{}`; {}", name,
+                                  dsl::suggest(name, {known.begin(), known.end()}, all)));
 }
 
 Program define(std::string source, Settings settings) {

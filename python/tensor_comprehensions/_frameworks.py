@@ -49,9 +49,13 @@ class Framework:
         raise self.mismatch(value, f"`{name}`")
 
     def mismatch(self, value: Any, subject: str) -> Exception:
-        other = framework_of(value)
-        kind = f"{other.name} array" if other else type(value).__name__
-        return _core.ArgumentError(f"{subject} is a {kind}, but this call works on {self.name} arrays")
+        if other := framework_of(value):
+            return _core.ArgumentError(
+                f"{subject} is a {other.name} array, but this call works on {self.name}"
+            )
+        return _core.ArgumentError(
+            f"{subject} is a {type(value).__name__}, not an array of PyTorch, NumPy, CuPy or JAX"
+        )
 
     def empty(self, type_number: int, shape: list[int], device: int) -> tuple[Any, int]:
         """A new array and its address."""

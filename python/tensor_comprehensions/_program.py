@@ -114,18 +114,9 @@ class Function:
         """The framework and the device that a call runs in."""
         if len(inputs) != len(self.parameter_names):
             self._check_count(inputs, self.parameter_names, "arguments")
-        if self._first_tensor is None:
-            return self._place_by_any([*(request.buffer for request in requests or ()), *inputs])
-        array = inputs[self._first_tensor]
-        framework = framework_of(array)
-        if framework is None:
-            name = self.parameter_names[self._first_tensor]
-            raise _core.ArgumentError(
-                f"`{name}` takes a PyTorch, NumPy, CuPy or JAX array, not a {type(array).__name__}"
-            )
-        return framework, framework.device_of(array)
-
-    def _place_by_any(self, values: Sequence[Any]) -> tuple[Framework, int]:
+        if self._first_tensor is not None and (framework := framework_of(inputs[self._first_tensor])):
+            return framework, framework.device_of(inputs[self._first_tensor])
+        values = [*(request.buffer for request in requests or ()), *inputs]
         places = [(kind, kind.device_of(value)) for value in values if (kind := framework_of(value))]
         return max(places, key=lambda place: place[1]) if places else (framework_named("numpy"), HOST)
 

@@ -92,6 +92,7 @@ def test_the_library_shows_text_that_compiles(tcc: Command) -> None:
         ("check missing.tc", 1, "missing.tc cannot be read"),
         ("check .", 1, "cannot be read"),
         ("check library:myrtle6", 1, "myrtle5"),
+        ("check library:no_such_thing", 1, " more\n"),
         ("check ops.tc --in X=2x2", 1, "--def: copy, moments"),
         ("check ops.tc --def coppy", 1, "`copy`"),
         ("check ops.tc --def moments --in X=2x2", 1, "`gain`"),

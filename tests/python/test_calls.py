@@ -69,6 +69,11 @@ def test_a_scalar_is_a_number_or_an_array_of_one_element(array: Convert) -> None
         assert OPS.scale(array(X[0]), factor).tolist() == [2, 4, 6]
 
 
+def test_a_number_stands_for_a_tensor_of_any_rank(array: Convert) -> None:
+    subtract = tc.define("def f<T>(T(...) A, T(...) B) -> (O) { O(...) = A(...) - B(...) }").f
+    assert subtract(10, array(X)).tolist() == [[9, 8, 7], [6, 5, 4]]
+
+
 def test_takes_empty_arrays(array: Convert) -> None:
     assert OPS.scale(array(X[0, :0]), 2).tolist() == []
 

@@ -146,7 +146,7 @@ Function choose_function(const Program& program, const CallFlags& flags) {
   const std::vector<std::string> names = program.names();
   if (names.size() == 1) return program[names.front()];
   throw ArgumentError(fmt::format("{} has {} definitions; choose one with --def: {}", flags.file,
-                                  names.size(), dsl::join(names, ", ")));
+                                  names.size(), api::list_of(names)));
 }
 
 Invocation::Invocation(Function function, const CallFlags& flags, Data data)
