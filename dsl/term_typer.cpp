@@ -215,9 +215,32 @@ Value TermTyper::application(const Term& term) {
   refuse_application(term);
 }
 
+// A type variable cannot be weak, nor `int64` only in a subscript. So a second call on the widest types gives
+// those values, and shows whether the result's type follows the arguments'.
 Value TermTyper::formula(const Term& term, const Callee& callee) {
   check_argument_count(term, *callee.definition);
-  const std::vector<Value> arguments = operands_of(term);
+  std::vector<Value> arguments = operands_of(term);
+  Value result = expand(term, callee, arguments);
+  const bool are_weak = std::ranges::all_of(arguments, [](const Value& one) { return one.type.is_weak; });
+  if (!are_weak && !result.wide) return result;
+
+  for (Value& argument : arguments) {
+    if (argument.wide) argument = make_value({argument.wide->type}, argument.wide, false, argument.depth);
+    argument.type.is_weak = false;
+  }
+  const typed::Size counted = uses_.size;
+  Value widest = expand(term, callee, arguments);
+  uses_.size = counted;
+  if (widest.type == result.type || size_in_bytes(widest.type.type) < 8) return result;
+  if (are_weak) {
+    widest.type.is_weak = true;
+    return widest;
+  }
+  if (widest.wide) result.wide = widest.wide;
+  return result;
+}
+
+Value TermTyper::expand(const Term& term, const Callee& callee, const std::vector<Value>& arguments) {
   std::vector<TypeHint> hints;
   for (const Value& argument : arguments) hints.push_back({argument.type});
   const typed::Definition& typed = scope_.typer().type_callee(term, callee, hints);

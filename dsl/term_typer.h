@@ -55,6 +55,8 @@ class TermTyper {
   [[nodiscard]] Value padded(const syntax::Term& term);
   [[nodiscard]] Value function(const syntax::Term& term, const Function& function);
   [[nodiscard]] Value formula(const syntax::Term& term, const Callee& callee);
+  [[nodiscard]] Value expand(const syntax::Term& term, const Callee& callee,
+                             const std::vector<Value>& arguments);
   Value add_index(const syntax::Name& name, std::string_view key);
   [[noreturn]] void refuse_application(const syntax::Term& term) const;
 

@@ -208,6 +208,11 @@ TEST(Formulas, AreCalledInsideExpressions) {
       {"O(n) = X(clip(n - 1, 0, N - 1)) where n in 0:5", "float(5) 1 1 2 4 4"},
       {"O(n) = relu(X(n) - pad(O(n-1), 3))", "float(3) 0 2 2"},
       {"O = square(half(512)) / 1024", "half() 256"},
+      {"O = double(1) * relu(0.1)  P = 1 * relu(0.5)  Q = half(1) * square(N)",
+       "double() 0.1; float() 0.5; half() 9", "O, P, Q"},
+      {"O = 1 * cast_like(0.5, double(0))  P = X(0) * wide(1)", "double() 0.5; double() 1", "O, P",
+       "def wide<T>(T a) -> (b) { b = double(a) }"},
+      {"O = X(square(two * 65536) / 8589934592)", "float() 4"},
   });
 }
 
