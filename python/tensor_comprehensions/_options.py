@@ -7,10 +7,11 @@ from typing import Any
 from . import _core
 
 _PRESETS = ("naive", "pointwise", "mlp", "conv", "group_conv", "single_thread")
-_HINTS = frozenset(
-    "tile mapToBlocks mapToThreads unroll useSharedMemory usePrivateMemory maxSharedMemory unrollCopyShared "
-    "useReadOnlyCache fixParametersBeforeScheduling tileImperfectlyNested matchLibraryCalls "
-    "scheduleFusionStrategy outerScheduleFusionStrategy intraTileScheduleFusionStrategy".split()  # noqa: SIM905
+_HINTS = (
+    *("tile", "tileImperfectlyNested", "mapToBlocks", "mapToThreads", "unroll", "unrollCopyShared"),
+    *("useSharedMemory", "usePrivateMemory", "maxSharedMemory", "useReadOnlyCache", "matchLibraryCalls"),
+    *("scheduleFusionStrategy", "outerScheduleFusionStrategy", "intraTileScheduleFusionStrategy"),
+    "fixParametersBeforeScheduling",
 )
 
 

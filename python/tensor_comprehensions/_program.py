@@ -60,8 +60,8 @@ class Function:
     def __call__(self, *inputs: Any, outputs: Any = None, unchecked: bool = False) -> Any:
         """Returns the output, or a tuple of several, as the same kind of array as the inputs.
 
-        `outputs` has an entry per output: a buffer to write, `add_to(buffer)`, `overwrite(buffer)`, `SKIP`, or
-        `None` for a new array. `unchecked` changes nothing, since a repeated call costs no checks.
+        `outputs` has an entry per output: a buffer to write, `add_to(buffer)`, `overwrite(buffer)`, `SKIP`,
+        or `None` for a new array. `unchecked` changes nothing, since a repeated call costs no checks.
         """
         requests = None if outputs is None else self._requests(outputs)
         framework, device = self._place(inputs, requests)

@@ -31,7 +31,7 @@ def _limit_address_space() -> None:
 
 @pytest.fixture
 def refusal(tcc: Callable[..., Any], tmp_path: Path) -> Callable[..., str]:
-    """The message of a `tcc run` into old.npy that must fail, quickly, in little memory, and leave no trace."""
+    """The message of a run into old.npy that must fail quickly, in little memory, and leave no trace."""
 
     def run(*words: object, output: str = "O", status: int = 1, **settings: Any) -> str:
         (tmp_path / "old.npy").write_text("old")

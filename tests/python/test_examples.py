@@ -1,4 +1,4 @@
-"""The Python programs in examples/. The one in C++ is built against the installed package in tests/package."""
+"""The Python programs in examples/. The one in C++ is built and run by tests/package."""
 
 import re
 import runpy
