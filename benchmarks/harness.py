@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 TCC = os.environ.get("TCC", str(Path(__file__).parent.parent / "build/bin/tcc"))
+PEERS = ("torch", "torch.compile", "jax")
 TYPES = {"float16": "half", "float32": "float", "float64": "double"}
 
 
@@ -43,6 +45,9 @@ class Case:
     formula: Callable[..., Any]  # takes `torch` or `jax.numpy`, then the inputs
     dtype: str = "float32"
     peers: Sequence[str] = field(default=("torch.compile", "jax"))  # "torch" is PyTorch uncompiled
+
+
+Job = tuple[Case, str]  # with one of its peers
 
 
 def time_on_stream(call: Callable[[], Any]) -> float:
@@ -126,16 +131,18 @@ def prepare_jax(case: Case) -> Callable[[], float]:
     return measure
 
 
-def time_share(jobs: Sequence[tuple[Case, str]], all_compiled: Any, gpu: Any, results: Any) -> None:
+def time_share(jobs: Sequence[Job], all_compiled: Any, gpu: Any, results: Any) -> None:
     """Compiles its jobs while the other processes compile theirs, and times them with the GPU to itself."""
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TORCHINDUCTOR_COMPILE_THREADS="1")
     rows: list[dict[str, Any]] = [{"case": case.name, "peer": peer} for case, peer in jobs]
     ready = []
+    start = time.perf_counter()
     for row, (case, peer) in zip(rows, jobs, strict=True):
         with noting_failure(row):
             ready.append(
                 (row, prepare_jax(case) if peer == "jax" else prepare_torch(case, peer == "torch.compile"))
             )
+        print(f"{case.name} is ready for {peer} after {time.perf_counter() - start:.0f} s", file=sys.stderr)
     all_compiled.wait()
     gpu.acquire()  # Released by the parent, once this process and its memory are gone.
     for row, measure in ready:
@@ -152,29 +159,43 @@ def noting_failure(row: dict[str, Any]) -> Iterator[None]:
         row["error"] = repr(error)[:200]
 
 
-def time_peers(cases: Sequence[Case]) -> list[dict[str, Any]]:
-    """Deals the cases out to a process per core, half of them for JAX and half for PyTorch."""
+def deal(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Shares for about a process per core. Each has one peer; those that compile get the most."""
+    by_peer = {peer: [job for job in jobs if job[1] == peer] for peer in PEERS}
+    uncompiled = by_peer.pop("torch")
+    compiled = sum(map(len, by_peer.values()))
+    cores = len(os.sched_getaffinity(0)) - bool(uncompiled)
+    shares = [uncompiled]
+    for own in by_peer.values():
+        width = max(1, cores * len(own) // max(1, compiled))
+        shares += [own[first::width] for first in range(width)]
+    return [share for share in shares if share]
+
+
+def time_peers(jobs: Sequence[Job]) -> Iterator[list[dict[str, Any]]]:
+    """Yields the rows of one process after another."""
     context = multiprocessing.get_context("fork")
-    width = max(1, len(os.sched_getaffinity(0)) // 2)
-    shares = [
-        [(case, peer) for case in cases[first::width] for peer in case.peers if (peer == "jax") == is_jax]
-        for first in range(width)
-        for is_jax in (False, True)
-    ]
-    shares = [share for share in shares if share]
+    shares = deal(jobs)
     all_compiled, gpu, results = context.Barrier(len(shares)), context.Semaphore(), context.Queue()
     workers = [
         context.Process(target=time_share, args=(share, all_compiled, gpu, results)) for share in shares
     ]
     for worker in workers:
         worker.start()
-    rows = []
     for _ in workers:
         pid, timed = results.get()
         next(worker for worker in workers if worker.pid == pid).join()
         gpu.release()
-        rows += timed
-    return sorted(rows, key=lambda row: (row["case"], row["peer"]))
+        yield timed
+
+
+def record_peers(jobs: Sequence[Job], rows: dict[tuple[str, str], dict[str, Any]], record: Path) -> None:
+    """Saves each time as it comes, so that an interruption loses few."""
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "-i", "0"]
+    card = subprocess.check_output(query, text=True).strip()
+    for timed in time_peers(jobs):
+        rows.update({(row["case"], row["peer"]): row | {"card": card} for row in timed})
+        record.write_text("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)))
 
 
 def time_ours(case: Case) -> dict[str, Any]:
@@ -194,23 +215,27 @@ def time_ours(case: Case) -> dict[str, Any]:
 def main(cases: Sequence[Case], record: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="cases to run; all by default")
-    parser.add_argument("--peers", action="store_true", help=f"time the peers again, into {record.name}")
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, help=f"time these peers again, or all, into {record.name}"
+    )
+    parser.add_argument("--only-peers", action="store_true", help="stop once the peers are timed")
     args = parser.parse_args()
     chosen = [case for case in cases if not args.names or case.name in args.names]
-    rows = [json.loads(line) for line in record.read_text().splitlines()] if record.exists() else []
-    if args.peers:
-        card = subprocess.check_output(
-            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "-i", "0"], text=True
-        )
-        rows = [row for row in rows if all(row["case"] != case.name for case in chosen)]
-        rows += [row | {"card": card.strip()} for row in time_peers(chosen)]
-        record.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    lines = record.read_text().splitlines() if record.exists() else []
+    rows = {(row["case"], row["peer"]): row for row in map(json.loads, lines)}
+    if args.peers is not None:
+        wanted = args.peers or PEERS
+        record_peers([(case, peer) for case in chosen for peer in case.peers if peer in wanted], rows, record)
+    if args.only_peers:
+        return
     ratios = []
     for case in chosen:
         ours = time_ours(case)
         line = f"{case.name:28}{ours['us']:10.1f} us, {ours['kernels']:2} kernels"
         line += f", compiled in {ours['compile_ms']:4.0f} ms"
-        if times := [(row["us"], row["peer"]) for row in rows if row["case"] == case.name and "us" in row]:
+        if times := [
+            (row["us"], peer) for (name, peer), row in rows.items() if name == case.name and "us" in row
+        ]:
             ratios.append(min(times)[0] / ours["us"])
             line += f" {ratios[-1]:6.2f}x {min(times)[1]} ({min(times)[0]} us)"
         print(line, flush=True)

@@ -5,25 +5,32 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness import Case, Ids, Shape, main
+from harness import PEERS, Case, Ids, Shape, main
+
+# For a lone product or convolution, torch.compile calls the library that PyTorch does.
+LIBRARY_PEERS = ("torch", "jax")
 
 
 def is_torch(xp: Any) -> bool:
     return bool(xp.__name__ == "torch")
 
 
-def operator(
-    name: str, source: str, formula: Callable[..., Any], dtype: str = "float32", **inputs: Shape | Ids | int
-) -> Case:
-    return Case(name, source, {**inputs}, formula, dtype, ("torch", "torch.compile", "jax"))
+def operator(name: str, source: str, formula: Callable[..., Any], **inputs: Shape | Ids | int) -> Case:
+    return Case(name, source, {**inputs}, formula, "float32", PEERS)
 
 
-def product(name: str, left: str, right: str, sizes: dict[str, int], dtype: str = "float32") -> Case:
+def product(name: str, left: str, right: str, sizes: dict[str, int]) -> Case:
     """A matrix product whose operands have these subscripts."""
     source = f"""def f<T>(T({",".join(left.upper())}) A, T({",".join(right.upper())}) B) -> (C) {{
         C(m,n) +=! A({",".join(left)}) * B({",".join(right)}) }}"""
     a, b = (tuple(sizes[index] for index in subscripts) for subscripts in (left, right))
-    return operator(name, source, lambda xp, a, b: xp.einsum(f"{left},{right}->mn", a, b), dtype, A=a, B=b)
+    return Case(
+        name,
+        source,
+        {"A": a, "B": b},
+        lambda xp, a, b: xp.einsum(f"{left},{right}->mn", a, b),
+        peers=LIBRARY_PEERS,
+    )
 
 
 def convolution(name: str, images: Shape, filters: Shape, stride: int = 1, dtype: str = "float32") -> Case:
@@ -43,7 +50,7 @@ def convolution(name: str, images: Shape, filters: Shape, stride: int = 1, dtype
             x, k, (stride, stride), [(reach, reach)] * 2, feature_group_count=groups
         )
 
-    return operator(name, source, formula, dtype, X=images, K=filters)
+    return Case(name, source, {"X": images, "K": filters}, formula, dtype, LIBRARY_PEERS)
 
 
 def layer_norm(xp: Any, x: Any, scale: Any, shift: Any) -> Any:
