@@ -133,7 +133,7 @@ void Specialization::move_aside(Binding& binding, size_t slot, Stream stream) co
   runtime::Device& device = backend_of(problem_.device);
   binding.copies.push_back(device.allocate_on(stream, lead_bytes + range.size()));
   char* copy = static_cast<char*>(binding.copies.back().get()) + lead_bytes;
-  device.copy_bytes(copy, lowest, range.size(), stream);
+  device.queue_copy(copy, lowest, range.size(), stream);
   binding.slots[slot] = copy - range.begin;
 }
 

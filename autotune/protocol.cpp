@@ -25,7 +25,7 @@ TC_SEND(tc::polyhedral::Kernel, name, text, threads, shared_bytes, is_cooperativ
 TC_SEND(tc::polyhedral::Launch, kernel, blocks)
 TC_SEND(tc::polyhedral::Matrices, row_stride, column_stride, batch_stride, offset, alignment_bytes)
 TC_SEND(tc::polyhedral::MatrixProduct, factor_type, result_type, batches, rows, columns, depth, left, right,
-        result, addend, bias, scale, has_relu, algorithm, workspace_bytes)
+        result, addend, bias, scale, algorithm, workspace_bytes)
 TC_SEND(tc::polyhedral::FourierTransform, type, extents, batches, is_inverse, workspace_bytes)
 TC_SEND(tc::polyhedral::ChunkLoop, extent, size)
 TC_SEND(tc::runtime::Toolchain, format, architecture, is_strict, checks_behaviour, checks_addresses)

@@ -19,6 +19,7 @@ using polyhedral::Plan;
 using Status = Reply::Status;
 
 constexpr Seconds kUsualBudget(60);
+constexpr Seconds kEndingTime(0.2);
 constexpr int kStalledGenerations = 8;
 /// So many proposals in a row with nothing new mean that the space is used up.
 constexpr int kMostDropsInARow = 300;
@@ -115,8 +116,8 @@ class Tuner {
     board_.open(usual, reply.us, reply.step_us);
     usual_.emplace(usual, job_.device->properties().target.multiprocessors);
     seen_.insert(fingerprint_of(usual));
-    // The finals call each plan some 20 times a round, and for no less than 25 ms.
-    reserve_ = Seconds((kFinalists + 2) * kFinalRounds * std::max(0.025, 20 * reply.us / 1e6));
+    // The finals call each plan some 20 times a round, and for no less than 25 ms. Then the workers must end.
+    reserve_ = kEndingTime + Seconds((kFinalists + 2) * kFinalRounds * std::max(0.025, 20 * reply.us / 1e6));
     try_known_plans(laboratory);
     if (!is_interrupted_()) board_.supersede_entry();
     search(laboratory);

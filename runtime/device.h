@@ -46,8 +46,10 @@ class Device {
   [[nodiscard]] virtual Buffer allocate(int64_t bytes) = 0;
   /// Memory that is taken and given back in the order of `stream`, which must outlive it. Nothing waits.
   [[nodiscard]] virtual Buffer allocate_on(Stream stream, int64_t bytes) = 0;
-  /// Either end may be on the host, where it is done with on return. Within the device nothing waits.
+  /// Either end may be on the host. Waits for `stream`.
   virtual void copy_bytes(void* to, const void* from, int64_t bytes, Stream stream) = 0;
+  /// Both ends are on the device. Nothing waits, so it can be captured in a CUDA graph.
+  virtual void queue_copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
   /// Waits for `stream`. Throws `ArgumentError`, once, if any call on this device has met a bad subscript.
   virtual void synchronize(Stream stream) = 0;
 

@@ -192,13 +192,13 @@ Tensor random_tensor(Device& device, dsl::Type type, const dsl::Shape& shape, ui
 
 void repeat_bytes(Device& device, std::byte* data, int64_t period_bytes, int64_t total_bytes) {
   for (int64_t done = period_bytes; done < total_bytes; done *= 2) {
-    device.copy_bytes(data + done, data, std::min(done, total_bytes - done), nullptr);
+    device.queue_copy(data + done, data, std::min(done, total_bytes - done), nullptr);
   }
 }
 
 void copy_tensor(Device& device, const TensorView& to, const TensorView& from, Stream stream) {
   if (is_row_major(to) && is_row_major(from)) {
-    device.copy_bytes(to.data, from.data, size_in_bytes(to.type, to.shape), stream);
+    device.queue_copy(to.data, from.data, size_in_bytes(to.type, to.shape), stream);
   } else if (device.is_cuda()) {
     copy_on_gpu(device, to, from, stream);
   } else {

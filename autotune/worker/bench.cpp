@@ -76,7 +76,7 @@ void Bench::reset_outputs() {
   for (size_t i = 0; i < slots_.size(); ++i) {
     const SlotData& slot = open_.slots[i];
     if (!is_written(slot)) continue;
-    device_.copy_bytes(first_byte(i), starts_[i].get(), start_bytes(slot), nullptr);
+    device_.queue_copy(first_byte(i), starts_[i].get(), start_bytes(slot), nullptr);
     runtime::repeat_bytes(device_, first_byte(i), start_bytes(slot), slot.bytes);
   }
 }

@@ -78,7 +78,7 @@ OutputCheck::OutputCheck(runtime::Device& device, const SlotData& slot, void* fi
       tolerance_(tolerance),
       expected_(device.allocate(slot.bytes)),
       totals_(device.allocate(sizeof(Totals))) {
-  device.copy_bytes(expected_.get(), first_byte, slot.bytes, nullptr);
+  device.queue_copy(expected_.get(), first_byte, slot.bytes, nullptr);
   polyhedral::Plan plan = comparison_plan(slot.type, count_);
   const auto module = device.load_module(runtime::compile_cached(plan.kernels, device.toolchain_for(plan)));
   comparison_ = device.link(std::move(plan), {module, module});

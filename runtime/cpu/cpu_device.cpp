@@ -108,6 +108,10 @@ class CpuDevice final : public Device {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
 
+  void queue_copy(void* to, const void* from, int64_t bytes, Stream stream) override {
+    copy_bytes(to, from, bytes, stream);
+  }
+
   void synchronize(Stream /*stream*/) override {}
 
   std::shared_ptr<Module> load_module(const std::string& image) override {

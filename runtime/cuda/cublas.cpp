@@ -27,7 +27,7 @@ constexpr int kBiasAddress = 8;
 constexpr int kMostWorkspace = 1;
 constexpr int kReductionSchemes = 3;
 constexpr int kFirstAlignment = 5;
-constexpr uint32_t kReluEpilogue = 2;
+
 constexpr uint32_t kBiasEpilogue = 4;
 constexpr uint32_t kReducesInComputeType = 2;
 constexpr int kComputesInFloat = 68;
@@ -132,9 +132,10 @@ Descriptor operation_of(const MatrixProduct& product, const void* bias) {
                        held == Type::float64 ? kComputesInDouble : kComputesInFloat, code_of(held));
   operation.set<int32_t>(kTransposesLeft, is_transposed(product.left) ? 1 : 0);
   operation.set<int32_t>(kTransposesRight, is_transposed(product.right) ? 1 : 0);
-  const uint32_t epilogue = (product.bias ? kBiasEpilogue : 0) | (product.has_relu ? kReluEpilogue : 0);
-  if (epilogue != 0) operation.set(kEpilogue, epilogue);
-  if (product.bias) operation.set(kBiasAddress, bias);
+  if (product.bias) {
+    operation.set(kEpilogue, kBiasEpilogue);
+    operation.set(kBiasAddress, bias);
+  }
   return operation;
 }
 

@@ -38,13 +38,6 @@ CUcontext primary_context(CUdevice device) {
   return context;
 }
 
-bool is_on_gpu(const void* address) {
-  CUmemorytype type{};
-  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        to_device_pointer(address)) == CUDA_SUCCESS &&
-         type == CU_MEMORYTYPE_DEVICE;
-}
-
 class CudaDevice final : public Device {
  public:
   CudaDevice(CUdevice device, int ordinal) : CudaDevice(device, ordinal, primary_context(device)) {}
@@ -57,12 +50,17 @@ class CudaDevice final : public Device {
   }
 
   void copy_bytes(void* to, const void* from, int64_t bytes, Stream stream) override {
+    const ContextScope scope(gpu_.context);
+    queue_copy(to, from, bytes, stream);
+    check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "copy memory");
+  }
+
+  void queue_copy(void* to, const void* from, int64_t bytes, Stream stream) override {
     if (bytes == 0) return;
     const ContextScope scope(gpu_.context);
-    auto* const queue = static_cast<CUstream>(stream);
-    check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, queue),
+    check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes,
+                                 static_cast<CUstream>(stream)),
           "copy memory");
-    if (!is_on_gpu(to) || !is_on_gpu(from)) check(driver().cuStreamSynchronize(queue), "copy memory");
   }
 
   void synchronize(Stream stream) override {

@@ -52,7 +52,6 @@ struct Driver {
   TC_IMPORT(cuModuleGetFunction);
   TC_IMPORT(cuModuleLoadData);
   TC_IMPORT(cuModuleUnload);
-  TC_IMPORT(cuPointerGetAttribute);
   TC_IMPORT(cuStreamBeginCapture);
   TC_IMPORT(cuStreamCreate);
   TC_IMPORT(cuStreamCreateWithPriority);

@@ -253,8 +253,8 @@ TEST_P(OnGpu, ACopyIntoAGraphsOwnMemoryCanBeCaptured) {
   check(driver().cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL), "capture");
   {
     const Buffer passing = device().allocate_on(stream.get(), sizeof(int));
-    device().copy_bytes(passing.get(), data, sizeof(int), stream.get());
-    device().copy_bytes(data + 1, passing.get(), sizeof(int), stream.get());
+    device().queue_copy(passing.get(), data, sizeof(int), stream.get());
+    device().queue_copy(data + 1, passing.get(), sizeof(int), stream.get());
   }
   replay_capture(stream.get());
   EXPECT_THAT(values_of(device(), x.view, stream.get()), Each(7));
