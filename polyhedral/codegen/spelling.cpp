@@ -102,7 +102,13 @@ std::string spell_apply(const Expr& expr, std::vector<std::string> operands) {
   if (const std::string_view type = working_type(expr); !type.empty()) {
     for (std::string& operand : operands) operand = fmt::format("({}){}", type, operand);
   }
+  const auto is_constant = [](const Expr& operand) { return operand->kind == Kind::constant; };
+  // A clamp is safe from the fault that the prelude's overloads for `int` pay to avoid.
+  if ((expr->op == Op::min || expr->op == Op::max) && expr->type == Type::int64 &&
+      std::ranges::any_of(expr->operands, is_constant))
+    return fmt::format("tc_{}<>({}, {})", expr->op == Op::min ? "min" : "max", operands[0], operands[1]);
   operands.resize(3);
+
   return fmt::format(fmt::runtime(pattern_of(expr->op)), operands[0], operands[1], operands[2]);
 }
 

@@ -119,6 +119,20 @@ TC_INLINE T tc_max(T a, T b) {
 TC_INLINE float tc_max(float a, float b) { return fmaxf(a, b); }
 TC_INLINE double tc_max(double a, double b) { return fmax(a, b); }
 
+#if __CUDA_ARCH__ >= 900
+// The assembler of CUDA 13.0 joins two `max.s32` or `min.s32` in one instruction and then forgets to negate
+// an operand: max(-a, -b, -c) becomes max(-a, b, -c). It leaves a comparison and a selection alone.
+TC_INLINE int tc_choose_if_less(int a, int b, int chosen, int otherwise) {
+  int result;
+  asm("{ .reg .pred p; setp.lt.s32 p, %1, %2; selp.b32 %0, %3, %4, p; }"
+      : "=r"(result)
+      : "r"(a), "r"(b), "r"(chosen), "r"(otherwise));
+  return result;
+}
+TC_INLINE int tc_min(int a, int b) { return tc_choose_if_less(b, a, b, a); }
+TC_INLINE int tc_max(int a, int b) { return tc_choose_if_less(a, b, b, a); }
+#endif
+
 /// Wraps: the most negative integer is its own negation.
 template <class T>
 TC_INLINE T tc_negate(T x) {
