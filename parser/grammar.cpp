@@ -37,7 +37,7 @@ const auto digit = char_('0', '9');
 const auto letter = char_('a', 'z') | char_('A', 'Z') | '_';
 const auto word_end = !(letter | digit);
 const auto blanks_def = *(char_('\t', '\r') | ' ' | (lit('#') | "//") >> *(char_ - x3::eol));
-const x3::rule<class Blanks> blanks;
+const x3::rule<class BlanksRule> blanks;
 
 /// Blanks are skipped after a token, so that a failure is always placed at the start of one.
 auto token(const auto& characters) {
@@ -56,14 +56,14 @@ auto chain_of(const auto& operand, const auto& operators) {
          send(&Builder::make_chain);
 }
 
-const x3::rule<class Identifier> identifier;
-const x3::rule<class Name> name;
-const x3::rule<class Arguments> arguments;
-const x3::rule<class Unary> unary;
-const x3::rule<class Sum> sum;
-const x3::rule<class Expression> expression;
-const x3::rule<class Statement> statement;
-const x3::rule<class Header> header;
+const x3::rule<class IdentifierRule> identifier;
+const x3::rule<class NameRule> name;
+const x3::rule<class ArgumentsRule> arguments;
+const x3::rule<class UnaryRule> unary;
+const x3::rule<class SumRule> sum;
+const x3::rule<class ExpressionRule> expression;
+const x3::rule<class StatementRule> statement;
+const x3::rule<class HeaderRule> header;
 
 const auto keyword = (lit("def") | "where" | "in" | "exists") >> word_end;
 const auto identifier_def = token(!keyword >> letter >> *(letter | digit));
