@@ -35,7 +35,6 @@ struct MatrixProduct {
   std::optional<Matrices> addend;
   std::optional<Matrices> bias;  ///< One column for all columns and batches.
   double scale = 1;
-  bool has_relu = false;  ///< Then `max(result, 0)`, which turns a NaN into 0.
   int64_t algorithm = 0;  ///< A position in the library's own ranking.
   int64_t workspace_bytes = 0;
 };

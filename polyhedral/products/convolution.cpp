@@ -102,10 +102,28 @@ std::optional<Convolution> find_convolution(const Product& product) {
   found.filter = masked_product(fixed, product.type());
   const auto is_mixed = [&](const Slide& slide) { return dsl::uses(found.signal, slide.tap); };
   if (sliding.empty() || fixed.empty() || std::ranges::any_of(found.slides, is_mixed)) return std::nullopt;
+  found.unused_id = unused_variable_id(positions);
   found.groups = used_by(found.signal, used_by(found.filter, others));
   found.signals = unused_by(found.filter, others);
   found.filters = unused_by(found.signal, used_by(found.filter, others));
   return found;
+}
+
+void cut_into_segments(Convolution& convolution, size_t d, int64_t length) {
+  Slide& slide = convolution.slides[d];
+  const auto make = [&](Interval range) { return dsl::make_variable(convolution.unused_id++, range); };
+  const Expr segment = make({0, (slide.index->bounds.size() - 1) / length});
+  const Expr index = make({0, length - 1});
+  const Expr position = make({-slide.tap->bounds.max, length - 1});
+  const Expr whole = plus(times(segment, length), position);
+  convolution.signal = select(at_most(whole, integer(slide.support.max)),
+                              substitute(convolution.signal, {slide.position}, {whole}),
+                              identity(Op::add, convolution.signal->type));
+  convolution.signals.push_back(segment);
+  convolution.made.insert(convolution.made.end(), {segment, index});
+  convolution.made_values.insert(convolution.made_values.end(),
+                                 {floor_divide(slide.index, length), floor_modulo(slide.index, length)});
+  slide = {index, slide.tap, position, position->bounds};
 }
 
 }  // namespace tc::polyhedral::products

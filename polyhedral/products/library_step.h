@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "polyhedral/codegen/part.h"
-#include "polyhedral/context.h"
+#include "polyhedral/products/product.h"
 
 namespace tc::polyhedral::products {
 
-/// Decides the option `knob` of `tensor`, which asks for a library in place of generated code. There is no
+/// Decides the option `knob` of `stage`, which asks for a library in place of generated code. There is no
 /// such option where the library would be slower by far.
-[[nodiscard]] bool picks_library(Context& context, TensorId tensor, const std::string& knob,
-                                 double library_us, double generated_us, bool may_suggest = true);
+[[nodiscard]] bool picks_library(Context& context, const Stage& stage, const Product& product,
+                                 const std::string& knob, double library_us, bool may_suggest = true);
 
 /// As `Libraries::workspace_bytes`. An imitation has one algorithm, which needs none.
 template <class Call>

@@ -28,6 +28,27 @@ std::vector<int64_t> good_periods(int64_t least) {
   return periods;
 }
 
+/// The last dimension goes between real and complex, which is faster by a third for a power of two.
+int64_t usual_period(const Convolution& convolution, size_t d) {
+  const std::vector<int64_t> periods = good_periods(convolution.slides[d].least_period());
+  const bool prefers_power = d + 1 == convolution.slides.size() && 3 * periods.back() <= 4 * periods.front();
+  return prefers_power ? periods.back() : periods.front();
+}
+
+/// With segments of a power of two, at least `windows` windows long, wherever the signal is longer. 0 cuts
+/// none.
+Convolution segmented(Convolution convolution, int64_t windows) {
+  constexpr int64_t kVector = 4;
+  constexpr int64_t kLeastPeriod = 32;
+  for (size_t d = 0; d < convolution.slides.size() && windows > 0; ++d) {
+    const Slide& slide = convolution.slides[d];
+    const int64_t period = std::max(kLeastPeriod, power_above(windows * slide.tap->bounds.size()));
+    const int64_t length = (period - slide.tap->bounds.max) / kVector * kVector;
+    if (slide.index->bounds.size() > 2 * length) cut_into_segments(convolution, d, length);
+  }
+  return convolution;
+}
+
 /// How many arrays each transform has: the signals', the filters' and the results'.
 std::array<double, 3> array_counts(const Convolution& convolution) {
   const double groups = points_of(convolution.groups);
@@ -37,18 +58,21 @@ std::array<double, 3> array_counts(const Convolution& convolution) {
   return {groups * signals * channels, groups * filters * channels, groups * signals * filters};
 }
 
-/// Infinite if the arrays would take too much memory.
+/// Infinite if the arrays would take too much memory. Counts the passes over them.
 double estimate_us(const Convolution& convolution, const Target& target) {
-  constexpr double kLaunches = 7;
+  constexpr int64_t kLongestOnChip = 8192;
   double points = 1;
-  for (const Slide& slide : convolution.slides)
-    points *= static_cast<double>(good_periods(slide.least_period()).front());
+  double passes = 0;
+  for (size_t d = 0; d < convolution.slides.size(); ++d) {
+    const int64_t period = usual_period(convolution, d);
+    points *= static_cast<double>(period);
+    passes += period <= kLongestOnChip ? 1 : 3;
+  }
   const auto [signals, filters, results] = array_counts(convolution);
   const Type type = convolution.signal->type;
   const double bytes = (signals + filters + results) * points * dsl::size_in_bytes(type);
   if (bytes > static_cast<double>(target.scratch_bytes)) return HUGE_VAL;
-  const auto rank = static_cast<double>(convolution.slides.size());
-  return (kLaunches + 2 * rank) * kLaunchMicroseconds + (4 + 3 * rank) * bytes / kBytesPerMicrosecond +
+  return (3 + 2 * passes) * kLaunchMicroseconds + (2.8 + 2 * passes) * bytes / kBytesPerMicrosecond +
          generated_us(2 * results * points * points_of(convolution.channels), type);
 }
 
@@ -58,8 +82,8 @@ class FourierRoute {
       : context_(context), tensor_(tensor), convolution_(convolution), type_(convolution.signal->type) {
     for (const Slide& slide : convolution.slides) {
       const std::vector<int64_t> periods = good_periods(slide.least_period());
-      periods_.push_back(
-          context.pick(tensor, fmt::format("period{}", periods_.size()), periods.front(), periods));
+      periods_.push_back(context.pick(tensor, fmt::format("period{}", periods_.size()),
+                                      usual_period(convolution, periods_.size()), periods));
     }
     for (size_t k = 0; k < calls_.size(); ++k)
       calls_[k] = {type_, periods_, static_cast<int64_t>(array_counts(convolution)[k]), k == 2};
@@ -85,6 +109,7 @@ class FourierRoute {
         context_.derive_temporary(tensor_, "result", type_, joined(extents_of(subscripts), periods_));
     add_transform(calls_[2], spectra, results);
     for (const Slide& slide : c.slides) subscripts.push_back(plus(slide.index, -slide.support.min));
+    subscripts = substitute(subscripts, c.made, c.made_values);
     Product normalised = product;
     normalised.scale /= static_cast<double>(dsl::element_count(periods_));
     parts_.push_back(map_rechecked(context_, stage, product,
@@ -112,12 +137,13 @@ class FourierRoute {
   TensorId transform_factor(const std::string& role, const FourierTransform& call, Expr factor,
                             const Variables& own) {
     Variables variables = joined(convolution_.groups, own, convolution_.channels);
-    const int first_id = convolution_.slides.front().position->id + 1;
+
     const bool is_signal = factor == convolution_.signal;
     for (size_t d = 0; d < periods_.size(); ++d) {
       const Slide& slide = convolution_.slides[d];
       const Interval span = is_signal ? slide.support : slide.tap->bounds;
-      const Expr place = dsl::make_variable(first_id + static_cast<int>(d), {0, periods_[d] - 1});
+      const Expr place =
+          dsl::make_variable(convolution_.unused_id + static_cast<int>(d), {0, periods_[d] - 1});
       factor = select(in_range(place, span.size()),
                       substitute(factor, {is_signal ? slide.position : slide.tap}, {plus(place, span.min)}),
                       identity(Op::add, type_));
@@ -146,11 +172,15 @@ Parts map_by_fourier(Context& context, const Stage& stage, const Product& produc
   if (count_of(product.reduced) < kLeastTaps) return {};
   const std::optional<Convolution> convolution = find_convolution(product);
   if (!convolution || count_of(product.reduced) / count_of(convolution->channels) < kLeastTaps) return {};
+  const std::vector<int64_t> cuts = {0, 2, 4, 8, 16};
+  const auto cut_us = [&](int64_t windows) {
+    return estimate_us(segmented(*convolution, windows), context.target);
+  };
+  const int64_t best = std::ranges::min(cuts, {}, cut_us);
   // A transform's rounding errors follow the largest values, not those of each window, so strict mode sums.
-  if (!picks_library(context, stage.tensor, "cufft", estimate_us(*convolution, context.target),
-                     generated_us(product.point_count(), product.type()), !context.target.is_strict))
-    return {};
-  FourierRoute route(context, stage.tensor, *convolution);
+  if (!picks_library(context, stage, product, "cufft", cut_us(best), !context.target.is_strict)) return {};
+  const Convolution chosen = segmented(*convolution, context.pick(stage.tensor, "segment", best, cuts));
+  FourierRoute route(context, stage.tensor, chosen);
   if (route.reserve_workspaces()) return std::move(route).map(stage, product);
   context.notes.push_back(context.name_of(stage.tensor) +
                           " is summed directly: cuFFT is missing or has no plan for it");

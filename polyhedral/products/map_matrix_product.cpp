@@ -13,18 +13,18 @@
 namespace tc::polyhedral::products {
 namespace {
 
-/// A temporary has a dimension for each outer variable, and a padded one for all the inner variables.
+/// A temporary has a dimension for each batch variable, then one for the outer and one for the inner axis.
 struct Packing {
-  Variables outer;
-  Variables inner;
+  std::vector<Variables> groups;
   Shape shape;
 
-  explicit Packing(const MatrixOperand& operand) {
-    const bool is_by_columns = operand.matrices.row_stride == 1;
-    outer = joined(operand.axes.batches, is_by_columns ? operand.axes.columns : operand.axes.rows);
-    inner = is_by_columns ? operand.axes.rows : operand.axes.columns;
-    shape = extents_of(outer);
-    shape.push_back(std::max(operand.matrices.row_stride, operand.matrices.column_stride));
+  explicit Packing(const MatrixOperand& operand) : shape(extents_of(operand.axes.batches)) {
+    for (const Expr& batch : operand.axes.batches) groups.push_back({batch});
+    groups.insert(groups.end(), {operand.axes.rows, operand.axes.columns});
+    shape.insert(shape.end(), {operand.rows, operand.columns});
+    if (operand.matrices.row_stride != 1) return;
+    std::swap(groups.end()[-2], groups.back());
+    std::swap(shape.end()[-2], shape.back());
   }
 };
 
@@ -34,29 +34,41 @@ TensorId provide(Context& context, TensorId parent, const std::string& role, con
   if (factor.tensor != kNoTensor) return factor.tensor;
   const Packing packing(factor);
   const Variables indices = element_variables(packing.shape);
-  const std::vector<Expr> places = joined(Variables(indices.begin(), indices.end() - 1),
-                                          unflatten(indices.back(), extents_of(packing.inner)));
+  Variables variables;
+  std::vector<Expr> places;
+  Shape counts;
+  for (const Variables& group : packing.groups) {
+    variables = joined(std::move(variables), group);
+    const Expr& index = indices[counts.size()];
+    places = joined(std::move(places),
+                    group.size() == 1 ? std::vector{index} : unflatten(index, extents_of(group)));
+    counts.push_back(count_of(group));
+  }
   const Stage copy{context.derive_temporary(parent, role, type, packing.shape), indices,
-                   substitute(factor.value, joined(packing.outer, packing.inner), places)};
+                   select(in_range(indices, counts), substitute(factor.value, variables, places),
+                          identity(Op::add, factor.value->type))};
   parts = joined(std::move(parts), map_stage(context, copy));
   return copy.tensor;
 }
 
-/// The parts that do the rest of `stage`, given the product in `totals`.
-Parts finish(Context& context, const Stage& stage, const Product& product, const Packing& packing,
-             TensorId totals) {
-  std::vector<Expr> subscripts = packing.outer;
-  subscripts.push_back(dot(packing.inner, dsl::row_major_strides(extents_of(packing.inner))));
-  context.enter_phase(stage.tensor, "rest");
-  return map_stage(context, with_total(stage, product, read_of(context.flow, totals, subscripts)));
+/// What the call leaves of `stage`, having written `result`.
+Stage rest_of(const Flow& flow, const Stage& stage, const Product& product, const MatrixForm& form,
+              TensorId result) {
+  if (form.rectifies) {
+    const Expr sum = simplify(read_of(flow, result, stage.indices));
+    return {result, stage.indices, compute(Op::max, {sum, identity(Op::add, sum->type)})};
+  }
+  std::vector<Expr> subscripts;
+  for (const Variables& group : Packing(form.result).groups)
+    subscripts.push_back(dot(group, dsl::row_major_strides(extents_of(group))));
+  return with_total(stage, product, read_of(flow, result, subscripts));
 }
 
 std::string describe(const MatrixProduct& call) {
-  return fmt::format("cuBLASLt, {}{}x{} by {}x{} in {}{}{}{}",
+  return fmt::format("cuBLASLt, {}{}x{} by {}x{} in {}{}{}",
                      call.batches > 1 ? fmt::format("{} times ", call.batches) : "", call.columns, call.depth,
                      call.depth, call.rows, dsl::name_of(call.factor_type),
-                     call.addend ? ", plus a matrix" : "", call.bias ? ", plus a bias" : "",
-                     call.has_relu ? ", with ReLU" : "");
+                     call.addend ? ", plus a matrix" : "", call.bias ? ", plus a bias" : "");
 }
 
 Parts map_form(Context& context, const Stage& stage, const Product& product, const MatrixForm& form) {
@@ -64,18 +76,19 @@ Parts map_form(Context& context, const Stage& stage, const Product& product, con
   Parts parts;
   const TensorId left = provide(context, stage.tensor, "left", form.left, call.factor_type, parts);
   const TensorId right = provide(context, stage.tensor, "right", form.right, call.factor_type, parts);
-  const Packing packing(form.result);
+
   const TensorId result =
       form.result.tensor != kNoTensor
           ? form.result.tensor
-          : context.derive_temporary(stage.tensor, "product", call.result_type, packing.shape);
+          : context.derive_temporary(stage.tensor, "product", call.result_type, Packing(form.result).shape);
   std::vector<Part::Parameter> parameters = {{left}, {right}, {result, true}};
   for (const TensorId addend : form.addends) parameters.push_back({addend});
   parts.push_back(library_part(context, call, call.workspace_bytes, std::move(parameters),
                                context.name_of(result) + ": " + describe(call)));
   parts.back().scopes = {context.scope_of(stage.tensor)};
-  if (result == stage.tensor) return parts;
-  return joined(std::move(parts), finish(context, stage, product, packing, result));
+  if (result == stage.tensor && !form.rectifies) return parts;
+  context.enter_phase(stage.tensor, "rest");
+  return joined(std::move(parts), map_stage(context, rest_of(context.flow, stage, product, form, result)));
 }
 
 }  // namespace
@@ -83,8 +96,7 @@ Parts map_form(Context& context, const Stage& stage, const Product& product, con
 Parts map_matrix_product(Context& context, const Stage& stage, const Product& product) {
   constexpr size_t kMostForms = 4;
   std::vector<MatrixForm> forms = matrix_forms(context, stage, product);
-  if (forms.empty() || !picks_library(context, stage.tensor, "cublas", forms.front().estimate_us,
-                                      generated_us(product.point_count(), product.type())))
+  if (forms.empty() || !picks_library(context, stage, product, "cublas", forms.front().estimate_us))
     return {};
   const int64_t first = pick_rank(context, stage.tensor, "form", std::min(forms.size(), kMostForms));
   for (MatrixForm& form : std::span(forms).subspan(first)) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 
 #include "dsl/bounds.h"
@@ -15,7 +14,7 @@ namespace tc::polyhedral::products {
 namespace {
 
 constexpr int kVectorBytes = 16;
-constexpr int64_t kMostExtent = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMostExtent = std::numeric_limits<int32_t>::max() - kVectorBytes;
 
 /// The narrowest type that is known to hold every value of `expr` exactly.
 Type exact_type(const Flow& flow, const Expr& expr) {
@@ -71,19 +70,34 @@ bool is_row_major(const Matrices& matrices, const MatrixAxes& axes) {
   return is_column_major({matrices.column_stride, matrices.row_stride}, {.rows = axes.columns});
 }
 
-bool is_aligned(const Matrices& matrices, Type type) {
-  const int64_t leading_bytes =
-      std::max(matrices.row_stride, matrices.column_stride) * dsl::size_in_bytes(type);
-  return matrices.alignment_bytes == kVectorBytes && leading_bytes % kVectorBytes == 0;
+int64_t in_vectors(int64_t count, Type type) {
+  const int64_t vector = kVectorBytes / dsl::size_in_bytes(type);
+  return dsl::ceil_quotient(count, vector) * vector;
 }
 
-/// The layout of a temporary, whose rows or columns are padded to whole vectors.
-Matrices packed(const MatrixAxes& axes, Type type, bool is_by_columns) {
-  const int64_t vector = kVectorBytes / dsl::size_in_bytes(type);
-  const int64_t leading =
-      dsl::ceil_quotient(count_of(is_by_columns ? axes.rows : axes.columns), vector) * vector;
-  const int64_t size = dsl::element_count({leading, count_of(is_by_columns ? axes.columns : axes.rows)});
-  return {is_by_columns ? 1 : leading, is_by_columns ? leading : 1, axes.batches.empty() ? 0 : size};
+/// Whether it lies in whole, aligned vectors, without which the library has only slow kernels for 16 bits.
+bool is_aligned(const MatrixOperand& operand, Type type) {
+  const Matrices& matrices = operand.matrices;
+  const int64_t leading = std::max(matrices.row_stride, matrices.column_stride);
+  const int64_t length = matrices.row_stride == 1 ? operand.rows : operand.columns;
+  return matrices.alignment_bytes == kVectorBytes && in_vectors(leading, type) == leading &&
+         in_vectors(length, type) == length;
+}
+
+bool is_vectored(const MatrixForm& form) {
+  return is_aligned(form.left, form.call.factor_type) && is_aligned(form.right, form.call.factor_type) &&
+         is_aligned(form.result, form.call.result_type);
+}
+
+bool is_padded(const MatrixOperand& operand) {
+  return operand.rows != count_of(operand.axes.rows) || operand.columns != count_of(operand.axes.columns);
+}
+
+/// `operand` as a dense temporary.
+MatrixOperand packed(MatrixOperand operand, bool is_by_columns) {
+  operand.matrices = {is_by_columns ? 1 : operand.columns, is_by_columns ? operand.rows : 1,
+                      operand.axes.batches.empty() ? 0 : dsl::element_count({operand.rows, operand.columns})};
+  return operand;
 }
 
 Access largest_read(const Flow& flow, const std::vector<Expr>& roots) {
@@ -91,16 +105,18 @@ Access largest_read(const Flow& flow, const std::vector<Expr>& roots) {
   return reads.empty() ? Access{.offset = integer(0)} : reads.front();
 }
 
-/// The factor as a copy and, if it can be, where it lies.
-std::vector<MatrixOperand> operands_for(const Flow& flow, const Expr& factor, Type type, MatrixAxes axes) {
+/// A factor where it lies, if it can be, and as a copy that is contiguous along the same axis.
+std::vector<MatrixOperand> operands_for(const Flow& flow, MatrixOperand factor, Type type) {
   std::vector<MatrixOperand> operands;
-  const std::optional<Matrices> own = strides_of(flow, factor, type, axes);
-  if (own && (is_column_major(*own, axes) || is_row_major(*own, axes)))
-    operands.push_back({factor->id, *own, axes, factor});
-  if (used_by(factor, axes.batches).empty()) axes.batches.clear();
+  MatrixAxes& axes = factor.axes;
+  const std::optional<Matrices> own = strides_of(flow, factor.value, type, axes);
+  if (own && !is_padded(factor) && (is_column_major(*own, axes) || is_row_major(*own, axes)))
+    operands.push_back({factor.value->id, *own, axes, factor.rows, factor.columns, factor.value});
+  if (used_by(factor.value, axes.batches).empty()) axes.batches.clear();
   const Variables fastest = {axes.rows.back(), axes.columns.back()};
-  const bool is_by_columns = in_memory_order(largest_read(flow, {factor}), fastest).back() == fastest.front();
-  operands.push_back({kNoTensor, packed(axes, type, is_by_columns), axes, factor});
+  const bool is_by_columns =
+      in_memory_order(largest_read(flow, {factor.value}), fastest).back() == fastest.front();
+  operands.push_back(packed(factor, is_by_columns));
   return operands;
 }
 
@@ -132,7 +148,7 @@ std::optional<MatrixForm> with_epilogue(MatrixForm form, const Context& context,
   const Type type = flow.tensors[stage.tensor].type;
   const std::optional<Matrices> own =
       strides_of(flow, simplify(read_of(flow, stage.tensor, stage.indices)), type, form.result.axes);
-  if ((type != form.call.factor_type && type != product.type()) || !own ||
+  if ((type != form.call.factor_type && type != product.type()) || !own || is_padded(form.result) ||
       !is_column_major(*own, form.result.axes))
     return std::nullopt;
   form.result.tensor = stage.tensor;
@@ -142,25 +158,35 @@ std::optional<MatrixForm> with_epilogue(MatrixForm form, const Context& context,
   for (const size_t k : {0, 1}) {
     if (!dsl::is_apply(stage.value, Op::max) || stage.value->operands[k] != identity(Op::add, sum->type))
       continue;
-    form.call.has_relu = true;
+    form.rectifies = true;
     sum = stage.value->operands[1 - k];
   }
   form.call.scale = 0;  // Until the reduction is met.
   return absorb(form, context, product, sum) ? std::optional(form) : std::nullopt;
 }
 
+double bytes_of(const MatrixOperand& operand, Type type) {
+  return points_of(operand.axes.all()) * dsl::size_in_bytes(type);
+}
+
 /// The library's own time. Rates and delays are cuBLASLt's on an H100.
-double call_us(const MatrixProduct& call) {
-  constexpr double kTile = 64;
-  const bool is_narrow = call.factor_type != dsl::held_type(call.factor_type);
-  const bool is_vectored = is_aligned(call.left, call.factor_type) &&
-                           is_aligned(call.right, call.factor_type) &&
-                           is_aligned(call.result, call.result_type);
-  const double rate = kInstructionsPerMicrosecond * (!is_narrow ? 1 : is_vectored ? 15 : 3);
-  const auto tiled = [](int64_t extent) { return std::ceil(static_cast<double>(extent) / kTile) * kTile; };
+double call_us(const MatrixForm& form, const Target& target) {
+  constexpr double kLeastTileMicroseconds = 0.4;
+  const MatrixProduct& call = form.call;
+  const Type type = call.factor_type;
+
+  const double speed = type == Type::float32 ? 1 : type == Type::float64 ? 1.2 : is_vectored(form) ? 16 : 2.5;
+  const auto tiles = [&](int64_t side) {
+    return static_cast<double>(dsl::element_count(
+        {call.batches, dsl::ceil_quotient(call.rows, side), dsl::ceil_quotient(call.columns, side)}));
+  };
   const auto depth = static_cast<double>(call.depth);
-  const double points = static_cast<double>(call.batches) * tiled(call.rows) * tiled(call.columns) * depth;
-  return kLaunchMicroseconds + 0.5 + std::min(depth / 100, is_narrow ? 2.0 : 6.5) + points / rate;
+  const double bytes =
+      bytes_of(form.left, type) + bytes_of(form.right, type) + bytes_of(form.result, call.result_type);
+  return kLaunchMicroseconds + 0.5 + std::min(depth / 100, type == Type::float32 ? 6.5 : 2.0) +
+         std::max({tiles(64) * 64 * 64 * depth / (speed * kInstructionsPerMicrosecond),
+                   bytes / kBytesPerMicrosecond,
+                   tiles(128) / target.multiprocessors * kLeastTileMicroseconds});
 }
 
 /// The first variables of the rows and of the columns may run through the batches instead, with a stride of 0
@@ -178,45 +204,59 @@ std::vector<MatrixAxes> arrangements(const Variables& indices, const Variables& 
   return all;
 }
 
+/// Zeros may lengthen the call's dimensions to whole vectors.
+std::vector<MatrixProduct> calls_for(Type type, const Product& product, const MatrixAxes& axes) {
+  std::vector<MatrixProduct> calls = {{type, product.type(), count_of(axes.batches), count_of(axes.rows),
+                                       count_of(axes.columns), count_of(product.reduced)}};
+  calls.front().scale = product.scale;
+  if (std::max({calls[0].batches, calls[0].rows, calls[0].columns, calls[0].depth}) > kMostExtent) return {};
+  for (const auto extent : {&MatrixProduct::rows, &MatrixProduct::columns, &MatrixProduct::depth}) {
+    const int64_t padded = in_vectors(calls.front().*extent, type);
+    if (type == product.type() || padded == calls.front().*extent) continue;
+    for (size_t k = 0, known = calls.size(); k < known; ++k)
+      calls.emplace_back(MatrixProduct(calls[k])).*extent = padded;
+  }
+  return calls;
+}
+
 void add_forms(std::vector<MatrixForm>& forms, const Flow& flow, const Product& product,
                const std::vector<Expr>& factors, const MatrixAxes& axes) {
   const Type exact = exact_type(flow, factors[0]);
   const Type type = exact == exact_type(flow, factors[1]) ? exact : product.type();
   const Variables depth = in_memory_order(largest_read(flow, factors), product.reduced);
-  MatrixForm form{{type, product.type(), count_of(axes.batches), count_of(axes.rows), count_of(axes.columns),
-                   count_of(depth)}};
-  if (std::max({form.call.batches, form.call.rows, form.call.columns, form.call.depth}) >= kMostExtent)
-    return;
-  form.result = {kNoTensor, packed(axes, product.type(), true), axes};
-  form.call.result = form.result.matrices;
-  form.call.scale = product.scale;
-  for (const MatrixOperand& left : operands_for(flow, factors[0], type, {axes.batches, axes.rows, depth})) {
-    for (const MatrixOperand& right :
-         operands_for(flow, factors[1], type, {axes.batches, depth, axes.columns})) {
-      form.left = left;
-      form.right = right;
-      form.call.left = left.matrices;
-      form.call.right = right.matrices;
-      forms.push_back(form);
+  for (MatrixProduct& call : calls_for(type, product, axes)) {
+    const MatrixOperand result = packed({kNoTensor, {}, axes, call.rows, call.columns}, true);
+    const MatrixOperand first{kNoTensor, {},         {axes.batches, axes.rows, depth},
+                              call.rows, call.depth, factors[0]};
+    const MatrixOperand second{kNoTensor,  {},           {axes.batches, depth, axes.columns},
+                               call.depth, call.columns, factors[1]};
+    for (const MatrixOperand& left : operands_for(flow, first, type)) {
+      for (const MatrixOperand& right : operands_for(flow, second, type)) {
+        call.left = left.matrices;
+        call.right = right.matrices;
+        call.result = result.matrices;
+        forms.push_back({call, left, right, result});
+      }
     }
   }
 }
 
 double temporary_bytes(const MatrixForm& form) {
   const auto bytes = [](const MatrixOperand& operand, Type type) {
-    return operand.tensor != kNoTensor ? 0 : points_of(operand.axes.all()) * dsl::size_in_bytes(type);
+    return operand.tensor == kNoTensor ? bytes_of(operand, type) : 0;
   };
   const MatrixProduct& call = form.call;
   return bytes(form.left, call.factor_type) + bytes(form.right, call.factor_type) +
          bytes(form.result, call.result_type);
 }
 
-double estimate_us(const MatrixForm& form) {
-  constexpr double kVisitsPerCopy = 3;
+double estimate_us(const MatrixForm& form, const Target& target) {
+  constexpr double kVisitsPerPass = 2;
   const std::array tensors = {form.left.tensor, form.right.tensor, form.result.tensor};
-  return call_us(form.call) +
-         static_cast<double>(std::ranges::count(tensors, kNoTensor)) * kLaunchMicroseconds +
-         kVisitsPerCopy * temporary_bytes(form) / kBytesPerMicrosecond;
+  const auto passes = static_cast<double>(std::ranges::count(tensors, kNoTensor) + (form.rectifies ? 1 : 0));
+  const double bytes =
+      temporary_bytes(form) + (form.rectifies ? bytes_of(form.result, form.call.result_type) : 0);
+  return call_us(form, target) + passes * kLaunchMicroseconds + kVisitsPerPass * bytes / kBytesPerMicrosecond;
 }
 
 }  // namespace
@@ -238,8 +278,15 @@ std::vector<MatrixForm> matrix_forms(const Context& context, const Stage& stage,
   std::erase_if(forms, [&](const MatrixForm& form) {
     return temporary_bytes(form) > static_cast<double>(context.target.scratch_bytes);
   });
-  for (MatrixForm& form : forms) form.estimate_us = estimate_us(form);
-  std::ranges::stable_sort(forms, {}, &MatrixForm::estimate_us);
+  for (MatrixForm& form : forms) form.estimate_us = estimate_us(form, context.target);
+  // Of equals, one that writes the stage's tensor.
+  std::ranges::stable_sort(forms, {}, [](const MatrixForm& form) {
+    return std::pair(form.estimate_us, form.result.tensor == kNoTensor);
+  });
+  // The estimate is least sure of what vectors are worth.
+  const auto second = forms.begin() + (forms.empty() ? 0 : 1);
+  if (const auto vectored = std::find_if(second, forms.end(), is_vectored); vectored != forms.end())
+    std::rotate(second, vectored, vectored + 1);
   return forms;
 }
 

@@ -22,6 +22,9 @@ struct MatrixOperand {
   TensorId tensor = kNoTensor;
   Matrices matrices;
   MatrixAxes axes;
+  /// As the call has them. A temporary may have more than its axes, and is 0 there.
+  int64_t rows = 1;
+  int64_t columns = 1;
   Expr value;  ///< Of a factor.
 };
 
@@ -30,8 +33,11 @@ struct MatrixForm {
   MatrixProduct call;
   MatrixOperand left;
   MatrixOperand right;
-  MatrixOperand result;           ///< If this is the stage's own tensor, the call does the whole stage.
+  MatrixOperand result;           ///< If this is the stage's own tensor, the call does all its sums.
   std::vector<TensorId> addends;  ///< The tensors of the call's `addend` and `bias`.
+  /// `max(result, 0)` follows, in place. The library's own ReLU keeps a NaN, which the language's `max` does
+  /// not.
+  bool rectifies = false;
   double estimate_us = 0;
 };
 

@@ -30,7 +30,7 @@ Shape thread_grid(const Shape& result, Tile tile) {
 Tile choose_tile(Context& context, TensorId result) {
   constexpr int64_t kThreadsPerMultiprocessor = 512;
   const Shape shape = context.flow.tensors[result].shape;
-  const int64_t most = 128 / dsl::size_in_bytes(context.flow.tensors[result].type);
+  const int64_t most = 64 / dsl::size_in_bytes(context.flow.tensors[result].type);
   Tile tile;
   for (bool grew = true; std::exchange(grew, false);) {
     for (const auto& [side, extent] :
@@ -60,7 +60,7 @@ Part multiply_spectra(Context& context, TensorId signal, TensorId filter, Tensor
   const Shape& shape = flow.tensors[result].shape;
   const Tile tile = choose_tile(context, result);
   const Shape grid = thread_grid(shape, tile);
-  const int64_t threads = context.pick(result, "threads", 256, {128, 256});
+  const int64_t threads = context.pick(result, "threads", 128, {128, 256});
   Emitter emitter(flow, ceil_quotient(dsl::element_count(grid), threads), static_cast<int>(threads));
   const Expr thread = plus(times(emitter.block(), threads), emitter.thread());
   std::vector<Expr> at = unflatten(clamped(emitter, thread, dsl::element_count(grid)), grid);

@@ -75,7 +75,6 @@ void imitate(const polyhedral::MatrixProduct& product, const polyhedral::Step& s
     if (product.addend)
       sum += Elements{at.addend, product.result_type}.get(offset_in(*product.addend, batch, row, column));
     if (product.bias) sum += Elements{at.bias, product.result_type}.get(row);
-
     Elements{at.result, product.result_type}.set(offset_in(product.result, batch, row, column), sum);
   }
 }

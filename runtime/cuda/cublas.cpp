@@ -27,7 +27,6 @@ constexpr int kBiasAddress = 8;
 constexpr int kMostWorkspace = 1;
 constexpr int kReductionSchemes = 3;
 constexpr int kFirstAlignment = 5;
-
 constexpr uint32_t kBiasEpilogue = 4;
 constexpr uint32_t kReducesInComputeType = 2;
 constexpr int kComputesInFloat = 68;

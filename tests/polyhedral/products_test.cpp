@@ -91,17 +91,17 @@ TEST_P(MatrixLibrary, AddsABiasAndAMatrixAndRectifies) {
   for (const Type type : {Type::float32, Type::half}) {
     const std::vector<Input> inputs = {signed_random({16, 24}, type), signed_random({8, 24}, type),
                                        signed_random({8}, type), signed_random({16, 8}, type)};
-    for (const char* value :
+    for (const std::string value :
          {"max(S(b,j) + Bias(j), 0)", "Skip(b,j) + (Bias(j) + S(b,j))", "max(0, S(b,j) / 3)"}) {
       const auto source = fmt::format(R"(def f<T>(T(B,I) X, T(J,I) W, T(J) Bias, T(B,J) Skip) -> (O) {{
           S(b,j) +=! X(b,i) * W(j,i)  O(b,j) = {} }})",
                                       value);
-      EXPECT_TRUE(multiplies(GetParam(), {source, inputs}, 0));
+      EXPECT_TRUE(multiplies(GetParam(), {source, inputs}, value.starts_with("max") ? 1 : 0));
     }
   }
 }
 
-TEST_P(MatrixLibrary, RectifiesANanToZeroWithEveryAlgorithm) {
+TEST_P(MatrixLibrary, RectifiesANanToZeroAfterEveryAlgorithm) {
   const Example example =
       with("cublas", {R"(def f(float(B,I) X, float(J,I) W, float(J) Bias) -> (O) {
       S(b,j) +=! X(b,i) * W(j,i)  O(b,j) = max(S(b,j) + Bias(j), 0) })",
@@ -199,6 +199,22 @@ TEST_P(Fourier, TakesEveryWayToSlideInOneDimension) {
     EXPECT_TRUE(
         transforms(GetParam(), {fmt::format("def f(float(N) X, float(R) K) -> (O) {{ {} }}", statement),
                                 {signed_random({33}), signed_random({17})}}));
+  }
+}
+
+TEST_P(Fourier, CutsLongSignalsIntoSegments) {
+  const std::vector<Example> examples = {
+      {"def f(float(B,N) X, float(R) K) -> (O) { O(b,i) +=! X(b,i+r) * K(r) }",
+       {signed_random({2, 200}), signed_random({17})}},
+      {"def f(float(H,W) X, float(R,S) K) -> (O) { O(h+r,w+s) +=! X(h,w) * K(r,s) }",
+       {signed_random({61, 70}), signed_random({4, 5})}}};
+  for (const Example& example : examples) {
+    const Example cut = with("segment", with("cufft", example), 2);
+    EXPECT_TRUE(matches_reference(GetParam(), cut));
+    for (const polyhedral::Step& step : plan_of(cut).steps) {
+      const auto* transform = std::get_if<polyhedral::FourierTransform>(&step.action);
+      EXPECT_TRUE(transform == nullptr || std::ranges::max(transform->extents) <= 64);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #include "polyhedral/mapping/contraction/map_contraction.h"
 
+#include <limits>
 #include <span>
 
 #include "dsl/text.h"
@@ -85,6 +86,15 @@ Stage with_short_product(const Context& context, Stage stage) {
 }
 
 }  // namespace
+
+double tiled_us(const Context& context, const Stage& written) {
+  const std::optional<Contraction> found =
+      contraction::find_contraction(context.flow, with_short_product(context, written));
+  if (!found || !is_worth_tiling(*found)) return std::numeric_limits<double>::infinity();
+  return least_estimate_us(
+      products::joined(on_tensor_cores(context.flow, *found, context.target), std::vector{*found}),
+      context.target);
+}
 
 Parts map_contraction(Context& context, const Stage& written) {
   const Stage stage = with_short_product(context, written);

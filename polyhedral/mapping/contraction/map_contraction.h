@@ -9,4 +9,7 @@ namespace tc::polyhedral {
 /// and each thread keeps a tile of totals in registers.
 [[nodiscard]] Parts map_contraction(Context& context, const Stage& stage);
 
+/// About how long `map_contraction` would take on the device, without its launch. Infinite if it declines.
+[[nodiscard]] double tiled_us(const Context& context, const Stage& written);
+
 }  // namespace tc::polyhedral

@@ -275,6 +275,14 @@ Knobs apply_options(Context& context, TensorId tensor, const Contraction& contra
 
 }  // namespace
 
+double least_estimate_us(const std::vector<Contraction>& forms, const Target& target) {
+  double least = INFINITY;
+  for (const Contraction& form : forms) {
+    for (const Choice& choice : Search(form, target).shortlist()) least = std::min(least, choice.estimate_us);
+  }
+  return least;
+}
+
 std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
                                     const std::vector<Contraction>& forms) {
   std::vector<Choice> shortlist;

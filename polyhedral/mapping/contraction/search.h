@@ -19,4 +19,7 @@ struct Choice {
 [[nodiscard]] std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
                                                   const std::vector<Contraction>& forms);
 
+/// The estimate of the best tiling, whatever the options. Infinite if none fits.
+[[nodiscard]] double least_estimate_us(const std::vector<Contraction>& forms, const Target& target);
+
 }  // namespace tc::polyhedral::contraction

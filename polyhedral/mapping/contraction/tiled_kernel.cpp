@@ -350,6 +350,21 @@ class TiledKernel {
         all_of(fits), [&] { step(chunk, start, whole); }, partial == whole ? nullptr : shortened);
   }
 
+  /// Along the reduced axes. Tensor cores take all the words of their axis at once.
+  [[nodiscard]] std::vector<Point> step_positions(const Point& start, const Shape& extents) const {
+    Shape ordered;
+    for (const int a : tiling_.step_order) ordered.push_back(extents[a - rank_]);
+    std::vector<Point> positions;
+    for (const Shape& point : points_of(ordered)) {
+      Point& position = positions.emplace_back(start);
+      for (size_t k = 0; k < point.size(); ++k) {
+        Expr& coordinate = position[tiling_.step_order[k] - rank_];
+        coordinate = plus(coordinate, point[k]);
+      }
+    }
+    return positions;
+  }
+
   /// The whole tile takes one point of the reduction before the next, so that few loaded values are live.
   void step(const Chunk& chunk, const Point& start, const Shape& extents) {
     if (contraction_.cores) return step_on_cores(chunk, start, extents, *contraction_.cores);
@@ -359,9 +374,7 @@ class TiledKernel {
     for (const auto& [p, r] : owners_) terms.push_back(substitute(chunk.bodies[r], outputs, tile_[p]));
     std::vector<Expr> totals = registers_;
     std::vector<Expr> in_order;
-    for (const Shape& point : points_of(extents)) {
-      Point position = start;
-      for (size_t k = 0; k < point.size(); ++k) position[k] = plus(position[k], point[k]);
+    for (const Point& position : step_positions(start, extents)) {
       const std::vector<Expr> values = substitute(terms, reduced, position);
       for (size_t k = 0; k < totals.size(); ++k) {
         totals[k] = compute(contraction_.reductions[owners_[k].second]->op, {totals[k], values[k]});
@@ -373,7 +386,7 @@ class TiledKernel {
   }
 
   /// Each square of two rows and two columns of the thread's tile is its share of one product of matrices.
-  void step_on_cores(const Chunk& chunk, const Point& start, Shape extents, const TensorCores& cores) {
+  void step_on_cores(const Chunk& chunk, const Point& start, const Shape& extents, const TensorCores& cores) {
     const Expr group =
         emitter_.declare(floor_modulo(floor_divide(emitter_.thread(), kColumnLanes), kRowLanes));
     const Expr member = times(emitter_.declare(floor_modulo(emitter_.thread(), kColumnLanes)), 2);
@@ -384,11 +397,10 @@ class TiledKernel {
     const Strides strides = dsl::row_major_strides(tile);
     const int64_t next_row = strides[cores.row_axis];
     const int64_t next_column = strides[cores.column_axis];
-    extents[cores.depth_axis - rank_] = 1;
     std::vector<Expr> arguments;
-    for (const Shape& point : points_of(extents)) {
+    for (const Point& position : step_positions(start, extents)) {
       const auto add_words = [&](const Expr& factor, Point place) {
-        for (size_t k = 0; k < point.size(); ++k) place.push_back(plus(start[k], point[k]));
+        place.insert(place.end(), position.begin(), position.end());
         const Expr first = plus(place[cores.depth_axis], member);
         for (const Expr& word : {first, plus(first, 1)}) {
           place[cores.depth_axis] = word;

@@ -22,7 +22,8 @@ bool slides_with_tile(const Contraction& contraction, const std::vector<Cut>& cu
   for (const Source& source : contraction.sources) {
     for (const Dimension& dimension : source.dimensions) {
       const auto is_tiled = [&](const Dimension::Term& t) {
-        return t.axis < contraction.output_rank && cuts[t.axis].tile > 1;
+        const bool is_spaced = contraction.axes[t.axis].lanes == kColumnLanes;
+        return t.axis < contraction.output_rank && cuts[t.axis].tile > 1 && !is_spaced;
       };
       if (std::ranges::count(dimension.terms, tap, &Dimension::Term::axis) > 0 &&
           std::ranges::any_of(dimension.terms, is_tiled)) {
@@ -61,6 +62,16 @@ void unroll_steps(const Contraction& contraction, Tiling& tiling) {
       }
     }
   }
+}
+
+/// Tensor cores load no vectors along a window, so they can keep the points that share values together.
+void order_steps(const Contraction& contraction, Tiling& tiling) {
+  for (int a = contraction.output_rank; a < contraction.rank(); ++a) {
+    if (!contraction.cores || a != contraction.cores->depth_axis) tiling.step_order.push_back(a);
+  }
+  if (!contraction.cores) return;
+  std::ranges::stable_partition(tiling.step_order,
+                                [&](int a) { return !slides_with_tile(contraction, tiling.cuts, a); });
 }
 
 /// The slices share the axis with most steps. A chunk grows from the last axis outwards.
@@ -173,6 +184,25 @@ std::vector<Cut> loaded_cuts(const Contraction& contraction, std::vector<Cut> cu
   return cuts;
 }
 
+/// The values die with each point of the step's slow axes, up to the first along which loads are shared.
+int64_t generations(const Contraction& contraction, const Tiling& tiling, const Source& source,
+                    const Footprint& footprint) {
+  int64_t count = 1;
+  for (const int a : tiling.step_order) {
+    const auto holds_axis = [a](const Dimension& d) {
+      return std::ranges::count(d.terms, a, &Dimension::Term::axis) > 0;
+    };
+    const auto dimension = std::ranges::find_if(source.dimensions, holds_axis);
+    if (tiling.cuts[a].tile == 1) continue;
+    if (dimension == source.dimensions.end()) break;
+    const bool is_wide =
+        dimension - source.dimensions.begin() == footprint.inner && footprint.load_vector > 1;
+    if (is_wide || (dimension->terms.size() > 1 && slides_with_tile(contraction, tiling.cuts, a))) break;
+    count *= tiling.cuts[a].tile;
+  }
+  return count;
+}
+
 /// A thread's points are neighbours along a window, and as far as one load reaches. Elsewhere the threads
 /// take turns, which spreads them over the banks.
 void place_footprints(const Contraction& contraction, Tiling& tiling) {
@@ -188,7 +218,9 @@ void place_footprints(const Contraction& contraction, Tiling& tiling) {
       if ((contraction.axes[a].users >> s & 1U) == 0) continue;
       footprint.is_fixed = footprint.is_fixed && (a < contraction.output_rank || cuts[a].count == 1);
       footprint.loads *= cuts[a].rounds;
+      if (a < contraction.rank()) footprint.values *= cuts[a].rounds;
     }
+    footprint.values = ceil_quotient(footprint.values, generations(contraction, tiling, source, footprint));
     footprint.buffers = footprint.is_fixed ? 1 : std::min(tiling.ahead + 1, tiling.trips);
     Cut& cut = tiling.cuts[source.dimensions[inner].terms.front().axis];
     cut.run = std::max(cut.run, std::gcd(cut.tile, widest_vector(source)));
@@ -240,6 +272,7 @@ Tiling arrange(const Contraction& contraction, Knobs knobs) {
     tiling.blocks *= cut.count;
   }
   unroll_steps(contraction, tiling);
+  order_steps(contraction, tiling);
   cut_chunks(contraction, tiling);
   cut_nested_axes(contraction, tiling.cuts);
   tiling.blocks *= tiling.splits;

@@ -67,15 +67,16 @@ struct Footprint {
   int64_t buffers = 1;
   int64_t load_vector = 1;  ///< Of the threads' loads from it.
   int64_t loads = 1;        ///< Per thread and step.
-  int64_t values = 1;       ///< Per thread and step.
+  int64_t values = 1;       ///< That a thread holds at once, within a step.
 };
 
 /// A block takes a span of each output axis, and walks the reduced axes in chunks, whose footprints it stages
 /// in shared memory. In a step, a thread adds a tile of the reduced axes to each point of its output tile.
 struct Tiling {
   Knobs knobs;
-  std::vector<Cut> cuts;      ///< Per axis.
-  std::vector<Digit> digits;  ///< The fastest first.
+  std::vector<Cut> cuts;        ///< Per axis.
+  std::vector<Digit> digits;    ///< The fastest first.
+  std::vector<int> step_order;  ///< The reduced axes, the one that runs slowest within a step first.
   std::vector<Footprint> footprints;
   Box results;  ///< Of one slice, if the results are exchanged.
 
