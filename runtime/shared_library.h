@@ -37,4 +37,5 @@ class SharedLibrary {
 #define TC_SYMBOL_NAME(name) #name
 /// Declares a member that holds the function `name`, looked up in the earlier member `library`. A name that
 /// its header maps to a versioned one is looked up under that.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares that name.
 #define TC_IMPORT(name) decltype(&::name) name = library.function<decltype(&::name)>(TC_SYMBOL_NAME(name))

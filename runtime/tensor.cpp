@@ -3,10 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <map>
-#include <mutex>
 
 #include "dsl/operations.h"
 #include "tc/error.h"
@@ -87,58 +84,6 @@ void copy_on_host(const TensorView& to, const TensorView& from) {
   }
 }
 
-constexpr size_t kMostRank = 16;
-
-/// Matches `tc_copy_shape` below. The innermost dimension comes first.
-struct CopyShape {
-  int64_t count, rank, element_bytes;
-  std::array<int64_t, kMostRank> extents, to_strides, from_strides;
-};
-
-constexpr std::string_view kCopyKernel = R"(
-struct tc_copy_shape { long long count, rank, element_bytes, extents[16], to_strides[16], from_strides[16]; };
-extern "C" __global__ void tc_copy(void* to, const void* from, const tc_copy_shape shape) {
-  for (long long i = blockIdx.x * blockDim.x + threadIdx.x; i < shape.count; i += gridDim.x * blockDim.x) {
-    long long rest = i, at = 0, from_at = 0;
-    for (int d = 0; d < shape.rank; ++d) {
-      at += rest % shape.extents[d] * shape.to_strides[d];
-      from_at += rest % shape.extents[d] * shape.from_strides[d];
-      rest /= shape.extents[d];
-    }
-    switch (shape.element_bytes) {
-      case 1: ((char*)to)[at] = ((const char*)from)[from_at]; break;
-      case 2: ((short*)to)[at] = ((const short*)from)[from_at]; break;
-      case 4: ((int*)to)[at] = ((const int*)from)[from_at]; break;
-      default: ((long long*)to)[at] = ((const long long*)from)[from_at];
-    }
-  }
-})";
-
-const Executable& copier_on(Device& device) {
-  static std::mutex mutex;
-  static auto* const copiers = new std::map<Device*, std::unique_ptr<Executable>>;
-  const std::scoped_lock lock(mutex);
-  std::unique_ptr<Executable>& copier = (*copiers)[&device];
-  if (!copier) {
-    using Space = polyhedral::Operand::Space;
-    const polyhedral::Launch launch = {0, int64_t{8} * device.properties().target.multiprocessors};
-    copier =
-        device.load({.kernels = {{"tc_copy", std::string(kCopyKernel), 256}},
-                     .steps = {{launch, {{Space::argument, 0}, {Space::argument, 1}, {Space::value, 2}}}}});
-  }
-  return *copier;
-}
-
-void copy_on_gpu(Device& device, const TensorView& to, const TensorView& from, Stream stream) {
-  if (to.shape.size() > kMostRank)
-    throw ArgumentError(fmt::format("a tensor's rank is at most {}", kMostRank));
-  CopyShape shape = {dsl::element_count(to.shape), std::ssize(to.shape), dsl::size_in_bytes(to.type)};
-  std::ranges::reverse_copy(to.shape, shape.extents.begin());
-  std::ranges::reverse_copy(to.strides, shape.to_strides.begin());
-  std::ranges::reverse_copy(from.strides, shape.from_strides.begin());
-  copier_on(device).run(std::array<void*, 3>{to.data, from.data, &shape}, stream);
-}
-
 /// A copy of all the bytes that `from` spans, in memory from `owner`.
 Tensor copy_span(Device& owner, Device& mover, const TensorView& from, Stream stream) {
   const ByteRange range = byte_range(from);
@@ -196,16 +141,6 @@ void repeat_bytes(Device& device, std::byte* data, int64_t period_bytes, int64_t
   }
 }
 
-void copy_tensor(Device& device, const TensorView& to, const TensorView& from, Stream stream) {
-  if (is_row_major(to) && is_row_major(from)) {
-    device.queue_copy(to.data, from.data, size_in_bytes(to.type, to.shape), stream);
-  } else if (device.is_cuda()) {
-    copy_on_gpu(device, to, from, stream);
-  } else {
-    copy_on_host(to, from);
-  }
-}
-
 Tensor upload(Device& device, const TensorView& from, Stream stream) {
   return copy_span(device, device, from, stream);
 }
@@ -216,7 +151,11 @@ Tensor download(Device& device, const TensorView& from, Stream stream) {
       device.is_cuda() ? copy_span(cpu_device(), device, from, stream) : Tensor{nullptr, from};
   if (spanned.buffer && is_row_major(from)) return row_major_in(spanned.buffer, from.type, from.shape);
   Tensor copy = allocate_tensor(cpu_device(), from.type, from.shape);
-  copy_tensor(cpu_device(), copy.view, spanned.view);
+  if (is_row_major(from)) {
+    cpu_device().copy_bytes(copy.view.data, from.data, size_in_bytes(from.type, from.shape), nullptr);
+  } else {
+    copy_on_host(copy.view, spanned.view);
+  }
   return copy;
 }
 

@@ -39,9 +39,6 @@ struct ByteRange {
 /// Fills `total_bytes` from `data` on with copies of the first `period_bytes`, on the default stream.
 void repeat_bytes(Device& device, std::byte* data, int64_t period_bytes, int64_t total_bytes);
 
-/// Copies between two views on `device` that have one type and shape and any strides, and do not overlap.
-void copy_tensor(Device& device, const dsl::TensorView& to, const dsl::TensorView& from,
-                 Stream stream = nullptr);
 /// A copy on `device`, with the same strides, of a view on the host.
 [[nodiscard]] Tensor upload(Device& device, const dsl::TensorView& from, Stream stream = nullptr);
 /// A row-major copy on the host of a view on `device`. Synchronises `stream` first.

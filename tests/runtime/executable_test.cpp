@@ -177,13 +177,10 @@ TEST_P(OnDevice, TimesACallThatStillComputes) {
   EXPECT_THAT(values_of(device(), y.view), Each(11));
 }
 
-TEST_P(OnDevice, CopiesBetweenAnyStrides) {
+TEST_P(OnDevice, DownloadsFromAnyStrides) {
   const Tensor from = integers_on(device(), {0, 1, 2, 3, 4, 5});
-  const Tensor to = integers_on(device(), std::vector<int>(12, -1));
   const dsl::TensorView mirrored = {static_cast<int*>(from.view.data) + 2, dsl::Type::int32, {3, 2}, {-1, 3}};
   EXPECT_THAT(values_of(device(), mirrored), ElementsAre(2, 5, 1, 4, 0, 3));
-  copy_tensor(device(), {to.view.data, dsl::Type::int32, {3, 2}, {4, 2}}, mirrored);
-  EXPECT_THAT(values_of(device(), to.view), ElementsAre(2, -1, 5, -1, 1, -1, 4, -1, 0, -1, 3, -1));
 }
 
 TEST_P(OnDevice, RandomValuesDependOnlyOnTheSeed) {
