@@ -46,11 +46,13 @@ const std::vector<Theme> kThemes = {
     {1, 5, kMostElements, kAllSteps},
     {kCovariances, 0, 0, {pointwise, window, window, window, pool, diagonal, reduce}},
     {kCovariances, 0, 0, {pointwise, pointwise, window, window, window, pool}},
+    {kCovariances, 0, 0, {window, window, pool, reduce}},
     {1, 4, kMostElements, {pointwise, window, window, pool}},
     {2, 4, 8000, {pointwise, contract, contract, contract}},
     {2, 3, 4000, {pointwise, contract, contract, normalize}},
     {1, 4, kMostElements, {pointwise, normalize, normalize, reduce}},
     {1, 3, 20'000, {pointwise, recur, recur}},
+    {2, 3, 20'000, {pointwise, recur, recur, recur, window}},
     {1, 3, kMostElements, {pointwise, scatter, scatter, rearrange}}};
 
 std::string declaration_of(const Parameter& parameter) {
@@ -138,7 +140,7 @@ Sample settings_from(Dice& dice) {
   Sample sample;
   sample.is_strict = dice.chance(15);
   sample.multiprocessors = dice.one_of({0, 0, 1, 3, 16});
-  sample.scratch_bytes = dice.chance(25) ? int64_t{64} << dice.below(11) : 0;
+  sample.scratch_bytes = dice.chance(40) ? int64_t{64} << dice.below(11) : 0;
   sample.raised_flags = dice.seldom_below(int64_t{1} << kKnobs, 70);
   const int64_t percent = dice.one_of({0, 10, 25, 60});
   for (int k = 0; k < kKnobs; ++k) sample.knobs.push_back(dice.seldom_below(128, percent));

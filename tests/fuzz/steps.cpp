@@ -93,7 +93,7 @@ Array stencil(Draft& draft, const Array& from, const std::vector<std::vector<siz
 std::vector<Term> earlier_reads(Draft& draft, const Array& own, const Scope& scope) {
   Dice& dice = draft.dice;
   const int64_t time = dice.below(std::ssize(scope));
-  const int64_t other = dice.below(std::ssize(scope));
+  const int64_t other = (time + 1 + dice.seldom_below(std::ssize(scope), 50)) % std::ssize(scope);
   const int64_t back = dice.one_of({-1, 1});
   const int64_t aside = dice.one_of({-1, 1});
   const auto at = [&](int64_t steps, int64_t across) {
@@ -102,7 +102,7 @@ std::vector<Term> earlier_reads(Draft& draft, const Array& own, const Scope& sco
     subscripts[time] = strided(1, scope[time], constant(steps * back));
     return draft.read(own, subscripts);
   };
-  switch (dice.seldom_below(time == other ? 3 : 7, 70)) {
+  switch (dice.seldom_below(time == other ? 3 : 8, 75)) {
     case 0:
       return {at(1, 0)};
     case 1:
@@ -115,6 +115,8 @@ std::vector<Term> earlier_reads(Draft& draft, const Array& own, const Scope& sco
       return {at(1, 0), at(0, 1), at(1, 1)};
     case 5:
       return {at(1, -1), at(dice.between(1, 2), 1)};
+    case 6:
+      return {at(dice.between(0, 3), 1), at(1, dice.between(0, 3))};
     default:
       return {at(0, 1), at(1, -dice.between(1, 2))};
   }

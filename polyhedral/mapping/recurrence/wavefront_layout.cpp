@@ -79,7 +79,7 @@ class Chooser {
                                            [&](const Expr& one) { return !dsl::uses(operand->offset, one); });
     if (lane == layout_.outer.end()) return;
     const int64_t most = std::min<int64_t>(8, power_above((*lane)->bounds.size()));
-    layout_.tile = context_.pick(tensor_, "tile", most, powers_of_two(1, most));
+    layout_.tile = context_.pick(tensor_, "tile", std::min<int64_t>(4, most), powers_of_two(1, most));
     layout_.tiled = *lane;
     layout_.outer.erase(lane);
   }
@@ -93,7 +93,7 @@ class Chooser {
     const bool is_across =
         operand && !layout_.inner.empty() && stride_along(*operand, layout_.inner.back()) == 1;
 
-    const int64_t idle = relays ? multiprocessors * 512 / (tiles * groups) : budget / tiles;
+    const int64_t idle = relays ? multiprocessors * 256 / (tiles * groups) : budget / tiles;
     const int64_t most = std::min(budget, power_below(longest_reduction()));
     const int64_t wanted = std::max<int64_t>(power_below(idle), is_across ? 1 : 8);
     const int64_t useful = std::min(power_below(longest_reduction() / 4), is_across ? budget / 8 : budget);
