@@ -35,13 +35,17 @@ void change_all(Flow& flow, const std::function<Expr(const Expr&)>& change) {
   for (Stage& stage : flow.stages) change_expressions(stage, change);
 }
 
+std::set<TensorId> members_in(const std::vector<Stream>& streams) {
+  std::set<TensorId> members;
+  for (const Stream& stream : streams) members.insert(stream.members.begin(), stream.members.end());
+  return members;
+}
+
 std::vector<Stream> fuse(Context& context) {
   inline_elementwise(context);
   std::vector<Stream> streams = form_streams(context);
   if (!streams.empty()) inline_elementwise(context);
-  std::set<TensorId> streamed;
-  for (const Stream& stream : streams) streamed.insert(stream.members.begin(), stream.members.end());
-  inline_temporaries(context, streamed);
+  inline_temporaries(context, members_in(streams));
   return streams;
 }
 
@@ -92,7 +96,7 @@ Plan lower(Flow flow, std::span<const Layout> layouts, const Target& target, con
   cut_to_demand(context);
   cut_into_chunks(context, [](Context& trial) { return kept_on_chip(trial.flow, fuse(trial)); });
   const std::vector<Stream> streams = fuse(context);
-  if (!target.is_strict) factor_powers(context);
+  if (!target.is_strict) factor_powers(context, members_in(streams));
   hoist_invariants(context);
   if (!target.is_strict) change_all(context.flow, shorten_math);
   return assemble(context, map_groups(context, streams));

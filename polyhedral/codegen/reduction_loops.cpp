@@ -16,12 +16,13 @@ bool is_closed(const Expr& expr) { return expr->variables.empty() || expr->varia
 /// How many points of a reduction to write out: fewer than `limit` where the body is long, or is a loop
 /// itself.
 int64_t points_to_unroll(const Expr& reduction, int64_t limit) {
-  constexpr int64_t kUsualBodyNodes = 24;
+  constexpr int64_t kUsualBodyNodes = 32;
   int64_t nodes = 1;
   bool has_loop = false;
   dsl::visit({reduction->operands.back()}, [&](const Expr& node) {
     if (is_closed(node) || node->type == Type::int64) return;
-    ++nodes;
+    // A load holds its registers from the start of the body.
+    nodes += (node->kind == Kind::load ? 4 : 1) * (node->type == Type::float64 ? 2 : 1);
     has_loop = has_loop || node->kind == Kind::reduce;
   });
   return has_loop ? 1 : std::clamp<int64_t>(limit * kUsualBodyNodes / nodes, 1, limit);

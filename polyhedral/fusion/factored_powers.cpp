@@ -33,10 +33,11 @@ Expr power_of(const Expr& factor, const Expr& row) {
 
 class PowerFactorer {
  public:
-  PowerFactorer(Context& context, const Stage& stage, Tables& tables)
+  PowerFactorer(Context& context, const Stage& stage, Tables& tables, bool pays)
       : context_(context),
         stage_(stage),
         tables_(tables),
+        pays_(pays),
         row_(
             dsl::make_variable(std::max(unused_variable_id({stage.value}), unused_variable_id(stage.indices)),
                                {0, kPowerCount - 1})) {}
@@ -71,7 +72,8 @@ class PowerFactorer {
     if (!dsl::is_apply(product, Op::multiply) || table_indices(stage_, product)) return false;
     const std::array indices{table_indices(stage_, product->operands[0]),
                              table_indices(stage_, product->operands[1])};
-    if (!indices[0] || !indices[1] || context_.pick_for_plan("factor_powers", 1, {0, 1}) == 0) return false;
+    if (!indices[0] || !indices[1] || !context_.pick_flag(stage_.tensor, "factor_powers", pays_))
+      return false;
     for (size_t side = 0; side < indices.size(); ++side) {
       const Expr& factor = product->operands[side];
       if (reads_.contains(factor)) continue;
@@ -102,6 +104,7 @@ class PowerFactorer {
   Context& context_;
   const Stage& stage_;
   Tables& tables_;
+  bool pays_;
   Expr row_;
   std::unordered_map<Expr, Expr> reads_;  ///< Per factor, of its table at `row_`.
   std::unordered_map<Expr, Expr> roots_;  ///< Per factored root, the root as it was written.
@@ -109,9 +112,9 @@ class PowerFactorer {
 
 }  // namespace
 
-void factor_powers(Context& context) {
+void factor_powers(Context& context, const std::set<TensorId>& streamed) {
   tabulate_large_stages(context, [&](const Stage& stage, Tables& tables) {
-    return rewrite(stage.value, PowerFactorer(context, stage, tables));
+    return rewrite(stage.value, PowerFactorer(context, stage, tables, streamed.contains(stage.tensor)));
   });
 }
 

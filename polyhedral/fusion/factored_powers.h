@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "polyhedral/context.h"
 
 namespace tc::polyhedral {
@@ -11,6 +13,8 @@ namespace tc::polyhedral {
 /// Legal only for factors that are zero or of moderate size, and not negative under a root: nothing then
 /// overflows or underflows either way, and the error stays within that of a root and a division of 2 ulp. The
 /// tables hold NaN for any other factor, and such elements are computed as they were written.
-void factor_powers(Context& context);
+///
+/// By default it serves only the `streamed` stages: any other waits for memory, not for arithmetic.
+void factor_powers(Context& context, const std::set<TensorId>& streamed);
 
 }  // namespace tc::polyhedral

@@ -17,12 +17,12 @@ namespace {
 
 using dsl::ceil_quotient;
 
-int64_t x_blocks(const DirectLayout& layout) {
-  return ceil_quotient(count_of(layout.x), layout.x_threads * layout.x_vector * layout.x_unroll);
-}
+int64_t x_span(const DirectLayout& layout) { return layout.x_threads * layout.x_vector * layout.x_unroll; }
+int64_t y_span(const DirectLayout& layout) { return layout.y_threads * layout.y_tile; }
+int64_t x_blocks(const DirectLayout& layout) { return ceil_quotient(count_of(layout.x), x_span(layout)); }
 
 int64_t y_blocks(const DirectLayout& layout) {
-  return layout.y ? ceil_quotient(layout.y->bounds.size(), layout.y_threads * layout.y_tile) : 1;
+  return layout.y ? ceil_quotient(layout.y->bounds.size(), y_span(layout)) : 1;
 }
 
 /// A position that may lie past the end of its axis, where it is clamped so that loads need no guard.
@@ -44,6 +44,8 @@ class DirectKernel {
 
   Part write() && {
     place_tile();
+    stage_reads();
+
     if (layout_.team.size > 1 || !layout_.inner.empty()) {
       for (const Expr& reduction : layout_.reductions) share(reduction);
     }
@@ -65,7 +67,8 @@ class DirectKernel {
     Expr x;
     Expr y;
     Expr is_valid;
-    std::vector<Expr> totals;  ///< Of the reductions shared so far.
+    std::vector<Expr> in_block;  ///< Along `x` and `y`, from the block's corner.
+    std::vector<Expr> known;     ///< The values of `stand_in_order_`.
   };
 
   Position clamped(const Expr& index, int64_t extent) {
@@ -92,13 +95,58 @@ class DirectKernel {
     for (int64_t u = 0; u < layout_.x_unroll; ++u) {
       const Expr piece = plus(times(plus(times(x_block, layout_.x_unroll), u), layout_.x_threads), x_thread);
       const Position x = clamped(piece, count_of(layout_.x) / layout_.x_vector);
-      for (const Position& y : ys) {
+      for (int64_t k = 0; k < layout_.y_tile; ++k) {
         for (int64_t v = 0; v < layout_.x_vector; ++v) {
-          tile_.push_back(
-              {plus(times(x.index, layout_.x_vector), v), y.index, all_of({x.is_valid, y.is_valid})});
+          tile_.push_back({plus(times(x.index, layout_.x_vector), v),
+                           ys[k].index,
+                           all_of({x.is_valid, ys[k].is_valid}),
+                           {plus(times(plus(x_thread, u * layout_.x_threads), layout_.x_vector), v),
+                            plus(times(floor_divide(seat, layout_.x_threads), layout_.y_tile), k)}});
         }
       }
     }
+  }
+
+  /// Copies the block's rectangle of `read` to shared memory, with the threads along `y`.
+  ArrayId copy_rectangle(const Expr& read, int64_t pitch) {
+    const Shape spans{x_span(layout_), y_span(layout_)};
+    const Shape extents{count_of(layout_.x), layout_.y->bounds.size()};
+    const Type type = flow_.tensors[read->id].type;
+    const int64_t vector =
+        std::min({int64_t{16} / dsl::size_in_bytes(type), extents[1] & -extents[1], std::ssize(tile_)});
+    const std::vector<Expr> block = unflatten(emitter_.block(), {x_blocks(layout_), y_blocks(layout_)});
+    const ArrayId rectangle = emitter_.make_shared(type, spans[0] * pitch);
+    std::vector<Store> stores;
+    for (int64_t round = 0; round < std::ssize(tile_) / vector; ++round) {
+      const std::vector<Expr> own =
+          unflatten(plus(emitter_.thread(), round * layout_.threads()), {spans[0], spans[1] / vector});
+      const Expr x = clamped(plus(times(block[0], spans[0]), own[0]), extents[0]).index;
+      const Expr y = clamped(plus(times(block[1], spans[1] / vector), own[1]), extents[1] / vector).index;
+      const Expr row = flattened(emitter_.lower_reads({read}), layout_.x, x).front();
+      for (int64_t v = 0; v < vector; ++v) {
+        stores.push_back({rectangle, plus(dot(own, {pitch, vector}), v),
+                          substitute(row, {layout_.y}, {plus(times(y, vector), v)})});
+      }
+    }
+    emitter_.store(stores);
+    return rectangle;
+  }
+
+  void stage_reads() {
+    const int64_t pitch = y_span(layout_) + 1;
+    for (const Expr& read : layout_.staged) {
+      const ArrayId rectangle = copy_rectangle(read, pitch);
+      for (Point& point : tile_)
+        point.known.push_back(emitter_.load(rectangle, dot(point.in_block, {pitch, 1})));
+      stand_in_for(read);
+    }
+    if (!layout_.staged.empty()) emitter_.barrier();
+  }
+
+  /// Says that each point has just learnt its value of `expr`.
+  void stand_in_for(const Expr& expr) {
+    stand_in_order_.push_back(dsl::make_symbol(fmt::format("known{}", stand_in_order_.size()), expr->type));
+    stand_ins_.emplace(expr, stand_in_order_.back());
   }
 
   /// `roots` in terms of `position`, which walks `variables` in row-major order.
@@ -109,7 +157,7 @@ class DirectKernel {
     return substitute(roots, variables, digits);
   }
 
-  /// `roots` at each point of the tile, with the reductions shared so far filled in.
+  /// `roots` at each point of the tile, with the staged reads and shared reductions filled in.
   std::vector<std::vector<Expr>> at_tile(std::vector<Expr> roots) {
     roots = replace(
         roots, [&](const Expr& expr) { return stand_ins_.contains(expr) ? stand_ins_.at(expr) : nullptr; });
@@ -120,7 +168,7 @@ class DirectKernel {
     for (const Point& point : tile_) {
       const Rule fill = [&](const Expr& expr) {
         const auto known = std::ranges::find(stand_in_order_, expr);
-        return known == stand_in_order_.end() ? nullptr : point.totals[known - stand_in_order_.begin()];
+        return known == stand_in_order_.end() ? nullptr : point.known[known - stand_in_order_.begin()];
       };
       placed.push_back(
           substitute(stand_in_order_.empty() ? roots : replace(roots, fill), {x, y}, {point.x, point.y}));
@@ -181,10 +229,8 @@ class DirectKernel {
     }
     const std::vector<Expr> totals =
         reduce_across(emitter_, layout_.team, std::vector(parts.size(), reduction->op), parts);
-    for (size_t k = 0; k < tile_.size(); ++k) tile_[k].totals.push_back(totals[k]);
-    stand_in_order_.push_back(
-        dsl::make_symbol(fmt::format("total{}", stand_in_order_.size()), reduction->type));
-    stand_ins_.emplace(reduction, stand_in_order_.back());
+    for (size_t k = 0; k < tile_.size(); ++k) tile_[k].known.push_back(totals[k]);
+    stand_in_for(reduction);
   }
 
   /// Of all the points that share an element of `rider`, the first stores it.
@@ -247,8 +293,7 @@ class DirectKernel {
   Expr lane_;
   std::vector<Point> tile_;
   std::map<int64_t, Position> tails_;
-  std::unordered_map<Expr, Expr>
-      stand_ins_;  ///< A shared reduction's symbol, until a point's total fills it.
+  std::unordered_map<Expr, Expr> stand_ins_;  ///< Symbols, until a point fills them with what it knows.
   std::vector<Expr> stand_in_order_;
 };
 
@@ -258,6 +303,7 @@ std::string describe(const Context& context, const std::vector<Stage>& stages, c
                   dsl::join(stages, ", ", [&](const Stage& stage) { return context.name_of(stage.tensor); }),
                   layout.x_vector * layout.x_unroll * layout.y_tile);
   if (layout.y) text += fmt::format(", tiled along dimension {}", layout.y->id);
+  if (!layout.staged.empty()) text += ", transposed through shared memory";
   if (layout.team.size > 1)
     text += fmt::format(", {} reductions shared by {} threads", layout.reductions.size(), layout.team.size);
   return text;

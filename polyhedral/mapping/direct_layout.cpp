@@ -1,6 +1,8 @@
 #include "polyhedral/mapping/direct_layout.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "dsl/bounds.h"
 #include "polyhedral/algebra/rewrite.h"
@@ -40,7 +42,9 @@ class LayoutChooser {
     const bool lanes_reduce =
         points_ > 1 && context_.pick_flag(tensor_, "lanes_reduce", is_reduction_contiguous());
     choose_y(lanes_reduce);
-    if (lanes_reduce) {
+    if (!layout_.staged.empty()) {
+      spread_square();
+    } else if (lanes_reduce) {
       spread_reduction_first();
     } else {
       spread_band_first();
@@ -115,16 +119,52 @@ class LayoutChooser {
            count_of(layout_.x) < kWarp || (band_stride * read->element_bytes > 32 && points_ >= 64);
   }
 
-  /// An index along which a large read is contiguous though the threads' own index strides through it.
+  /// Whether a large read is contiguous along `index` though the threads' own index strides through it.
+  [[nodiscard]] bool is_transposed(const Access& read, const Expr& index) const {
+    return read.bytes * 4 >= write_.bytes && stride_along(read, index) == 1 &&
+           stride_along(read, layout_.x.back()) * read.element_bytes > 32;
+  }
+
+  /// A warp that covers only a few short rows reads each in runs anyway.
   [[nodiscard]] std::optional<size_t> transposed_index() const {
+    constexpr int64_t kShortRow = 8;
     for (const Access& read : reads_) {
-      if (read.bytes * 4 < write_.bytes || stride_along(read, layout_.x.back()) * read.element_bytes <= 32)
-        continue;
       for (size_t k = 0; k + 1 < layout_.x.size(); ++k) {
-        if (stride_along(read, layout_.x[k]) == 1) return k;
+        if (is_transposed(read, layout_.x[k]) && stride_along(write_, layout_.x[k]) >= kShortRow) return k;
       }
     }
     return std::nullopt;
+  }
+
+  void choose_staged_reads() {
+    constexpr int64_t kLeastSide = 24;
+    constexpr size_t kMostStaged = 4;
+    if (!dsl::collect(values_, Kind::reduce).empty() || affordable_tile() < 16) return;
+    for (const Expr& read : dsl::collect(values_, Kind::read)) {
+      if (layout_.staged.size() < kMostStaged && dsl::collect(read->operands, Kind::read).empty() &&
+          is_transposed(access_of(context_.flow, read->id, read->operands), layout_.y))
+        layout_.staged.push_back(read);
+    }
+    const bool pays = layout_.y->bounds.size() >= kLeastSide && count_of(layout_.x) >= kLeastSide;
+    if (!layout_.staged.empty() && !context_.pick_flag(tensor_, "staged", pays)) layout_.staged.clear();
+  }
+
+  /// A block takes a rectangle whose sides are both a few cache lines long.
+  void spread_square() {
+    const int64_t extent = count_of(layout_.x);
+    const int64_t height = layout_.y->bounds.size();
+    const bool is_plentiful = extent * height >= 16 * wanted_threads();
+    const int64_t usual = !is_plentiful               ? 32
+                          : write_.element_bytes >= 8 ? 32
+                          : write_.element_bytes >= 4 ? 64
+                                                      : 128;
+    const int64_t x_span = pick("x_span", usual, 32, 128);
+    const int64_t y_span = pick("y_span", height <= 32 || !is_plentiful ? 32 : 64, 32, 128);
+    layout_.x_vector = dividing_power(extent, std::min(natural_vector(), x_span * y_span / kUsualThreads));
+    layout_.x_threads = std::min(kWarp, x_span / layout_.x_vector);
+    layout_.x_unroll = x_span / layout_.x_vector / layout_.x_threads;
+    layout_.y_threads = kUsualThreads / layout_.x_threads;
+    layout_.y_tile = y_span / layout_.y_threads;
   }
 
   /// An index along which the reads of a reduction are mostly the same elements.
@@ -155,6 +195,8 @@ class LayoutChooser {
     if (chosen == 0) return;
     layout_.y = layout_.x[chosen - 1];
     layout_.x.erase(layout_.x.begin() + chosen - 1);
+    choose_staged_reads();
+    if (!layout_.staged.empty()) return;
     const int64_t extent = layout_.y->bounds.size();
     const int64_t tile = transposed ? std::min<int64_t>(8, kVectorBytes / reads_.front().element_bytes) : 4;
     layout_.y_tile =
@@ -187,9 +229,9 @@ class LayoutChooser {
                                : 1;
     layout_.x_unroll = pick("x_unroll", unroll, 1, std::min<int64_t>(8, count_of(layout_.x)));
     const int64_t pieces_per_thread = 32 / vector;
-    int64_t team =
-        std::clamp(power_above(pieces / pieces_per_thread), std::min(power_below(pieces), 32 / vector),
-                   layout_.inner.empty() ? (is_reused ? kWarp : kUsualThreads) : kMostThreads);
+    int64_t team = std::clamp(power_above(pieces / pieces_per_thread),
+                              std::min(power_below(pieces / (pieces >= 64 ? 4 : 2)), 32 / vector),
+                              layout_.inner.empty() ? (is_reused ? kWarp : kUsualThreads) : kMostThreads);
     while (team < std::min(pieces, kMostThreads / 2) && rows / layout_.x_unroll * team < wanted_threads())
       team *= 2;
     layout_.team.size = pick("team", std::min(team, kMostThreads / layout_.y_threads), 1,
@@ -201,32 +243,51 @@ class LayoutChooser {
   void spread_band_first() {
     const int64_t extent = count_of(layout_.x);
     const int64_t strips = y_strips();
-    int64_t vector = dividing_power(
-        extent, std::min(natural_vector(), std::max<int64_t>(1, affordable_tile() / layout_.y_tile)));
     const bool is_long = points_ >= 32;
+    // A vector that straddles two rows would make each of a long reduction's loads a scalar one.
+    const std::optional<Access> read = is_long ? reduced_read() : std::nullopt;
+    const int64_t row =
+        read && contiguous_run(*read, layout_.x) > 1 ? contiguous_run(*read, layout_.x) : extent;
+    int64_t vector =
+        dividing_power(std::gcd(extent, row),
+                       std::min(natural_vector(), std::max<int64_t>(1, affordable_tile() / layout_.y_tile)));
     while (vector > 1 && extent / vector * strips * (is_long ? points_ / 4 : 2) < wanted_threads())
       vector /= 2;
     if (vector * layout_.y_tile > 16 && nodes_ > 64) vector = std::max<int64_t>(1, 16 / layout_.y_tile);
     layout_.x_vector = pick("x_vector", vector, 1, dividing_power(extent, 16));
     const int64_t pieces = extent / layout_.x_vector * strips;
     // One 16-byte load per thread leaves the memory system short of requests.
-    const int64_t bytes_in_flight =
-        layout_.x_vector * layout_.y_tile * points_ * (reads_.empty() ? 4 : reads_.front().element_bytes);
+    const int64_t bytes_in_flight = layout_.x_vector * layout_.y_tile * points_ * large_read_bytes();
     const int64_t unroll = std::min({32 / bytes_in_flight, pieces / wanted_threads() / 2,
                                      affordable_tile() / layout_.x_vector / layout_.y_tile,
                                      16 / layout_.x_vector / layout_.y_tile});
     layout_.x_unroll =
         pick("x_unroll", power_below(unroll), 1, std::min<int64_t>(8, extent / layout_.x_vector));
     int64_t team = 1;
-    const int64_t most_team =
-        kMostThreads / 2 / std::max(layout_.y_threads, std::min<int64_t>(8, power_above(extent)));
+    // The threads that load one row should span a cache line.
+    const int64_t row_threads =
+        std::min(std::max<int64_t>(8, kWarp / layout_.x_vector), power_above(row / layout_.x_vector));
+    const int64_t most_team = kMostThreads / 2 / std::max(layout_.y_threads, row_threads);
     while (is_long && team < most_team && team * 8 <= points_ && pieces * team < wanted_threads()) team *= 2;
     if (!layout_.inner.empty())
       team = std::max(team, std::min(most_team, power_above(points_ * layout_.x_vector / 32)));
     layout_.team.size = pick("team", team, 1, std::min<int64_t>(256, power_below(points_)));
-    layout_.x_threads =
-        choose_x_threads(std::clamp(layout_.team.size * layout_.y_threads * 8, kUsualThreads, kMostThreads));
+    const int64_t least_threads =
+        layout_.team.size * layout_.y_threads == 1 ? kUsualThreads / 2 : kUsualThreads;
+    layout_.x_threads = choose_x_threads(
+        std::clamp(layout_.team.size * layout_.y_threads * row_threads, least_threads, kMostThreads));
     layout_.team.stride = layout_.x_threads * layout_.y_threads;
+  }
+
+  /// Per point, of the tensors that are about as large as the largest one.
+  [[nodiscard]] int64_t large_read_bytes() const {
+    std::map<TensorId, int64_t> bytes;
+    for (const Access& read : reads_) {
+      if (2 * read.bytes >= reads_.front().bytes) bytes[read.tensor] = read.element_bytes;
+    }
+    int64_t total = bytes.empty() ? 4 : 0;
+    for (const auto& [tensor, size] : bytes) total += size;
+    return total;
   }
 
   /// As many points as make the largest access 16 bytes.
@@ -269,7 +330,7 @@ class LayoutChooser {
         ceil_quotient(std::max(points_, count_of(layout_.inner)), layout_.team.size * layout_.team_vector) *
         layout_.team_vector;
     const bool is_revisited = !layout_.inner.empty() || layout_.reductions.size() > 1;
-    const int64_t registers = std::min<int64_t>(128, 49152 / layout_.threads()) * 4 /
+    const int64_t registers = std::min<int64_t>(128, 52224 / layout_.threads()) * 4 /
                               (reads_.empty() ? 4 : std::max(4, reads_.front().element_bytes));
     const int64_t most =
         std::max(layout_.team_vector, std::min<int64_t>(128, kMostNodesPerThread / tile / nodes_));

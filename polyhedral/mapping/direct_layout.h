@@ -16,6 +16,7 @@ struct DirectLayout {
   std::vector<Expr> x;  ///< The last runs fastest.
   Expr y;               ///< May be null.
   std::vector<Expr> inner;
+  std::vector<Expr> staged;      ///< Reads that run along `y`, and are transposed through shared memory.
   std::vector<Expr> reductions;  ///< Those that the team shares, inner ones first.
 
   int64_t x_threads = 1;

@@ -28,8 +28,10 @@ struct TileCosts {
   Shape pooled_runs;            ///< Per dimension; 1 without pooling.
   double instructions = 0;      ///< Per element.
   int64_t windows = 0;
-  int64_t held_words = 0;  ///< Per element: of the earlier planes, and of the loads in flight.
-  double plane_count = 1;  ///< How many planes could be worked on at once.
+  int64_t held_words = 0;            ///< Per element: of the earlier planes, and of the loads in flight.
+  int64_t stored_row = 1;            ///< The last member's extent along the fastest dimension.
+  std::vector<double> shared_loads;  ///< Per dimension: the loads per element that do not depend on it.
+  double plane_count = 1;            ///< How many planes could be worked on at once.
   int64_t element_bytes = 4;
 };
 
@@ -44,6 +46,7 @@ double cost_of(const Stream& stream, const TileCosts& costs) {
   double waste = 1;
   double per_window = kStepInstructions / static_cast<double>(size);
   double pooled = 1;
+  double shared_loads = 0;
   double threads = costs.plane_count;
   for (const size_t d : stream.plane) {
     const auto side = static_cast<double>(stream.tile[d]);
@@ -52,21 +55,25 @@ double cost_of(const Stream& stream, const TileCosts& costs) {
     per_window += 3 * static_cast<double>(costs.reach[d].size() - 1) / side;
     pooled *= static_cast<double>(std::gcd(costs.pooled_runs[d], stream.tile[d]));
     threads *= static_cast<double>(dsl::ceil_quotient(costs.extents[d], stream.tile[d]));
+    shared_loads += costs.shared_loads[d] / side;
   }
   const size_t fastest = stream.plane.back();
   const int64_t run_bytes = stream.tile[fastest] * costs.element_bytes;
-  const int64_t vector_bytes =
-      std::gcd(std::gcd(run_bytes, costs.extents[fastest] * costs.element_bytes), 16);
-  // A warp's load takes as long as the memory that it spans, not just as what it uses.
-  const double load = 4.0 * static_cast<double>(run_bytes) / static_cast<double>(vector_bytes);
+  // A warp's access takes as long as the memory that it spans, not just as what it uses.
+  const auto passes = [&](int64_t row) {
+    return static_cast<double>(run_bytes) /
+           static_cast<double>(std::gcd(std::gcd(run_bytes, row * costs.element_bytes), 16));
+  };
+  const double load = 4 * (passes(costs.extents[fastest]) + shared_loads);
+  const double store =
+      kStoreInstructions * static_cast<double>(words) * (1 + passes(costs.stored_row)) / 2 / pooled;
   const int64_t excess = std::max(size * costs.held_words - kHeldRegisters, (size * words - 16) * 4);
   const double crowding = 1 + static_cast<double>(std::max<int64_t>(0, excess)) / 100;
   // The last wave of threads is half empty on average.
   const double registers = static_cast<double>(size * (costs.held_words + 3 * words) + 24);
   const double tail = 1 + 0.5 * kRegistersOnChip / (threads * registers);
   return crowding * waste * tail *
-         (costs.instructions + load + static_cast<double>(costs.windows) * per_window +
-          kStoreInstructions * static_cast<double>(words) / pooled);
+         (costs.instructions + load + static_cast<double>(costs.windows) * per_window + store);
 }
 
 /// Tries every tile along the plane's dimensions from `next` on.
@@ -94,6 +101,17 @@ void choose_tile(Context& context, TensorId scope, Stream& stream, const TileCos
   }
   if (dsl::element_count(stream.tile) > kLargestTile)
     throw Refusal("a stream's tile has at most 32 elements");
+}
+
+void count_shared_loads(const Expr& term, const Stream& stream, std::vector<double>& loads) {
+  for (const Expr& read : dsl::collect({term}, Kind::read)) {
+    std::vector<Expr> reduced = dsl::collect({read}, Kind::variable);
+    std::erase_if(reduced, [&](const Expr& variable) { return variable->id < std::ssize(stream.tile); });
+    for (const size_t d : stream.plane) {
+      if (std::ranges::count(read->variables, static_cast<int>(d)) == 0)
+        loads[d] += static_cast<double>(count_of(reduced));
+    }
+  }
 }
 
 /// Walks the outermost class of dimensions, unless threads must run along it to make accesses contiguous.
@@ -218,6 +236,8 @@ class StreamFormer {
                     0,
                     chain.windows,
                     chain.history_words + stream.loaded_words};
+    costs.stored_row = flow_.stages[chain.links.back().position].indices[stream.plane.back()]->bounds.size();
+    costs.shared_loads.resize(rank);
     for (const Chain::Link& link : chain.links) {
       const Stage& stage = flow_.stages[link.position];
       for (size_t d = 0; d < rank; ++d)
@@ -225,6 +245,7 @@ class StreamFormer {
             std::max({costs.extents[d], stage.indices[d]->bounds.size(), link.box ? link.box->shape[d] : 0});
       costs.instructions +=
           link.box ? 4 + instruction_estimate({link.box->term}) : instruction_estimate({stage.value}) / 2;
+      if (link.box) count_shared_loads(link.box->term, stream, costs.shared_loads);
       costs.element_bytes = std::max<int64_t>(costs.element_bytes, dsl::size_in_bytes(stage.value->type));
     }
     for (size_t d = 0; d < rank; ++d) {

@@ -1,6 +1,7 @@
 #include "polyhedral/streams/grid.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "dsl/bounds.h"
 
@@ -12,6 +13,7 @@ using dsl::ceil_quotient;
 constexpr int64_t kWarp = 32;
 constexpr int64_t kMostThreads = 1024;
 constexpr int64_t kRegistersPerMultiprocessor = 65536;
+constexpr size_t kShortChain = 5;  ///< Members: one window and what surrounds it.
 
 class GridChooser {
  public:
@@ -35,24 +37,33 @@ class GridChooser {
     return extent;
   }
 
-  /// A quarter of the registers serves each fourth warp. A few spills cost less than fewer warps do.
+  /// Weighs spills against the warps that hide latency and against a last wave of blocks that is not full.
   void choose_residents() {
     constexpr int64_t kMostWarps = 48;
+    constexpr int64_t kSchedulers = 4;  // Each has its own share of the registers.
     const int64_t warps = ceil_quotient(grid_.threads(), kWarp);
+    const auto cost = [&](int64_t blocks) {
+      const auto per_scheduler = static_cast<double>(ceil_quotient(blocks * warps, kSchedulers));
+      const double allowed =
+          static_cast<double>(kRegistersPerMultiprocessor) / kSchedulers / kWarp / per_scheduler;
+      const double spills = std::max(0.0, 1 - 1.15 * allowed / static_cast<double>(registers()));
+      const double waves = static_cast<double>(dsl::element_count(grid_.block_shape())) /
+                           static_cast<double>(blocks * context_.target.multiprocessors);
+      const double tail = waves <= 1 ? 1 : (waves + std::ceil(waves)) / 2 / waves;
+      return tail * (1 + 2 * spills) * (1 + 2 / static_cast<double>(blocks * warps));
+    };
     std::vector<int64_t> counts{1};
-    int64_t fitting = 1;
-    for (int64_t per_quarter = 2; 4 * per_quarter <= kMostWarps; ++per_quarter) {
-      const int64_t blocks = std::min<int64_t>(32, 4 * per_quarter / warps);
-      if (blocks <= counts.back()) continue;
-      counts.push_back(blocks);
-      if (kRegistersPerMultiprocessor / 4 / kWarp / per_quarter * 100 >= registers() * 82) fitting = blocks;
+    for (int64_t limit = 2 * kSchedulers; limit <= kMostWarps; limit += kSchedulers) {
+      if (const int64_t blocks = std::min<int64_t>(32, limit / warps); blocks > counts.back())
+        counts.push_back(blocks);
     }
-    grid_.resident_blocks = context_.pick(stream_.scope, "resident_blocks", fitting, counts);
+    grid_.resident_blocks =
+        context_.pick(stream_.scope, "resident_blocks", std::ranges::min(counts, {}, cost), counts);
   }
 
   /// About how many a thread needs: the earlier planes, the loads, and a few planes' worth to work in.
   [[nodiscard]] int64_t registers() const {
-    int64_t planes = 3;
+    int64_t planes = 2;
     int64_t words = 1;
     for (const Member& member : members_) {
       int64_t oldest = member.running ? member.running->length - 1 : 0;
@@ -60,8 +71,9 @@ class GridChooser {
       planes += oldest;
       words = std::max<int64_t>(words, dsl::size_in_bytes(member.stage.value->type) / 4);
     }
-    return std::min<int64_t>(255,
-                             (planes * words + stream_.loaded_words) * dsl::element_count(stream_.tile) + 24);
+    const int64_t size = dsl::element_count(stream_.tile);
+    return std::min<int64_t>(
+        255, ((planes + words) * words * 2 + stream_.loaded_words * grid_.unroll) * size / 2 + 24);
   }
 
   [[nodiscard]] StreamGrid::Side side_of(size_t d, int64_t blocks) const {
@@ -97,6 +109,16 @@ class GridChooser {
     if (grid_.plane_threads() > kMostThreads) throw Refusal("a stream's halo alone outgrows a block");
   }
 
+  /// Whether stores are the bottleneck and end in the middle of sectors, which neighbouring planes would
+  /// fill.
+  [[nodiscard]] bool stores_ragged_rows() const {
+    constexpr int64_t kSectorBytes = 32;
+    const Stage& last = members_.back().stage;
+    const int64_t row_bytes =
+        last.indices[stream_.plane.back()]->bounds.size() * dsl::size_in_bytes(last.value->type);
+    return members_.size() <= kShortChain && stream_.walked.size() > 1 && row_bytes % kSectorBytes != 0;
+  }
+
   void choose_batch() {
     int64_t padding = 0;
     int64_t longest = 1;
@@ -115,15 +137,18 @@ class GridChooser {
       grid_.batch.push_back(stream_.walked[k]);
       grid_.batch_extents.push_back(longest + padding);
     }
+    const bool is_ragged = stores_ragged_rows();
     std::vector<int64_t> counts;
-    for (int64_t count = 1;
-         count * grid_.plane_threads() <= 256 && count <= dsl::element_count(grid_.batch_extents); ++count)
+    for (int64_t count = 1; count * grid_.plane_threads() <= (is_ragged ? 512 : 256) &&
+                            count <= dsl::element_count(grid_.batch_extents);
+         ++count)
       counts.push_back(count);
     if (counts.empty()) return;
     const auto cost = [&](int64_t count) {
       const auto threads = static_cast<double>(count * grid_.plane_threads());
       const auto rounded = static_cast<double>(ceil_quotient(count * grid_.plane_threads(), kWarp) * kWarp);
-      return rounded / threads + std::abs(rounded - 64) / 2000;
+      return rounded / threads + std::abs(rounded - 64) / 2000 +
+             (is_ragged ? 0.6 / static_cast<double>(count) : 0);
     };
     const int64_t best = std::ranges::min(counts, {}, cost);
     std::erase_if(counts, [&](int64_t count) { return count != 1 && cost(count) > cost(best) + 0.11; });
@@ -153,7 +178,11 @@ class GridChooser {
     grid_.segments = ceil_quotient(length, grid_.segment_length);
     grid_.first_step = grid_.segments > 1 ? early : 0;
     grid_.steps = grid_.segment_length + lag - grid_.first_step;
-    grid_.unroll = context_.pick(stream_.scope, "unroll", 1, {1, 2, 3, 4});
+    // A short step with few loads leaves the memory system short of requests.
+    const int64_t loads = stream_.loaded_words * dsl::element_count(stream_.tile);
+    const int64_t unroll =
+        loads > 0 && members_.size() <= kShortChain ? std::clamp<int64_t>(16 / loads, 1, 4) : 1;
+    grid_.unroll = context_.pick(stream_.scope, "unroll", unroll, {1, 2, 3, 4});
   }
 
   Context& context_;

@@ -47,9 +47,14 @@ class StreamKernel {
  private:
   void place_thread() {
     const std::vector<Expr> block = unflatten(emitter_.block(), grid_.block_shape());
-    Shape thread_shape{grid_.planes_per_block};
+    // Neighbouring planes are neighbours in memory, so a warp takes a row of each before a second row of any.
+    Shape thread_shape;
     for (const StreamGrid::Side& side : grid_.sides) thread_shape.push_back(side.threads);
+    thread_shape.insert(thread_shape.end() - 1, grid_.planes_per_block);
     seat_ = unflatten(emitter_.thread(), thread_shape);
+    seat_strides_ = dsl::row_major_strides(thread_shape);
+    std::rotate(seat_.begin(), seat_.end() - 2, seat_.end() - 1);
+    seat_strides_.erase(seat_strides_.end() - 2);
     const int64_t planes = dsl::element_count(grid_.batch_extents);
     const Expr plane = plus(times(block[0], grid_.planes_per_block), seat_[0]);
     std::vector<Expr> owns{in_range(plane, planes)};
@@ -120,7 +125,7 @@ class StreamKernel {
       const StreamGrid::Side& side = grid_.sides[k];
       const int64_t tiles = dsl::floor_quotient(point[side.dimension], side.tile);
       exists.push_back(in_range(plus(seat_[k + 1], tiles), side.threads));
-      distance = distance * side.threads + tiles;
+      distance += tiles * seat_strides_[k];
     }
     return select(all_of(exists), plus(emitter_.thread(), distance), integer(grid_.threads()));
   }
@@ -319,8 +324,9 @@ class StreamKernel {
   const StreamGrid& grid_;
   Emitter emitter_;
   std::vector<Expr> seat_;  ///< The thread's plane in the block, then its place along each side.
-  std::vector<Expr>
-      corner_;  ///< Of the tile; for the walked dimensions but the first, the diagonal's number.
+  Strides seat_strides_;    ///< Per side, from a thread to its neighbour.
+  /// Of the tile; for the walked dimensions but the first, the diagonal's number.
+  std::vector<Expr> corner_;
   Expr segment_start_;
   Expr stores_;  ///< Whether the thread's tile is its to store.
   std::vector<Planes> planes_;

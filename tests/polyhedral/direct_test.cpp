@@ -37,7 +37,12 @@ TEST_P(Direct, SplitsALongReductionOverBlocks) {
 TEST_P(Direct, TransposesTilesThatAreNotFull) {
   const char* source = "def f<T>(T(A,B,C) X) -> (O) { O(c,b,a) = X(a,b,c) }";
   EXPECT_TRUE(matches_for_each_choice(GetParam(), {source, {{36, 3, 44}}}, "y_index"));
-  EXPECT_TRUE(matches_reference(GetParam(), {source, {random(Type::uint8, {67, 2, 131})}}));
+  const Example bytes{source, {random(Type::uint8, {67, 2, 131})}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), bytes, "staged"));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), bytes, "span"));
+  EXPECT_TRUE(matches_reference(
+      GetParam(), {"def f(half(A,B) X, double(B,A) Y) -> (O) { O(a,b) = pad(Y(b-1,a), 2) * X(a,b) + Y(b,a) }",
+                   {{70, 40}, {40, 70}}}));
 }
 
 TEST_P(Direct, ReducesAlongEitherAxisOfThreads) {

@@ -66,13 +66,17 @@ TEST_P(Fusion, FactorsPowersOfProductsOnlyWhereNoValueChanges) {
   const Tensor b = random_between(0.1, 9, Type::float32, {2048});
   for (size_t k = 0; k < odd.size(); ++k)
     static_cast<float*>(a.data())[31 * k] = static_cast<float*>(b.data())[67 * k] = odd[k];
-  const Example example{R"(def f(float(N) A, float(M) B) -> (Root, Quotient, Inverse) {
+  Example example{R"(def f(float(N) A, float(M) B) -> (Root, Quotient, Inverse) {
     Root(i,j) = sqrt(A(i) * B(j))
     Quotient(i,j) = j / sqrt(A(i) * B(j))
     Inverse(i,j) = i / (A(i) * B(j))
   })",
-                        {a, b}};
-  const std::vector<Tensor> outputs = run(GetParam(), with(example, {{"factor_powers", 1}}));
+                  {a, b}};
+  for (const polyhedral::Decision& decision : plan_of(example).decisions) {
+    if (decision.name.ends_with("factor_powers")) example.options[decision.name] = 1;
+  }
+  ASSERT_THAT(example.options, SizeIs(3));
+  const std::vector<Tensor> outputs = run(GetParam(), example);
   const std::vector<float> left = a.to_vector<float>();
   const std::vector<float> right = b.to_vector<float>();
   for (size_t o = 0; o < outputs.size(); ++o) {
