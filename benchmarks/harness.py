@@ -96,10 +96,17 @@ def prepare_torch(case: Case, compiles: bool) -> Callable[[], float]:
 
     inputs = [on_gpu(value) for value in host_inputs(case).values()]
     function = torch.compile(eager, dynamic=False) if compiles else eager
-    function(*inputs)
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-    return lambda: (function(*inputs), time_on_stream(lambda: function(*inputs)), torch.cuda.empty_cache())[1]
+    if compiles:
+        function(*inputs)
+        torch.cuda.empty_cache()
+
+    def measure() -> float:
+        function(*inputs)  # cuDNN picks its algorithm here, with the GPU to itself.
+        microseconds = time_on_stream(lambda: function(*inputs))
+        torch.cuda.empty_cache()
+        return microseconds
+
+    return measure
 
 
 def prepare_jax(case: Case) -> Callable[[], float]:

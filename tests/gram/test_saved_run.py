@@ -61,7 +61,7 @@ def test_a_kill_at_any_moment_loses_no_finished_tile(tmp_path: Path, command: An
         computed.clear()
         assert_array_equal(run(out, tile=2), EXPECTED)
         assert len(computed) == TILES - finished + 1
-    assert counts == set(range(TILES + 1))
+    assert counts >= {0, 1, TILES}  # The others depend on how the tiles fall into batches.
 
 
 def test_an_unfinished_matrix_does_not_load(out: Path) -> None:
