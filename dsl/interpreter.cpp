@@ -155,10 +155,9 @@ class Interpreter {
         place_of(statement.target->operands, graph_.tensors[statement.target->id].shape, statement.condition);
 
     std::vector<Expr> indices = statement.indices;
-    const auto untimed =
-        std::ranges::stable_partition(indices, [&](const Expr& index) {
-          return std::ranges::any_of(statement.times, [&](const Expr& time) { return uses(time, index); });
-        }).begin();
+    const auto untimed = std::stable_partition(indices.begin(), indices.end(), [&](const Expr& index) {
+      return std::ranges::any_of(statement.times, [&](const Expr& time) { return uses(time, index); });
+    });
     Elements& elements = elements_of(statement.target->id);
     Tape tape(indices, {fails, offset, statement.value}, source_of);
     const Word* has_failed = tape.value_of(fails);

@@ -58,7 +58,7 @@ void shrink(Context& context, Stage& stage, const std::set<size_t>& readers,
             const std::vector<Axis>& old_order) {
   std::vector<Axis> axes = old_order;
   std::erase_if(axes, [](const Axis& axis) { return axis.base && axis.range.size() == 1; });
-  std::ranges::stable_partition(axes, [](const Axis& axis) { return axis.base.has_value(); });
+  std::stable_partition(axes.begin(), axes.end(), [](const Axis& axis) { return axis.base.has_value(); });
   Tensor& tensor = context.flow.tensors[stage.tensor];
   const std::string before = dsl::describe(tensor.type, std::exchange(tensor.shape, {}));
   for (const Axis& axis : axes) tensor.shape.push_back(axis.range.size());

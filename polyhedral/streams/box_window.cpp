@@ -117,7 +117,7 @@ std::optional<BoxWindow> find_box_window(const Flow& flow, const Stage& stage) {
 
 std::vector<Stage> separate(Context& context, const Stage& stage, BoxWindow window,
                             std::optional<size_t> first_dimension) {
-  std::ranges::stable_partition(window.axes, [&](const BoxWindow::Axis& axis) {
+  std::stable_partition(window.axes.begin(), window.axes.end(), [&](const BoxWindow::Axis& axis) {
     return std::ranges::count(axis.dimensions, first_dimension) > 0;
   });
   const Op op = window.reduction->op;

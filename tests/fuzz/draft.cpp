@@ -129,7 +129,7 @@ void Draft::write(const std::string& target, std::string_view assignment, const 
 }
 
 Term Draft::read(const Array& array, const Subscripts& subscripts) {
-  const Term element = array.values.spelt(access(array.name, subscripts));
+  Term element = array.values.spelt(access(array.name, subscripts));
   for (size_t d = 0; d < subscripts.size(); ++d) {
     if (subscripts[d].min < 0 || subscripts[d].max >= array.shape[d])
       return arithmetic.either("pad({}, {})", element, number(element.is_real));

@@ -163,7 +163,8 @@ void add_axes(Contraction& found, const Flow& flow, const Stage& stage, std::vec
   }
   found.output_rank = found.rank();
   reduced = in_memory_order(reads_by_size(flow, found.bodies).front(), reduced);
-  std::ranges::stable_partition(reduced, [&](const Expr& v) { return !is_tap(found.bodies, stage, v); });
+  std::stable_partition(reduced.begin(), reduced.end(),
+                        [&](const Expr& v) { return !is_tap(found.bodies, stage, v); });
   for (const Expr& variable : reduced) found.axes.push_back({variable, variable->bounds.size()});
 }
 

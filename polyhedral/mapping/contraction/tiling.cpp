@@ -70,8 +70,8 @@ void order_steps(const Contraction& contraction, Tiling& tiling) {
     if (!contraction.cores || a != contraction.cores->depth_axis) tiling.step_order.push_back(a);
   }
   if (!contraction.cores) return;
-  std::ranges::stable_partition(tiling.step_order,
-                                [&](int a) { return !slides_with_tile(contraction, tiling.cuts, a); });
+  std::stable_partition(tiling.step_order.begin(), tiling.step_order.end(),
+                        [&](int a) { return !slides_with_tile(contraction, tiling.cuts, a); });
 }
 
 /// The slices share the axis with most steps. A chunk grows from the last axis outwards.

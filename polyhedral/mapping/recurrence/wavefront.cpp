@@ -103,8 +103,8 @@ class WavefrontKernel {
     own = substitute(own, timeline_.lanes, lanes);
     own.push_back(floor_modulo(time, layout_.kept_times));
     shape.push_back(layout_.kept_times);
-    std::ranges::rotate(own, own.end() - 1);
-    std::ranges::rotate(shape, shape.end() - 1);
+    std::rotate(own.begin(), own.end() - 1, own.end());
+    std::rotate(shape.begin(), shape.end() - 1, shape.end());
     return {dot(own, dsl::row_major_strides(shape)), in_range(own, shape)};
   }
 
