@@ -28,6 +28,12 @@ bool moves(const std::vector<Expr>& offsets) {
   return std::ranges::any_of(offsets, [](const Expr& offset) { return as_integer(offset) != 0; });
 }
 
+Interval widened(Interval reach, const Expr& offset) {
+  return {std::min(reach.min, offset->bounds.min), std::max(reach.max, offset->bounds.max)};
+}
+
+bool is_window(const Chain::Link& link) { return !link.offsets.empty(); }
+
 /// The stage as it will read once its box window, if any, is separated.
 std::vector<Stage> as_separated(const Stage& stage, const std::optional<BoxWindow>& box) {
   if (!box) return {stage};
@@ -64,7 +70,7 @@ class ChainFinder {
       if (source != home) closed_.insert(source);
     }
     if (home) return;
-    if (std::optional<Chain::Link> link = link_of(position, std::nullopt); link && !link->offsets.empty()) {
+    if (std::optional<Chain::Link> link = link_of(position, std::nullopt); link && is_window(*link)) {
       chains_.emplace_back();
       add(chains_.size() - 1, std::move(*link));
     }
@@ -75,10 +81,10 @@ class ChainFinder {
     const TensorId tensor = flow_.stages[position].tensor;
     std::string objection =
         link ? overgrowth(chains_[chain], *link) : "it does not read it at short, fixed distances";
-    if (objection.empty() && !link->offsets.empty() && !context_.pick_flag(tensor, "fuse", true))
+    if (objection.empty() && is_window(*link) && !context_.pick_flag(tensor, "fuse", true))
       objection = "an option says so";
     if (objection.empty()) add(chain, std::move(*link));
-    if (!objection.empty() && chains_[chain].windows > 1 && tensor != kNoTensor) {
+    if (!objection.empty() && chains_[chain].windows() > 1 && tensor != kNoTensor) {
       context_.notes.push_back(fmt::format("{} is not fused into the stream that it reads: {}",
                                            context_.name_of(tensor), objection));
     }
@@ -86,26 +92,23 @@ class ChainFinder {
   }
 
   [[nodiscard]] std::string overgrowth(const Chain& chain, const Chain::Link& link) const {
-    if (chain.links.size() >= kMostLinks || (chain.windows >= kMostWindows && !link.offsets.empty()))
+    if (chain.links.size() >= kMostLinks || (chain.windows() >= kMostWindows && is_window(link)))
       return "the kernel would grow too long";
-    return chain.history_words + history_words(link) > kMostHistoryWords
+    return chain.history_words() + link.history_words > kMostHistoryWords
                ? "the registers would not hold the earlier planes"
                : "";
   }
 
   void add(size_t chain, Chain::Link link) {
     chain_of_[flow_.stages[link.position].tensor] = chain;
-    chains_[chain].windows += link.offsets.empty() ? 0 : 1;
-    chains_[chain].history_words += history_words(link);
+
     chains_[chain].links.push_back(std::move(link));
   }
 
   [[nodiscard]] int64_t history_words(const Chain::Link& link) const {
     int64_t planes = 0;
     for (const std::vector<Expr>& offsets : link.offsets) {
-      for (const Expr& offset : offsets)
-        planes = std::max(
-            planes, std::max<int64_t>(offset->bounds.max, 0) - std::min<int64_t>(offset->bounds.min, 0));
+      for (const Expr& offset : offsets) planes = std::max(planes, widened({0, 0}, offset).size() - 1);
     }
     return planes * std::max(1, dsl::size_in_bytes(flow_.stages[link.position].value->type) / 4);
   }
@@ -135,6 +138,7 @@ class ChainFinder {
     if (std::ranges::any_of(link.offsets,
                             [&](const auto& offsets) { return crossed(offsets) > kMostCrossedDimensions; }))
       return std::nullopt;
+    link.history_words = history_words(link);
     return link;
   }
 
@@ -146,7 +150,7 @@ class ChainFinder {
     const Stage& stage = flow_.stages[first.position];
     const bool shares_terms =
         first.box && point_count(first.box->reduction) > 4 && count_of(stage.indices) >= kLargeStage;
-    return context_.pick_flag(stage.tensor, "stream", chain.windows > 1 || shares_terms);
+    return context_.pick_flag(stage.tensor, "stream", chain.windows() > 1 || shares_terms);
   }
 
   Context& context_;
@@ -157,6 +161,31 @@ class ChainFinder {
 };
 
 }  // namespace
+
+int64_t Chain::windows() const { return std::ranges::count_if(links, is_window); }
+
+int64_t Chain::history_words() const {
+  int64_t words = 0;
+  for (const Link& link : links) words += link.history_words;
+  return words;
+}
+
+Interval Chain::halo(size_t dimension) const {
+  Interval total{0, 0};
+  for (const Link& link : links) {
+    Interval reach{0, 0};
+    for (const std::vector<Expr>& offsets : link.offsets) reach = widened(reach, offsets[dimension]);
+    total = {total.min + reach.min, total.max + reach.max};
+  }
+  return total;
+}
+
+std::array<Chain, 2> halves_of(const Chain& chain) {
+  auto middle = chain.links.begin();
+  for (int64_t k = 0; k < chain.windows() / 2; ++k)
+    middle = std::find_if(middle + 1, chain.links.end(), is_window);
+  return {Chain{{chain.links.begin(), middle}}, Chain{{middle, chain.links.end()}}};
+}
 
 std::vector<Chain> find_chains(Context& context) { return ChainFinder(context).find(); }
 

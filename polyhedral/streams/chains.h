@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -16,15 +17,22 @@ struct Chain {
     /// The distances at which it reads its neighbours, in the chain or not; none if it reads only its own
     /// element.
     std::vector<std::vector<Expr>> offsets;
+    /// How many 32-bit registers per element of a tile it takes to hold its earlier planes.
+    int64_t history_words = 0;
   };
   std::vector<Link> links;
-  int64_t windows = 0;
-  /// How many 32-bit registers per element of a tile it takes to hold the earlier planes.
-  int64_t history_words = 0;
+
+  [[nodiscard]] int64_t windows() const;
+  [[nodiscard]] int64_t history_words() const;
+  /// How far along a dimension, at most, the elements lie that one of the last link needs.
+  [[nodiscard]] Interval halo(size_t dimension) const;
 };
 
 /// The chains that are worth a stream, as far as the options leave them. Each starts with a window.
 [[nodiscard]] std::vector<Chain> find_chains(Context& context);
+
+/// Two chains with about half the windows each. `chain` has several.
+[[nodiscard]] std::array<Chain, 2> halves_of(const Chain& chain);
 
 /// Per dimension, from the element that `stage` computes to the one that `read` takes. Absent unless these
 /// are short and depend on nothing but reduced variables.

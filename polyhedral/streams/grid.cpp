@@ -100,8 +100,12 @@ class GridChooser {
         context_.pick(stream_.scope, "plane_threads", usual, powers_of_two(kWarp, kMostThreads));
     for (const size_t d : stream_.plane) grid_.sides.push_back(side_of(d, 1));
     while (grid_.plane_threads() > most) {
-      StreamGrid::Side& side = *std::ranges::max_element(grid_.sides, {}, &StreamGrid::Side::storing);
-      if (side.storing == 1) break;
+      const auto spare = [&](const StreamGrid::Side& side) {
+        return side_of(side.dimension, extent_along(side.dimension)).threads < side.threads ? side.storing
+                                                                                            : 0;
+      };
+      StreamGrid::Side& side = *std::ranges::max_element(grid_.sides, {}, spare);
+      if (spare(side) == 0) break;
       const int64_t needed = side.storing > 2 * most ? most : side.storing - 1;
       side = side_of(side.dimension,
                      ceil_quotient(ceil_quotient(extent_along(side.dimension), side.tile), needed));

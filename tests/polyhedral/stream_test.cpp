@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <regex>
+
 #include "tests/polyhedral/programs.h"
 
 namespace tc::test {
@@ -35,6 +37,20 @@ TEST_P(Streams, OverlapByAHaloWhereAPlaneOutgrowsABlock) {
   const Example example{network("cc"), {{1, 3, 21, 1}, {2, 3, 21, 1}}};
   EXPECT_TRUE(
       matches_reference(GetParam(), with(example, {{"tile3", 2}, {"tile5", 3}, {"plane_threads", 32}})));
+}
+
+TEST_P(Streams, SplitWhereTheHalosWouldFillABlock) {
+  const char* const source = R"(
+    def wide(float(I,J,K,L) X) -> (O) {
+      O(i,j,k,l) +=! pad(X(i+a,j+b,k+c,l+d), 0) where exists X(i,j,k,l), a in 0:2, b in -R:R, c in -R:R, d in -R:R
+    }
+    def f(float(I,J,K,L) X) -> (O) { A = wide(X)  B = wide(A)  C = wide(B)  O = wide(C) })";
+  const auto with_reach = [&](const char* reach) {
+    return std::regex_replace(source, std::regex("R"), reach);
+  };
+  EXPECT_THAT(plan_of({with_reach("4"), {{2, 99, 99, 99}}}).notes,
+              testing::Contains(testing::HasSubstr("halo")));
+  EXPECT_TRUE(matches_reference(GetParam(), {with_reach("2"), {{1, 20, 22, 45}}}));
 }
 
 TEST_P(Streams, CutALongWalkIntoSegments) {
