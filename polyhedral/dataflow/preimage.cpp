@@ -20,7 +20,34 @@ void add_variable(Preimage& preimage, const Expr& coordinate, size_t rank) {
   preimage.coordinates.push_back(coordinate);
 }
 
-/// The common case, without isl: each subscript is a constant, or a shift or a mirror image of its own index.
+/// Where `subscript` is `stride * place + tap` and a constant, with taps that leave no gaps, sets these two
+/// indices. The element gives the tap's remainder, and a new variable its quotient.
+bool invert_window(Preimage& preimage, const dsl::Region& region, const Expr& subscript, const Expr& element,
+                   size_t rank) {
+  std::vector<Sum::Term> terms = as_sum(subscript).terms;
+  std::ranges::sort(terms, {}, &Sum::Term::coefficient);
+  const auto& [tap, step] = terms.front();
+  const auto& [place, stride] = terms.back();
+  if (terms.size() != 2 || step != 1 || stride == 1 || !is_true(region.condition) ||
+      tap->bounds.size() < stride || tap->bounds.size() / stride > place->bounds.size())
+    return false;
+  const Expr position = plus(element, -subscript->bounds.min);
+  const bool overlaps = tap->bounds.size() > stride;
+  if (overlaps) add_variable(preimage, floor_divide(from_zero(tap), stride), rank);
+  const Expr quotient = overlaps ? preimage.variables.back() : integer(0);
+  for (const auto& [index, value] :
+       {std::pair(tap, plus(times(quotient, stride), floor_modulo(position, stride))),
+        std::pair(place, minus(floor_divide(position, stride), quotient))}) {
+    const auto found = std::ranges::find(region.indices, index);
+    if (found == region.indices.end() || preimage.indices[found - region.indices.begin()]) return false;
+    preimage.indices[found - region.indices.begin()] = plus(value, index->bounds.min);
+    preimage.is_point = all_of({preimage.is_point, in_range(value, index->bounds.size())});
+  }
+  return true;
+}
+
+/// The common cases, without isl: each subscript is a constant, a shift or a mirror image of its own index,
+/// or a strided window.
 std::optional<Preimage> invert_shifts(const dsl::Region& region, const std::vector<Expr>& element) {
   Preimage preimage{.indices = std::vector<Expr>(region.indices.size()), .is_point = dsl::make_boolean(true)};
   std::vector<Expr> conditions;
@@ -28,7 +55,7 @@ std::optional<Preimage> invert_shifts(const dsl::Region& region, const std::vect
     const Expr& subscript = region.subscripts[d];
     const Sum sum = as_sum(subscript);
     conditions.push_back(in_range(plus(element[d], -subscript->bounds.min), subscript->bounds.size()));
-    if (sum.terms.empty()) continue;
+    if (sum.terms.empty() || invert_window(preimage, region, subscript, element[d], element.size())) continue;
     const auto index = std::ranges::find(region.indices, sum.terms[0].atom);
     if (sum.terms.size() > 1 || std::abs(sum.terms[0].coefficient) != 1 || index == region.indices.end())
       return std::nullopt;

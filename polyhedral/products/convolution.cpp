@@ -11,27 +11,6 @@ namespace {
 
 constexpr size_t kMostSlides = 3;
 
-/// The product's factors, with the conditions under which it is not 0 as `bool` ones.
-std::vector<Expr> unmasked(const std::vector<Expr>& factors) {
-  std::vector<Expr> parts;
-  for (const Expr& factor : factors) {
-    const bool is_masked =
-        dsl::is_apply(factor, Op::select) && factor->operands[2] == identity(Op::add, factor->type);
-    parts = is_masked
-                ? joined(std::move(parts), conjuncts(factor->operands[0]), multiplicands(factor->operands[1]))
-                : joined(std::move(parts), std::vector{factor});
-  }
-  return parts;
-}
-
-Expr masked_product(const std::vector<Expr>& parts, Type type) {
-  std::vector<Expr> conditions;
-  std::vector<Expr> numbers;
-  for (const Expr& part : parts) (part->type == Type::boolean ? conditions : numbers).push_back(part);
-  return select(all_of(conditions), numbers.empty() ? cast(type, integer(1)) : fold(Op::multiply, numbers),
-                identity(Op::add, type));
-}
-
 /// Rewrites `parts` in terms of a slide, if they depend on `index` only through its sum with `reduced`, or
 /// only through its difference from it.
 std::optional<Slide> try_slide(std::vector<Expr>& parts, const Expr& index, const Expr& reduced, int id) {

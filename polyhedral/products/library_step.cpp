@@ -11,13 +11,13 @@ bool picks_library(Context& context, const Stage& stage, const Product& product,
                    double library_us, bool may_suggest) {
   constexpr double kLargestMisjudgement = 2.5;
   constexpr double kSmallMicroseconds = 25;
-  constexpr double kOptimism = 1.15;  // The least of many estimates tends to be too low.
+
   const double plain_us = generated_us(product.point_count(), product.type());
   if (library_us > kLargestMisjudgement * plain_us + kSmallMicroseconds) return false;
   // The search for a tiling takes a while, so it comes last.
   return context.pick_flag(stage.tensor, knob,
                            may_suggest && context.target.libraries != nullptr && library_us < plain_us &&
-                               library_us < kLaunchMicroseconds + kOptimism * tiled_us(context, stage));
+                               library_us < kLaunchMicroseconds + tiled_us(context, stage));
 }
 
 Part library_part(Context& context, Action call, int64_t workspace_bytes,

@@ -72,12 +72,48 @@ Parts map_factored(Context& context, const Stage& stage, const Product& product)
   return map_steps(context, stage, product, *factoring);
 }
 
+/// Moves the conditions on a whole term into its two factors, as zeros. They are then tested once per element
+/// of a factor and not once per term, and the sum is a plain contraction.
+Parts map_padded(Context& context, const Stage& stage, const Product& product) {
+  constexpr double kLeastLength = 32;
+  constexpr double kLargeProduct = 1 << 24;
+  if (product.factors.size() > 1) return {};
+  std::vector<Expr> numbers;
+  std::vector<Expr> conditions;
+  for (const Expr& part : products::unmasked(product.factors))
+    (part->type == Type::boolean ? conditions : numbers).push_back(part);
+
+  numbers = products::merge_factors(std::move(numbers));
+  if (numbers.size() != 2) return {};
+  std::vector<Expr> factors;
+  for (const Expr& number : numbers) {
+    const auto fits = [&](const Expr& condition) {
+      return std::ranges::includes(number->variables, condition->variables);
+    };
+    std::vector<Expr> parts{number};
+    std::ranges::copy_if(conditions, std::back_inserter(parts), fits);
+    std::erase_if(conditions, fits);
+    factors.push_back(products::masked_product(parts, product.type()));
+  }
+  const bool pays =
+      products::points_of(product.reduced) >= kLeastLength && product.point_count() >= kLargeProduct &&
+      std::ranges::none_of(
+          numbers, [&](const Expr& number) { return products::unused_by(number, product.indices).empty(); });
+  if (!conditions.empty() || !context.pick_flag(stage.tensor, "pad_factors", pays)) return {};
+  const Stage totals = products::tabulate(context, stage.tensor, "padded", product.indices,
+                                          reduce_over(Op::add, product.reduced, fold(Op::multiply, factors)));
+  Parts parts = map_stage(context, totals);
+  parts.push_back(map_rechecked(context, stage, product,
+                                product.scaled(read_of(context.flow, totals.tensor, product.indices))));
+  return parts;
+}
+
 }  // namespace
 
 Parts map_product(Context& context, const Stage& stage) {
   const std::optional<Product> product = products::find_product(context, stage);
   if (!product) return {};
-  for (const auto map : {map_factored, products::map_by_fourier, products::map_matrix_product}) {
+  for (const auto map : {map_factored, products::map_by_fourier, map_padded, products::map_matrix_product}) {
     if (Parts parts = map(context, stage, *product); !parts.empty()) return parts;
   }
   return {};

@@ -181,11 +181,11 @@ double call_us(const MatrixForm& form, const Target& target) {
         {call.batches, dsl::ceil_quotient(call.rows, side), dsl::ceil_quotient(call.columns, side)}));
   };
   const auto depth = static_cast<double>(call.depth);
-  const double bytes =
-      bytes_of(form.left, type) + bytes_of(form.right, type) + bytes_of(form.result, call.result_type);
-  return kLaunchMicroseconds + 0.5 + std::min(depth / 100, type == Type::float32 ? 6.5 : 2.0) +
-         std::max({tiles(64) * 64 * 64 * depth / (speed * kInstructionsPerMicrosecond),
-                   bytes / kBytesPerMicrosecond,
+  const double load_us = (bytes_of(form.left, type) + bytes_of(form.right, type)) / kBytesPerMicrosecond;
+  // Its stores overlap neither its loads nor its arithmetic.
+  const double store_us = bytes_of(form.result, call.result_type) / kBytesPerMicrosecond;
+  return kLaunchMicroseconds + 0.5 + std::min(depth / 100, type == Type::float32 ? 6.5 : 2.0) + store_us +
+         std::max({tiles(64) * 64 * 64 * depth / (speed * kInstructionsPerMicrosecond), load_us,
                    tiles(128) / target.multiprocessors * kLeastTileMicroseconds});
 }
 

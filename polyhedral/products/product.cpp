@@ -56,6 +56,26 @@ std::vector<Expr> multiplicands(const Expr& expr) {
   return found;
 }
 
+std::vector<Expr> unmasked(const std::vector<Expr>& factors) {
+  std::vector<Expr> parts;
+  for (const Expr& factor : factors) {
+    const bool is_masked =
+        dsl::is_apply(factor, Op::select) && factor->operands[2] == identity(Op::add, factor->type);
+    parts = is_masked
+                ? joined(std::move(parts), conjuncts(factor->operands[0]), multiplicands(factor->operands[1]))
+                : joined(std::move(parts), std::vector{factor});
+  }
+  return parts;
+}
+
+Expr masked_product(const std::vector<Expr>& parts, Type type) {
+  std::vector<Expr> conditions;
+  std::vector<Expr> numbers;
+  for (const Expr& part : parts) (part->type == Type::boolean ? conditions : numbers).push_back(part);
+  return select(all_of(conditions), numbers.empty() ? cast(type, integer(1)) : fold(Op::multiply, numbers),
+                identity(Op::add, type));
+}
+
 std::optional<double> multiple_of(const Expr& base, const Expr& term, bool is_strict) {
   Product product;
   add_factors(product, term, is_strict);

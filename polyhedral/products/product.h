@@ -26,6 +26,11 @@ struct Product {
 /// What `expr` is the product of.
 [[nodiscard]] std::vector<Expr> multiplicands(const Expr& expr);
 
+/// `factors`, with the conditions under which their product is not 0 as `bool` ones.
+[[nodiscard]] std::vector<Expr> unmasked(const std::vector<Expr>& factors);
+/// The reverse: the product of the numbers among `parts` where all the conditions hold, else 0.
+[[nodiscard]] Expr masked_product(const std::vector<Expr>& parts, Type type);
+
 /// The constant by which `term` multiplies `base`, if that is all it does and the constant is moderate.
 [[nodiscard]] std::optional<double> multiple_of(const Expr& base, const Expr& term, bool is_strict);
 

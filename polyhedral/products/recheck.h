@@ -5,9 +5,10 @@
 #include "polyhedral/codegen/emitter.h"
 #include "polyhedral/products/product.h"
 
-// Factoring a sum, or taking it through a transform, keeps its value up to rounding only while all is finite.
-// A NaN or an infinity among the terms always leaves a total that is not finite, and so does an overflow on
-// the way. Computing just those totals again, as they were written, therefore gives what the language asks.
+// Factoring a sum, padding its factors or taking it through a transform keeps its value up to rounding only
+// while all is finite. A NaN or an infinity among the terms always leaves a total that is not finite, and so
+// does an overflow on the way. Computing just those totals again, as they were written, therefore gives what
+// the language asks.
 namespace tc::polyhedral::products {
 
 /// Makes `stores` if all `totals` are finite. Otherwise evaluates `written` for the same elements: those at

@@ -237,6 +237,7 @@ Array normalize(Draft& draft, const Array& from) {
   for (int64_t totals = draft.dice.between(1, 3); totals > 0; --totals) {
     const Term term = draft.vary(value, scope, 1);
     const Array total = define_reduced(draft, free, draft.dice.one_of({"+", "max"}), term, reduced);
+    if (totals == 1 && draft.dice.chance(30)) return total;
     const Term mean = draft.vary(draft.read(total, bare(free)), free, 1);
     value = draft.vary(draft.combine(value, mean, scope), scope, 1);
     if (draft.dice.chance(50)) value = draft.read(define(draft, scope, value), bare(scope));
@@ -389,11 +390,14 @@ Array spread(Draft& draft, const Array& from) {
   Array array{draft.next_name(), from.shape};
   const Term first = draft.read(from, bare(scope));
   if (draft.dice.chance(50)) {
-    const Index tap{"a", draft.dice.between(1, 4)};
+    const Index tap{"a", draft.dice.between(1, 6)};
     target[d] = strided(draft.dice.between(1, 3), scope[d], tap);
     scope.push_back(tap);
-    const std::string op = any_reduction(draft);
-    const Term value = draft.combine(first, draft.read_new_input(scope, first.is_real), scope);
+    const bool is_convolution = draft.dice.chance(50);
+    const std::string op = is_convolution ? "+" : any_reduction(draft);
+    const Term weight = draft.read_new_input(is_convolution ? Scope{tap} : scope, first.is_real);
+    const Term value =
+        is_convolution ? draft.arithmetic.product(first, weight) : draft.combine(first, weight, scope);
     draft.write(access(array.name, target), op + "=!", value, scope);
     array.values = after_update(draft, value, op, value, tap.count);
   } else {

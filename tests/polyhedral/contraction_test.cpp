@@ -233,6 +233,16 @@ TEST_P(Contraction, KeepsInfinitiesOutOfOtherOutputs) {
   EXPECT_TRUE(matches_reference(GetParam(), tiled(example, true)));
 }
 
+TEST_P(Contraction, SeesTheReuseWithinGroupsOfFilters) {
+  const auto* const source = R"(def f(half(N,C,W) X, half(F,D,R) K, int shift) -> (O) {
+      O(n,f,w) +=! pad(X(n, (f + shift) / 8 * D + d, w + r), 0) * K(f,d,r) where w in 0:W })";
+  EXPECT_TRUE(is_tiled({source, {{16, 64, 64}, {64, 8, 5}, 0}}));
+  for (const auto& [filters, shift] : {std::pair(24, 0), std::pair(21, 0), std::pair(24, 3)}) {
+    const Example example{source, {{3, 12, 10}, {filters, 4, 3}, shift}};
+    EXPECT_TRUE(matches_reference(GetParam(), tiled(with_option(example, ".split_indices", 1))));
+  }
+}
+
 TEST(ContractionChoice, NeedsReuse) {
   const char* source = "def f(float(M,K) A, float(N,K) B) -> (C) { C(m,n) min=! A(m,k) + B(n,k) }";
   EXPECT_TRUE(is_tiled({source, {{257, 131}, {509, 131}}}));

@@ -17,6 +17,7 @@ using polyhedral::Plan;
 
 TC_DEVICE_SUITE(MatrixLibrary);
 TC_DEVICE_SUITE(Fourier);
+TC_DEVICE_SUITE(Padding);
 TC_DEVICE_SUITE(Factoring);
 TC_DEVICE_SUITE(Cascade);
 
@@ -151,13 +152,13 @@ struct FixedLibraries final : polyhedral::Libraries {
   }
 };
 
-/// The untuned plan for float arguments of these shapes.
+/// The untuned plan for arguments in `half`, of these shapes.
 Plan plan_with(const polyhedral::Libraries& libraries, const std::string& source,
                const std::vector<Shape>& shapes) {
   const Function function = define(source, {.device = Device::cpu()})["f"];
   std::vector<Tensor> tensors(shapes.size());
   std::ranges::transform(shapes, tensors.begin(),
-                         [](const Shape& shape) { return Tensor::empty(Type::float32, shape); });
+                         [](const Shape& shape) { return Tensor::empty(Type::half, shape); });
   const std::vector<Argument> arguments(tensors.begin(), tensors.end());
   api::Definition& definition = function.definition();
   return api::plan_of(definition.specialize(definition.call_of(arguments, {}, nullptr))->problem(),
@@ -165,8 +166,8 @@ Plan plan_with(const polyhedral::Libraries& libraries, const std::string& source
 }
 
 TEST(Libraries, TakeOnlyLargeWorkAndOnlyWhereTheyAreInstalled) {
-  const auto* const product = "def f(float(M,K) A, float(N,K) B) -> (C) { C(m,n) +=! A(m,k) * B(n,k) }";
-  const auto* const filter = "def f(float(N) X, float(R) K) -> (O) { O(i) +=! X(i+r) * K(r) }";
+  const auto* const product = "def f(half(M,K) A, half(N,K) B) -> (C) { C(m,n) +=! A(m,k) * B(n,k) }";
+  const auto* const filter = "def f(half(N) X, half(R) K) -> (O) { O(i) +=! X(i+r) * K(r) }";
   FixedLibraries libraries;
   const auto library_steps = [&](const char* source, const std::vector<Shape>& shapes) {
     const Plan plan = plan_with(libraries, source, shapes);
@@ -247,6 +248,26 @@ TEST_P(Fourier, KeepsWhatIsNotFiniteToItsWindows) {
       transforms(GetParam(), {source, {random_between(1e37, 2e37, Type::float32, {2, 49}), {2, 16}}}));
 }
 
+TEST_P(Padding, MakesATransposedConvolutionAPlainContraction) {
+  const auto* const source = R"(def f(float(N,C,H,W) X, float(C,F,R,S) K) -> (O) {
+      O(n,f,2*h+r,3*w+s) +=! X(n,c,h,w) * K(c,f,r,s) })";
+  for (const Shape& taps : {Shape{4, 6}, Shape{3, 7}}) {
+    const Tensor filter = signed_random({5, 4, taps[0], taps[1]});
+    // An infinite tap must not meet the zeros that pad the image.
+    for (const Tensor& k : {filter, with_element(signed_random(filter.shape()), 9, INFINITY)}) {
+      const Example example = with("split_indices", {source, {signed_random({2, 5, 6, 7}), k}});
+      EXPECT_TRUE(matches_reference(GetParam(), with("tiled", with("pad_factors", example))));
+    }
+  }
+}
+
+TEST_P(Padding, LeavesOutWhatLiesBeyondATriangle) {
+  const auto* const source =
+      R"(def f(float(S,S) P, float(S,D) V) -> (O) { O(s,d) +=! t <= s ? 3 * P(s,t) * V(t,d) : 0 })";
+  const Tensor v = with_element(signed_random({19, 6}), 70, NAN);
+  EXPECT_TRUE(matches_reference(GetParam(), with("pad_factors", {source, {{19, 19}, v}})));
+}
+
 constexpr const char* kKronecker =
     R"(def f(float(M,I,J,K) X, float(P,I) A, float(Q,J) B, float(R,K) C) -> (Y) {
     Y(m,p,q,r) +=! X(m,i,j,k) * A(p,i) * B(q,j) * C(r,k) })";
@@ -277,7 +298,7 @@ TEST_P(Factoring, TakesAnyNetworkOfFactors) {
 TEST(FactoringOrder, NeverStoresTheLargeIntermediate) {
   const FixedLibraries none;
   const Plan plan = plan_with(
-      none, "def f(float(N,D) Q, float(M,D) K, float(M,E) V) -> (O) { O(n,e) +=! Q(n,d) * K(m,d) * V(m,e) }",
+      none, "def f(half(N,D) Q, half(M,D) K, half(M,E) V) -> (O) { O(n,e) +=! Q(n,d) * K(m,d) * V(m,e) }",
       {{8192, 16}, {8192, 16}, {8192, 16}});
   EXPECT_GT(plan.steps.size(), 1);
   EXPECT_LT(plan.temporary_bytes, 4 << 20);

@@ -292,7 +292,11 @@ std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
   if (shortlist.empty()) return std::nullopt;
   const auto uses_cores = [](const Choice& choice) { return choice.form->cores.has_value(); };
   if (std::ranges::any_of(shortlist, uses_cores) && !std::ranges::all_of(shortlist, uses_cores)) {
-    const bool wants_cores = context.pick_flag(tensor, "tensor_cores", uses_cores(shortlist.front()));
+    constexpr double kLeastGain =
+        1.08;  // Where the estimates tie, tensor cores measured up to 1.8 times slower.
+    const double plain_us = std::ranges::find_if_not(shortlist, uses_cores)->estimate_us;
+    const bool wants_cores =
+        context.pick_flag(tensor, "tensor_cores", kLeastGain * shortlist.front().estimate_us < plain_us);
     std::erase_if(shortlist, [&](const Choice& choice) { return uses_cores(choice) != wants_cores; });
   }
   keep_best(shortlist, kShortlist);
