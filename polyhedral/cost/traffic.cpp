@@ -21,6 +21,8 @@ int64_t stride_in(const Expr& expr, const Expr& variable) {
     }
     return static_cast<int64_t>(std::min<double>(std::abs(stride), kScattered));
   }
+  if (dsl::is_apply(expr, Op::select) && dsl::collect({expr->operands[0]}, Kind::read).empty())
+    return std::max(stride_in(expr->operands[1], variable), stride_in(expr->operands[2], variable));
   const bool keeps_pace = expr->kind == Kind::apply && expr->op != Op::multiply && expr->op != Op::cast;
   int64_t stride = keeps_pace ? 0 : kScattered;
   for (const Expr& operand : expr->operands) stride = std::max(stride, stride_in(operand, variable));

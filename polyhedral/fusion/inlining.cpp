@@ -7,6 +7,7 @@
 #include "polyhedral/algebra/simplify.h"
 #include "polyhedral/cost/traffic.h"
 #include "polyhedral/fusion/readers.h"
+#include "polyhedral/fusion/rows.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -40,20 +41,36 @@ std::vector<Expr> long_reductions(const Stage& stage) {
   return reductions;
 }
 
-/// The points of the reductions that the read sits in.
+/// The reductions that the read sits in and moves along, the outermost last.
+std::vector<Expr> enclosing_reductions(const Use& use) {
+  std::vector<Expr> reductions = dsl::collect(expressions_of(*use.reader), Kind::reduce);
+  const auto moves = [&](const Expr& variable) { return dsl::uses(use.read, variable); };
+  std::erase_if(reductions, [&](const Expr& reduction) {
+    return std::ranges::none_of(bound_variables(reduction), moves) ||
+           std::ranges::count(dsl::collect({reduction}, Kind::read), use.read) == 0;
+  });
+  return reductions;
+}
+
 double enclosing_points(const Use& use) {
   double points = 1;
-  for (const Expr& reduction : dsl::collect(expressions_of(*use.reader), Kind::reduce)) {
-    const auto moves = [&](const Expr& variable) { return dsl::uses(use.read, variable); };
-    if (!std::ranges::any_of(bound_variables(reduction), moves)) continue;
-    if (std::ranges::count(dsl::collect({reduction}, Kind::read), use.read) > 0)
-      points *= static_cast<double>(point_count(reduction));
-  }
+  for (const Expr& reduction : enclosing_reductions(use))
+    points *= static_cast<double>(point_count(reduction));
   return points;
 }
 
 double evaluations(const Use& use) {
   return static_cast<double>(count_of(use.reader->indices)) * enclosing_points(use);
+}
+
+/// As `evaluations`, but a reduction that a team of threads shares counts once for all its elements.
+double shared_evaluations(const Use& use) {
+  const std::vector<Expr> reductions = enclosing_reductions(use);
+  if (reductions.empty() || !is_map(*use.reader)) return evaluations(use);
+  const double shared =
+      static_cast<double>(count_of(indices_used(*use.reader, reductions.back()))) * enclosing_points(use);
+  const bool is_row = shared == static_cast<double>(count_of(use.reader->indices));
+  return is_row || point_count(reductions.back()) > kShortReduction ? shared : evaluations(use);
 }
 
 bool has_bare_subscripts(const Expr& read) {
@@ -141,7 +158,7 @@ class Inliner {
     if (reduces) return judge_reduction(producer, principal_uses(uses));
     if (flow_.tensors[producer.tensor].slot) return {};
     double repeats = -static_cast<double>(count_of(producer.indices));
-    for (const Use& use : uses) repeats += evaluations(use);
+    for (const Use& use : uses) repeats += shared_evaluations(use);
     const double read_instructions = 2;
     const double extra_us =
         repeats * (instruction_estimate({producer.value}) - read_instructions) / kInstructionsPerMicrosecond;
@@ -217,22 +234,23 @@ class Inliner {
     if (!long_reductions(*use.reader).empty() && (has_reuse(producer) || has_reuse(*use.reader))) {
       return {"a contraction is faster in a kernel without other reductions", is_repeated};
     }
+    bool feeds_reduction = false;
     for (const Expr& other : long_reductions(*use.reader)) {
       if (other->variables != use.read->variables) return {"its reader reduces along other dimensions", true};
+      feeds_reduction =
+          feeds_reduction || std::ranges::count(dsl::collect({other}, Kind::read), use.read) > 0;
     }
-    return is_repeated ? judge_row_reduction(producer, use) : Verdict{};
+    return is_repeated || feeds_reduction ? judge_row_reduction(producer, use) : Verdict{};
   }
 
   /// One team of threads would reduce a row and then write all that depends on it.
   [[nodiscard]] Verdict judge_row_reduction(const Stage& producer, const Use& use) const {
-    constexpr int64_t kShortRow = 16384;
     const int64_t rows = count_of(producer.indices);
     const int64_t points = point_count(dsl::collect({producer.value}, Kind::reduce).back());
     if (count_of(use.reader->indices) / rows > std::max<int64_t>(4 * points, 64) || has_reuse(producer)) {
       return {"each result is used far more widely than it is reduced", true};
     }
-    if (rows < context_.target.multiprocessors && points > kShortRow)
-      return {"there are too few rows to give each to one block"};
+    if (has_too_few_rows(context_, producer)) return {"there are too few rows to give each to one block"};
     return {};
   }
 
@@ -251,22 +269,22 @@ class Inliner {
     return static_cast<double>(count_of(stage.indices)) * dsl::size_in_bytes(stage.value->type);
   }
 
-  static void inline_into(Stage& reader, const Stage& producer) {
-    change_expressions(reader, [&](const Expr& expr) {
-      return name_bound_variables(rewrite(expr, [&](const Expr& node) {
-        return node->kind == Kind::read && node->id == producer.tensor
-                   ? substitute(producer.value, producer.indices, node->operands)
-                   : nullptr;
-      }));
-    });
-  }
-
   Context& context_;
   Flow& flow_;
   const std::set<TensorId>& streamed_;
 };
 
 }  // namespace
+
+void inline_into(Stage& reader, const Stage& producer) {
+  change_expressions(reader, [&](const Expr& expr) {
+    return name_bound_variables(rewrite(expr, [&](const Expr& node) {
+      return node->kind == Kind::read && node->id == producer.tensor
+                 ? substitute(producer.value, producer.indices, node->operands)
+                 : nullptr;
+    }));
+  });
+}
 
 void inline_elementwise(Context& context) { Inliner(context, {}).run(true); }
 

@@ -5,7 +5,9 @@
 
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/cost/traffic.h"
+#include "polyhedral/fusion/inlining.h"
 #include "polyhedral/fusion/readers.h"
+#include "polyhedral/fusion/rows.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -33,6 +35,13 @@ bool reduce_alike(const Stage& first, const Stage& second) {
   const std::vector<Expr> reductions = free_reductions({first.value, second.value});
   return std::ranges::all_of(reductions, [&](const Expr& reduction) {
     return reduction->variables == reductions.front()->variables;
+  });
+}
+
+/// Whether `stage` can have what it reads of `sibling` from the threads that compute it.
+bool can_take_from(const Context& context, const Stage& sibling, const Stage& stage) {
+  return std::ranges::all_of(reads_of(stage, sibling.tensor), [&](const Expr& read) {
+    return is_elementwise(context.flow, stage, read) && !has_too_few_rows(context, sibling);
   });
 }
 
@@ -65,11 +74,14 @@ std::vector<Group> join_siblings(Context& context, std::vector<Group> singles) {
     size_t position = groups.size();
     const auto can_join = [&](size_t sibling) {
       const auto is_ready = [&](TensorId source) {
-        return !group_of.contains(source) || group_of.at(source) < sibling;
+        return !group_of.contains(source) || group_of.at(source) <= sibling;
+      };
+      const auto fits = [&](const Stage& other) {
+        return reduce_alike(other, stage) && can_take_from(context, other, stage);
       };
       const std::vector<Stage>& others = groups[sibling].stages;
       return others.size() < kMostSiblings && std::ranges::all_of(tensors_read(stage), is_ready) &&
-             std::ranges::all_of(others, [&](const Stage& other) { return reduce_alike(other, stage); });
+             std::ranges::all_of(others, fits);
     };
     const Shape shape = extents_of(stage.indices);
     const auto reads = single.stream == nullptr ? streamed_reads(context.flow, stage) : std::vector<Expr>{};
@@ -83,7 +95,9 @@ std::vector<Group> join_siblings(Context& context, std::vector<Group> singles) {
     if (position == groups.size()) {
       groups.push_back(std::move(single));
     } else {
-      groups[position].stages.push_back(stage);
+      Stage joining = stage;
+      for (const Stage& other : groups[position].stages) inline_into(joining, other);
+      groups[position].stages.push_back(std::move(joining));
     }
   }
   return groups;

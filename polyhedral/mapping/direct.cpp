@@ -31,6 +31,20 @@ struct Position {
   Expr is_valid;
 };
 
+/// Removes from `reductions` those that hold none of the others, and returns them.
+std::vector<Expr> take_independent(std::vector<Expr>& reductions) {
+  std::vector<Expr> independent;
+  std::vector<Expr> rest;
+  for (const Expr& reduction : reductions) {
+    const bool waits =
+        std::ranges::any_of(dsl::collect(reduction->operands, Kind::reduce),
+                            [&](const Expr& inner) { return std::ranges::count(reductions, inner) > 0; });
+    (waits ? rest : independent).push_back(reduction);
+  }
+  reductions = std::move(rest);
+  return independent;
+}
+
 class DirectKernel {
  public:
   DirectKernel(const Flow& flow, const std::vector<Stage>& stages, const DirectLayout& layout)
@@ -47,7 +61,7 @@ class DirectKernel {
     stage_reads();
 
     if (layout_.team.size > 1 || !layout_.inner.empty()) {
-      for (const Expr& reduction : layout_.reductions) share(reduction);
+      for (std::vector<Expr> rest = layout_.reductions; !rest.empty();) share(take_independent(rest));
     }
     std::vector<Stage> whole;
     for (const Stage& stage : stages_) {
@@ -220,17 +234,21 @@ class DirectKernel {
     return fold(op, terms);
   }
 
-  void share(const Expr& reduction) {
-    const std::vector<Expr> variables = walking_order(flow_, {reduction}, bound_variables(reduction));
-    const Expr position = emitter_.placeholder(count_of(variables));
+  /// Those of one length run in one loop, and so share their loads.
+  void share(const std::vector<Expr>& reductions) {
+    std::vector<Op> ops;
     std::vector<Expr> parts;
-    for (const std::vector<Expr>& body : at_tile({reduction->operands.back()})) {
-      parts.push_back(own_part(reduction->op, flattened(body, variables, position).front(), position));
+    for (const Expr& reduction : reductions) {
+      const std::vector<Expr> variables = walking_order(flow_, {reduction}, bound_variables(reduction));
+      const Expr position = emitter_.placeholder(count_of(variables));
+      for (const std::vector<Expr>& body : at_tile({reduction->operands.back()})) {
+        ops.push_back(reduction->op);
+        parts.push_back(own_part(reduction->op, flattened(body, variables, position).front(), position));
+      }
     }
-    const std::vector<Expr> totals =
-        reduce_across(emitter_, layout_.team, std::vector(parts.size(), reduction->op), parts);
-    for (size_t k = 0; k < tile_.size(); ++k) tile_[k].known.push_back(totals[k]);
-    stand_in_for(reduction);
+    const std::vector<Expr> totals = reduce_across(emitter_, layout_.team, ops, parts);
+    for (size_t k = 0; k < totals.size(); ++k) tile_[k % tile_.size()].known.push_back(totals[k]);
+    for (const Expr& reduction : reductions) stand_in_for(reduction);
   }
 
   /// Of all the points that share an element of `rider`, the first stores it.
@@ -320,15 +338,25 @@ Parts map_direct(Context& context, const std::vector<Stage>& stages, bool may_sp
   return {std::move(part)};
 }
 
-/// The pieces of the largest reduction get a launch of their own.
+/// The pieces of the long reductions get a launch of their own, one for all that are cut alike.
 Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectLayout& layout) {
-  const Expr largest = *std::ranges::max_element(layout.reductions, {}, point_count);
-  const SplitReduction split = split_reduction(context, stages.front(), largest, layout.splits);
+  constexpr int64_t kLeastPiece = 16;
+  std::vector<Expr> long_ones = layout.reductions;
+  std::erase_if(long_ones, [&](const Expr& r) { return point_count(r) < kLeastPiece * layout.splits; });
+  std::map<Shape, std::vector<Stage>> partials;
+  std::unordered_map<Expr, Expr> totals;
+  for (const Expr& reduction : take_independent(long_ones)) {
+    const std::string role = totals.empty() ? "partials" : fmt::format("partials{}", totals.size());
+    const SplitReduction split = split_reduction(context, stages.front(), role, reduction, layout.splits);
+    partials[extents_of(split.partials.indices)].push_back(split.partials);
+    totals.emplace(reduction, split.total);
+  }
   for (Stage& stage : stages)
-    stage.value =
-        replace(stage.value, [&](const Expr& expr) { return expr == largest ? split.total : nullptr; });
+    stage.value = replace(
+        stage.value, [&](const Expr& expr) { return totals.contains(expr) ? totals.at(expr) : nullptr; });
   const std::string scope = context.scope_of(stages.front().tensor);
-  Parts parts = map_direct(context, {split.partials}, false);
+  Parts parts;
+  for (const auto& [shape, alike] : partials) parts.push_back(map_direct(context, alike, false).front());
   context.enter_phase(stages.front().tensor, "total");
   parts.push_back(map_direct(context, stages, false).front());
   for (Part& part : parts) part.scopes.push_back(scope);

@@ -18,6 +18,7 @@ constexpr int64_t kWarp = 32;
 constexpr int64_t kUsualThreads = 256;
 constexpr int64_t kMostThreads = 1024;
 constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kLineBytes = 128;
 /// A reduction up to this size is cheaper to repeat in every thread than to share.
 constexpr int64_t kTinyReduction = 8;
 /// Bounds the text, and with it the compile time.
@@ -174,9 +175,7 @@ class LayoutChooser {
       const auto ignores = [&](const Access& read) {
         return !dsl::uses(read.offset, layout_.x[k]) && !read.offset->variables.empty();
       };
-      if (layout_.x[k]->bounds.size() >= 4 &&
-          std::ranges::any_of(reads_by_size(context_.flow, {largest_}), ignores))
-        return k;
+      if (std::ranges::any_of(reads_by_size(context_.flow, {largest_}), ignores)) return k;
     }
     return std::nullopt;
   }
@@ -199,9 +198,10 @@ class LayoutChooser {
     if (!layout_.staged.empty()) return;
     const int64_t extent = layout_.y->bounds.size();
     const int64_t tile = transposed ? std::min<int64_t>(8, kVectorBytes / reads_.front().element_bytes) : 4;
-    layout_.y_tile =
-        pick("y_tile", std::min({tile, power_below(extent), std::max<int64_t>(1, affordable_tile() / 4)}), 1,
-             std::min<int64_t>(16, extent));
+    layout_.y_tile = pick("y_tile",
+                          std::min({tile, extent == 3 ? extent : power_below(extent),
+                                    std::max<int64_t>(1, affordable_tile() / 4)}),
+                          1, std::min<int64_t>(16, extent));
     const int64_t most_threads = std::min(kWarp, power_above(ceil_quotient(extent, layout_.y_tile)));
     layout_.y_threads =
         pick("y_threads", transposed ? std::min<int64_t>(8, most_threads) : 1, 1, most_threads);
@@ -209,6 +209,17 @@ class LayoutChooser {
 
   [[nodiscard]] int64_t y_strips() const {
     return layout_.y ? ceil_quotient(layout_.y->bounds.size(), layout_.y_tile) : 1;
+  }
+
+  /// Where a reduction reads short runs that the next point of the band continues, as pooling does, a warp
+  /// must hold enough teams to read whole cache lines.
+  [[nodiscard]] int64_t largest_coalesced_team(const Access& read, int64_t run) const {
+    const int64_t run_bytes = run * read.element_bytes;
+    const bool is_continued = !layout_.x.empty() && stride_along(read, layout_.x.back()) == run &&
+                              layout_.x.back()->bounds.size() * run_bytes >= kLineBytes;
+    return is_continued && run < points_ && run_bytes < kLineBytes
+               ? power_above(kWarp * run_bytes / (2 * kLineBytes))
+               : kMostThreads;
   }
 
   /// Neighbouring threads take neighbouring pieces of one reduction.
@@ -234,6 +245,7 @@ class LayoutChooser {
                               layout_.inner.empty() ? (is_reused ? kWarp : kUsualThreads) : kMostThreads);
     while (team < std::min(pieces, kMostThreads / 2) && rows / layout_.x_unroll * team < wanted_threads())
       team *= 2;
+    if (read && layout_.inner.empty()) team = std::min(team, largest_coalesced_team(*read, run));
     layout_.team.size = pick("team", std::min(team, kMostThreads / layout_.y_threads), 1,
                              std::min(kMostThreads, power_above(pieces)));
     layout_.x_threads = choose_x_threads(layout_.team.size >= 128 ? layout_.team.size : kUsualThreads);
@@ -266,7 +278,8 @@ class LayoutChooser {
     int64_t team = 1;
     // The threads that load one row should span a cache line.
     const int64_t row_threads =
-        std::min(std::max<int64_t>(8, kWarp / layout_.x_vector), power_above(row / layout_.x_vector));
+        std::min(std::max<int64_t>(8, kWarp / layout_.x_vector),
+                 power_above((read ? std::max(row, nearby_points(*read)) : row) / layout_.x_vector));
     const int64_t most_team = kMostThreads / 2 / std::max(layout_.y_threads, row_threads);
     while (is_long && team < most_team && team * 8 <= points_ && pieces * team < wanted_threads()) team *= 2;
     if (!layout_.inner.empty())
@@ -277,6 +290,14 @@ class LayoutChooser {
     layout_.x_threads = choose_x_threads(
         std::clamp(layout_.team.size * layout_.y_threads * row_threads, least_threads, kMostThreads));
     layout_.team.stride = layout_.x_threads * layout_.y_threads;
+  }
+
+  /// How many neighbouring points of the band read memory that has no large gaps.
+  [[nodiscard]] int64_t nearby_points(const Access& read) const {
+    int64_t points = 1;
+    for (size_t k = layout_.x.size(); k > 0 && stride_along(read, layout_.x[k - 1]) <= 4 * points; --k)
+      points *= layout_.x[k - 1]->bounds.size();
+    return points;
   }
 
   /// Per point, of the tensors that are about as large as the largest one.

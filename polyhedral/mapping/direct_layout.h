@@ -27,7 +27,7 @@ struct DirectLayout {
   Team team;
   int64_t team_vector = 1;  ///< Neighbouring points of a reduction per thread, where that divides it.
   int64_t unroll_limit = 32;
-  int64_t splits = 1;  ///< Into how many runs of blocks the largest reduction is cut.
+  int64_t splits = 1;  ///< Into how many runs of blocks each long reduction is cut.
 
   [[nodiscard]] int64_t threads() const { return x_threads * y_threads * team.size; }
 };

@@ -10,7 +10,8 @@
 
 namespace tc::polyhedral {
 
-SplitReduction split_reduction(Context& context, const Stage& stage, const Expr& reduction, int64_t splits) {
+SplitReduction split_reduction(Context& context, const Stage& stage, const std::string& role,
+                               const Expr& reduction, int64_t splits) {
   constexpr int64_t kAlignedPoints = 16;
   std::vector<Expr> variables = walking_order(context.flow, {reduction}, bound_variables(reduction));
   // The outermost variable that is long enough, or else the longest.
@@ -38,7 +39,7 @@ SplitReduction split_reduction(Context& context, const Stage& stage, const Expr&
   const Expr body =
       select(in_range(position, extent), substitute(reduction->operands.back(), old_variables, values),
              identity(reduction->op, reduction->type));
-  const TensorId partials = context.derive_temporary(stage.tensor, "partials", reduction->type, shape);
+  const TensorId partials = context.derive_temporary(stage.tensor, role, reduction->type, shape);
 
   const Expr piece =
       dsl::make_variable(std::max(id, unused_variable_id({stage.value})), {0, shape.front() - 1});

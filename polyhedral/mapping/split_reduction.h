@@ -9,7 +9,7 @@ struct SplitReduction {
   Stage partials;  ///< Defines a new temporary: the pieces' results, with the piece as the first subscript.
   Expr total;      ///< Stands for `reduction`.
 };
-[[nodiscard]] SplitReduction split_reduction(Context& context, const Stage& stage, const Expr& reduction,
-                                             int64_t splits);
+[[nodiscard]] SplitReduction split_reduction(Context& context, const Stage& stage, const std::string& role,
+                                             const Expr& reduction, int64_t splits);
 
 }  // namespace tc::polyhedral

@@ -11,11 +11,13 @@ TC_DEVICE_SUITE(Direct);
 
 const char* const kSoftmax = R"(def f(float(R,C) X) -> (O) {
   Top(r) max=! X(r,c)
-  Sum(r) +=! exp(X(r,c) - Top(r))
-  O(r,c) = exp(X(r,c) - Top(r)) / Sum(r)
+  E(r,c) = exp(X(r,c) - Top(r))
+  Sum(r) +=! E(r,c)
+  O(r,c) = E(r,c) / Sum(r)
 })";
 
 TEST_P(Direct, NormalisesRowsInOneKernel) {
+  EXPECT_THAT(plan_of({kSoftmax, {{4096, 4096}}}).steps, SizeIs(1));
   for (const int64_t columns : {1, 5, 33, 4100}) {
     const Example example{kSoftmax, {{7, columns}}};
     EXPECT_THAT(plan_of(example).steps, SizeIs(1));
@@ -32,6 +34,33 @@ TEST_P(Direct, SplitsALongReductionOverBlocks) {
                         {{20011, 6}, {300007}}};
   EXPECT_GT(plan_of(example).temporary_bytes, 0);
   EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Direct, LeavesNoLongReductionToAFewBlocks) {
+  for (const char* body :
+       {"A min=! X(r,c)  B max=! X(r,c)", "Mean +=! X(r,c) / (R*C)  A +=! square(X(r,c) - Mean)  B = A",
+        "Mean(c) +=! X(r,c) / R  A(c) +=! square(X(r,c) - Mean(c))  B(r,c) = X(r,c) / A(c)",
+        "A(c) +=! X(r,c)  B(c) max=! abs(X(r,c) - A(c) / R)"}) {
+    const std::string source = fmt::format("def f(float(R,C) X) -> (A, B) {{ {} }}", body);
+    for (const polyhedral::Step& step : plan_of({source, {{40000, 200}}}).steps) {
+      const auto reads_x = [](const polyhedral::Operand& operand) {
+        return operand.space == polyhedral::Operand::Space::argument && operand.slot == 0;
+      };
+      const int64_t least = std::ranges::any_of(step.operands, reads_x) ? 100 : 1;
+      EXPECT_GE(std::get<polyhedral::Launch>(step.action).blocks, least) << body;
+    }
+    EXPECT_TRUE(matches_reference(GetParam(), {source, {{9001, 6}}}));
+  }
+}
+
+TEST_P(Direct, TakesTwoStatisticsOfARowInOneKernel) {
+  const Example example{R"(def f(float(R,C) X) -> (Mean, Spread) {
+    Mean(r) +=! X(r,c) / C
+    Spread(r) +=! square(X(r,c) - Mean(r))
+  })",
+                        {{9, 700}}};
+  EXPECT_THAT(plan_of(example).steps, SizeIs(1));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "lanes_reduce"));
 }
 
 TEST_P(Direct, TransposesTilesThatAreNotFull) {

@@ -68,7 +68,8 @@ ScanLayout choose_layout(Context& context, const Chain& chain, bool may_chunk) {
 
 class ScanKernel {
  public:
-  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout)
+  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout,
+             bool is_reversed = false)
       : flow_(flow),
         chain_(chain),
         algebra_(algebra),
@@ -79,6 +80,7 @@ class ScanKernel {
     const Team& team = layout.team;
     member_ = floor_modulo(floor_divide(thread, team.stride), team.size);
     chunk_ = floor_divide(emitter_.block(), lane_blocks_);
+    if (is_reversed) chunk_ = minus(integer(layout.chunks - 1), chunk_);
     const Expr position =
         plus(times(floor_modulo(emitter_.block(), lane_blocks_), layout.seats), seat_of(thread, team));
     has_lane_ = in_range(position, chain.lanes());
@@ -149,7 +151,7 @@ class ScanKernel {
 
   /// Gives `entry` joined with the whole chunk. Steps past the end only spoil what comes after them.
   Summary walk(const Summary& entry, const RunAction& action) {
-    const Summary carry = emitter_.make_registers(entry);
+    Summary carry = emitter_.make_registers(entry);
     emitter_.loop(layout_.tiles, 1, [&](const Expr& tile) {
       const int64_t size = layout_.team.size;
       const Expr first = times(dot({chunk_, tile, member_}, {layout_.tiles * size, size, 1}), layout_.run);
@@ -190,7 +192,8 @@ TensorId add_chunk_exits(Context& context, const Chain& chain, const StepAlgebra
                                                member->type, shape));
     summary.push_back(read_of(context.flow, tensors.back(), element));
   }
-  parts.push_back(ScanKernel(context.flow, chain, algebra, layout).write_summaries(tensors));
+  // The first chunks come last, so that the scan finds them in the cache.
+  parts.push_back(ScanKernel(context.flow, chain, algebra, layout, true).write_summaries(tensors));
   parts.back().description = context.name_of(chain.leader().tensor) + ": a summary of each chunk";
 
   const TensorId exits = context.derive_temporary(chain.leader().tensor, "exits", algebra.type, shape);
