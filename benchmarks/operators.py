@@ -59,6 +59,20 @@ def layer_norm(xp: Any, x: Any, scale: Any, shift: Any) -> Any:
     return (x - x.mean(1, keepdims=True)) / xp.sqrt(x.var(1, keepdims=True) + 1e-5) * scale + shift
 
 
+def softmax(xp: Any, x: Any) -> Any:
+    if is_torch(xp):
+        return x.softmax(-1)
+    from jax import nn
+
+    return nn.softmax(x)
+
+
+def attention(xp: Any, q: Any, k: Any, v: Any) -> Any:
+    if is_torch(xp):
+        return xp.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])
+    return softmax(xp, q @ k.mT / q.shape[-1] ** 0.5) @ v
+
+
 def max_pool(xp: Any, x: Any) -> Any:
     if is_torch(xp):
         return xp.nn.functional.max_pool2d(x, 3, 2)
@@ -84,6 +98,25 @@ CASES = [
         X=(32768, 768),
         Scale=(768,),
         Shift=(768,),
+    ),
+    operator(
+        "vocabulary_softmax",
+        """def f(float(R,C) X) -> (O) {
+            Top(r) max=! X(r,c)
+            E(r,c) = exp(X(r,c) - Top(r))
+            Sum(r) +=! E(r,c)
+            O(r,c) = E(r,c) / Sum(r) }""",
+        softmax,
+        X=(1024, 50257),
+    ),
+    operator(
+        "standardise_columns",
+        """def f(float(R,C) X) -> (O) {
+            Mean(c) +=! X(r,c) / R
+            Var(c) +=! square(X(r,c) - Mean(c)) / R
+            O(r,c) = (X(r,c) - Mean(c)) / sqrt(Var(c)) }""",
+        lambda xp, x: (x - x.mean(0)) / xp.std(x, 0, correction=0),
+        X=(100000, 300),
     ),
     operator(
         "column_sums",
@@ -151,13 +184,27 @@ CASES = [
         K=(8, 12, 512, 64),
     ),
     operator(
+        "attention",
+        """def f(float(B,S,D) Q, float(B,T,D) K, float(B,T,D) V) -> (O) {
+            Score(b,s,t) +=! Q(b,s,d) * K(b,t,d) / sqrt(D)
+            Top(b,s) max=! Score(b,s,t)
+            E(b,s,t) = exp(Score(b,s,t) - Top(b,s))
+            Sum(b,s) +=! E(b,s,t)
+            P(b,s,t) = E(b,s,t) / Sum(b,s)
+            O(b,s,d) +=! P(b,s,t) * V(b,t,d) }""",
+        attention,
+        Q=(96, 512, 64),
+        K=(96, 512, 64),
+        V=(96, 512, 64),
+    ),
+    Case(
         "nearest_distances",
         """def f(float(N,D) X, float(M,D) Y) -> (O) {
             Distance(n,m) +=! e * e where e = X(n,d) - Y(m,d)
             O(n) min=! Distance(n,m) }""",
+        {"X": (8192, 32), "Y": (4096, 32)},
         lambda xp, x, y: xp.amin(((x[:, None] - y[None]) ** 2).sum(2), 1),
-        X=(8192, 32),
-        Y=(4096, 32),
+        peers=("torch", "torch.compile"),  # JAX takes minutes to compile it.
     ),
     convolution("depthwise_3x3", (32, 128, 56, 56), (128, 1, 3, 3)),
     convolution("depthwise_7x7", (32, 384, 14, 14), (384, 1, 7, 7)),
@@ -165,6 +212,13 @@ CASES = [
     convolution("conv_3x3_stride_2", (32, 64, 56, 56), (128, 64, 3, 3), stride=2),
     convolution("conv_3x3", (32, 64, 28, 28), (64, 64, 3, 3)),
     convolution("conv_3x3_256_channels", (16, 256, 7, 7), (256, 256, 3, 3)),
+    Case(
+        "conv_transposed",
+        "def f(float(N,C,H,W) X, float(C,F,R,S) K) -> (O) { O(n,f,2*h+r,2*w+s) +=! X(n,c,h,w) * K(c,f,r,s) }",
+        {"X": (16, 128, 28, 28), "K": (128, 64, 4, 4)},
+        lambda xp, x, k: xp.nn.functional.conv_transpose2d(x, k, stride=2),
+        peers=("torch",),
+    ),
     convolution("conv_3x3_half", (32, 64, 28, 28), (64, 64, 3, 3), dtype="float16"),
 ]
 
