@@ -22,7 +22,9 @@ std::string function_text(const Flow& flow, const Part& part) {
   std::string text = "(int block";
   for (size_t k = 0; k < part.parameters.size(); ++k)
     text += ", " + declaration(flow, part.parameters[k], 'p', k);
-  return text + (part.reports ? ", tc_fault* fault" : "") + ") {\n" + part.body + "}\n";
+  text += part.reports ? ", tc_fault* fault) {\n" : ") {\n";
+  if (part.is_reversed) text += fmt::format("  block = {} - block;\n", part.blocks - 1);
+  return text + part.body + "}\n";
 }
 
 /// Neighbouring parts with one text. They share one copy of the code, and choose their arguments by block.

@@ -28,7 +28,9 @@ struct Part {
   int resident_blocks = 0;  ///< If not 0, registers are capped so that this many blocks fit a multiprocessor.
   int64_t shared_bytes = 0;
   bool is_cooperative = false;
-  bool is_short = false;  ///< Takes about as long as its launch. `lower` sets this.
+  bool may_reverse = false;  ///< Its blocks go through memory in order, and none waits for another.
+  bool is_reversed = false;  ///< The last block runs first.
+  bool is_short = false;     ///< Takes about as long as its launch. `lower` sets this.
 
   std::string description;
   std::vector<std::string> scopes;

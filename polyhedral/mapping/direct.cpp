@@ -333,6 +333,7 @@ Parts map_direct(Context& context, const std::vector<Stage>& stages, bool may_sp
   const DirectLayout layout = choose_direct_layout(context, stages, may_split);
   if (layout.splits > 1) return map_with_splits(context, stages, layout);
   Part part = DirectKernel(context.flow, stages, layout).write();
+  part.may_reverse = true;
   part.description = describe(context, stages, layout);
   part.scopes = {context.scope_of(stages.front().tensor)};
   return {std::move(part)};

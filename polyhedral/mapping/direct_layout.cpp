@@ -159,8 +159,11 @@ class LayoutChooser {
                           : write_.element_bytes >= 8 ? 32
                           : write_.element_bytes >= 4 ? 64
                                                       : 128;
-    const int64_t x_span = pick("x_span", usual, 32, 128);
-    const int64_t y_span = pick("y_span", height <= 32 || !is_plentiful ? 32 : 64, 32, 128);
+    // Where rows start in the middle of a sector, each run's two ends cost a read as well as a write.
+    const bool is_ragged =
+        is_plentiful && stride_along(write_, layout_.y) * write_.element_bytes % 32 != 0 && extent >= 512;
+    const int64_t x_span = pick("x_span", is_ragged ? 2 * usual : usual, 32, 256);
+    const int64_t y_span = pick("y_span", height <= 32 || !is_plentiful || is_ragged ? 32 : 64, 32, 128);
     layout_.x_vector = dividing_power(extent, std::min(natural_vector(), x_span * y_span / kUsualThreads));
     layout_.x_threads = std::min(kWarp, x_span / layout_.x_vector);
     layout_.x_unroll = x_span / layout_.x_vector / layout_.x_threads;
@@ -175,7 +178,9 @@ class LayoutChooser {
       const auto ignores = [&](const Access& read) {
         return !dsl::uses(read.offset, layout_.x[k]) && !read.offset->variables.empty();
       };
-      if (std::ranges::any_of(reads_by_size(context_.flow, {largest_}), ignores)) return k;
+      // A few short rows are read in one run by a warp that takes them as they lie.
+      const bool is_tiny = layout_.x[k]->bounds.size() < 4 && stride_along(write_, layout_.x[k]) < kWarp;
+      if (!is_tiny && std::ranges::any_of(reads_by_size(context_.flow, {largest_}), ignores)) return k;
     }
     return std::nullopt;
   }

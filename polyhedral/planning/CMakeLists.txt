@@ -1,1 +1,1 @@
-target_sources(tc_polyhedral PRIVATE assemble.cpp chunks.cpp launches.cpp scratch.cpp)
+target_sources(tc_polyhedral PRIVATE assemble.cpp chunks.cpp directions.cpp launches.cpp scratch.cpp)

@@ -6,6 +6,7 @@
 #include "dsl/text.h"
 #include "polyhedral/codegen/kernel.h"
 #include "polyhedral/fusion/readers.h"
+#include "polyhedral/planning/directions.h"
 #include "polyhedral/planning/launches.h"
 #include "polyhedral/planning/scratch.h"
 
@@ -53,6 +54,7 @@ std::vector<std::pair<int, int>> in_place_pairs(const Flow& flow) {
 }  // namespace
 
 Plan assemble(Context& context, std::vector<Part> parts) {
+  alternate_directions(context, parts);
   const std::vector<Bundle> bundles = bundle_parts(context, std::move(parts));
   const Scratch scratch = place_temporaries(context.flow, bundles);
   Plan plan{

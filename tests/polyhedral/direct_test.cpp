@@ -53,6 +53,16 @@ TEST_P(Direct, LeavesNoLongReductionToAFewBlocks) {
   }
 }
 
+TEST_P(Direct, GoesOverALargeTensorInEitherDirection) {
+  const Example example{R"(def f(double(N) X) -> (O, Running) {
+    Top max=! X(i)
+    O(i) = X(i) / Top
+    Running(i) = O(i) + pad(Running(i-1), 0) / 2
+  })",
+                        {{3'300'001}}};
+  EXPECT_TRUE(matches_reference(GetParam(), with(example, {{"alternate", 1}})));
+}
+
 TEST_P(Direct, TakesTwoStatisticsOfARowInOneKernel) {
   const Example example{R"(def f(float(R,C) X) -> (Mean, Spread) {
     Mean(r) +=! X(r,c) / C

@@ -68,8 +68,7 @@ ScanLayout choose_layout(Context& context, const Chain& chain, bool may_chunk) {
 
 class ScanKernel {
  public:
-  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout,
-             bool is_reversed = false)
+  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout)
       : flow_(flow),
         chain_(chain),
         algebra_(algebra),
@@ -80,7 +79,7 @@ class ScanKernel {
     const Team& team = layout.team;
     member_ = floor_modulo(floor_divide(thread, team.stride), team.size);
     chunk_ = floor_divide(emitter_.block(), lane_blocks_);
-    if (is_reversed) chunk_ = minus(integer(layout.chunks - 1), chunk_);
+
     const Expr position =
         plus(times(floor_modulo(emitter_.block(), lane_blocks_), layout.seats), seat_of(thread, team));
     has_lane_ = in_range(position, chain.lanes());
@@ -192,8 +191,8 @@ TensorId add_chunk_exits(Context& context, const Chain& chain, const StepAlgebra
                                                member->type, shape));
     summary.push_back(read_of(context.flow, tensors.back(), element));
   }
-  // The first chunks come last, so that the scan finds them in the cache.
-  parts.push_back(ScanKernel(context.flow, chain, algebra, layout, true).write_summaries(tensors));
+
+  parts.push_back(ScanKernel(context.flow, chain, algebra, layout).write_summaries(tensors));
   parts.back().description = context.name_of(chain.leader().tensor) + ": a summary of each chunk";
 
   const TensorId exits = context.derive_temporary(chain.leader().tensor, "exits", algebra.type, shape);
@@ -231,6 +230,7 @@ Parts map_scan(Context& context, const Chain& chain) {
     doubts = context.derive_temporary(chain.leader().tensor, "doubts", Type::boolean,
                                       {layout.chunks, chain.lanes()});
   parts.push_back(ScanKernel(context.flow, chain, *algebra, layout).write_results(exits, doubts));
+  parts.back().may_reverse = true;
   parts.back().description =
       fmt::format("{}: a scan by teams of {} threads, {} steps each, in {} chunks",
                   context.name_of(chain.leader().tensor), layout.team.size, layout.run, layout.chunks);
