@@ -123,6 +123,7 @@ void apply_cut(Context& context, const Cut& cut, const ChunkLoop& loop) {
 /// The last chunk overlaps the one before, which wastes work and would add twice to an output that is added
 /// to.
 int64_t size_near(int64_t most, int64_t extent, bool must_divide) {
+  most = dsl::ceil_quotient(extent, dsl::ceil_quotient(extent, most));
   int64_t best = most;
   const auto covered = [&](int64_t size) { return dsl::ceil_quotient(extent, size) * size; };
   for (int64_t size = most; covered(best) != extent && (must_divide || 4 * size >= 3 * most); --size) {

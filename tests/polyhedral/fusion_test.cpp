@@ -117,6 +117,14 @@ TEST(Chunks, BoundTheTemporariesOfAnyBatch) {
   }
 }
 
+TEST(Chunks, OverlapByLittle) {
+  for (const int64_t images : {40, 47, 48, 67, 80}) {
+    const Shape shape{images, 32, 32, 3};
+    for (const polyhedral::ChunkLoop& loop : plan_of({network("crcrcrpcrcrcr"), {shape, shape}}).chunk_loops)
+      EXPECT_LE((loop.size - loop.extent % loop.size) % loop.size, loop.extent / 20) << images;
+  }
+}
+
 TEST_P(Fusion, RunsInChunksThatDoNotDivideTheBatch) {
   const Example example = with({network("crcp"), {{5, 4, 6, 2}, {7, 4, 6, 2}}}, {{"chunks", 4}});
   EXPECT_THAT(plan_of(example).chunk_loops, SizeIs(2));
