@@ -175,18 +175,18 @@ class GridChooser {
     const int64_t threads = dsl::element_count(grid_.block_shape()) * grid_.threads();
     const int64_t most = std::max<int64_t>(1, length / std::max<int64_t>(4, 2 * (lag - early)));
     // Enough for a few waves, while the steps that only fill registers stay few.
-    const int64_t usual =
-        std::max(std::min(wanted / threads, most), std::min(4 * wanted / threads, most / 8));
+    const int64_t usual = stream_.is_copy_like ? most
+                                               : std::max(std::min(wanted / threads, most),
+                                                          std::min(4 * wanted / threads, most / 8));
     grid_.segment_length = ceil_quotient(
         length, context_.pick(stream_.scope, "segments", power_below(usual), powers_of_two(1, most)));
     grid_.segments = ceil_quotient(length, grid_.segment_length);
     grid_.first_step = grid_.segments > 1 ? early : 0;
     grid_.steps = grid_.segment_length + lag - grid_.first_step;
-    // A short step with few loads leaves the memory system short of requests.
-    const int64_t loads = stream_.loaded_words * dsl::element_count(stream_.tile);
-    const int64_t unroll =
-        loads > 0 && members_.size() <= kShortChain ? std::clamp<int64_t>(16 / loads, 1, 4) : 1;
-    grid_.unroll = context_.pick(stream_.scope, "unroll", unroll, {1, 2, 3, 4});
+    // Short steps, one at a time, leave the memory system short of requests.
+    const bool is_short =
+        members_.size() <= kShortChain && stream_.loaded_words * dsl::element_count(stream_.tile) <= 16;
+    grid_.unroll = context_.pick(stream_.scope, "unroll", is_short ? 4 : 1, {1, 2, 3, 4});
   }
 
   Context& context_;

@@ -23,6 +23,9 @@ struct Stream {
   /// The members that reduce boxes of this shape within a tile, and so are that much smaller.
   std::map<TensorId, Shape> folds;
   int64_t loaded_words = 0;  ///< About how many 32-bit words it reads from memory per element.
+  /// One narrow window from aligned rows to aligned rows. It comes nearest to a copy's speed as many small
+  /// blocks that each load a few planes at once; the planes that they share come from the cache.
+  bool is_copy_like = false;
 };
 
 /// Finds the streams and reshapes their stages: a box window becomes a stage per axis, and the share of a

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kLongestTileSide = 8;
 constexpr int64_t kLargestTile = 32;
+constexpr int64_t kVector = 4;
 
 /// About how many times each element is computed where a plane is cut into blocks that overlap. Infinite if a
 /// halo alone would fill a block.
@@ -75,6 +76,15 @@ double cost_of(const Stream& stream, const TileCosts& costs) {
          (costs.instructions + load + static_cast<double>(costs.windows) * per_window + store);
 }
 
+bool is_copy_like(const Stream& stream, const TileCosts& costs) {
+  constexpr int64_t kSectorElements = 8;
+  constexpr double kFewInstructions = 16;
+  const int64_t row = costs.extents[stream.plane.back()];
+  return costs.windows == 1 && stream.loaded_words == 1 && costs.element_bytes == 4 &&
+         stream.walked.size() > 1 && costs.reach[stream.walked.front()].size() <= 3 &&
+         costs.instructions <= kFewInstructions && row % kSectorElements == 0 && costs.stored_row == row;
+}
+
 /// Tries every tile along the plane's dimensions from `next` on.
 void search_tiles(Stream& stream, const TileCosts& costs, size_t next, std::pair<double, Shape>& best) {
   if (next == stream.plane.size()) {
@@ -83,7 +93,7 @@ void search_tiles(Stream& stream, const TileCosts& costs, size_t next, std::pair
   }
   int64_t& side = stream.tile[stream.plane[next]];
   for (; side <= std::min(kLongestTileSide, costs.extents[stream.plane[next]]) &&
-         dsl::element_count(stream.tile) <= kLargestTile;
+         dsl::element_count(stream.tile) <= (stream.is_copy_like ? kVector : kLargestTile);
        ++side) {
     search_tiles(stream, costs, next + 1, best);
   }
@@ -93,6 +103,7 @@ void search_tiles(Stream& stream, const TileCosts& costs, size_t next, std::pair
 }  // namespace
 
 bool choose_tile(Context& context, Stream& stream, const TileCosts& costs, double most_repeats) {
+  stream.is_copy_like = is_copy_like(stream, costs);
   std::pair best{std::numeric_limits<double>::infinity(), stream.tile};
   search_tiles(stream, costs, 0, best);
   stream.tile = best.second;

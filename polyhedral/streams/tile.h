@@ -21,8 +21,8 @@ struct TileCosts {
   int64_t element_bytes = 4;
 };
 
-/// Sets the tile of `stream`, whose other fields up to `plane` are settled. Fails, and decides nothing, if
-/// with the best tile the halos would multiply the work by more than `most_repeats`.
+/// Sets `tile` and `is_copy_like`, given the dimensions and the loads of `stream`. Fails, and decides
+/// nothing, if with the best tile the halos would multiply the work by more than `most_repeats`.
 [[nodiscard]] bool choose_tile(Context& context, Stream& stream, const TileCosts& costs, double most_repeats);
 
 }  // namespace tc::polyhedral

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "dsl/bounds.h"
 #include "polyhedral/cost/traffic.h"
@@ -18,6 +19,11 @@ constexpr int64_t kSchedulers = 4;
 constexpr double kCyclesPerMicrosecond = 1750;
 constexpr double kL2BytesPerCycle = 28;
 constexpr double kLatencyCycles = 900;
+// These are fitted to the tuner's timings of matrix products, convolutions and distances on an H100.
+constexpr double kBarrierCycles = 70;
+constexpr double kBarrierCyclesPerWarp = 9;
+constexpr double kFetchCycles = 0.7;  // Per instruction, the first time that it runs.
+constexpr double kWithoutLoop = 0.9;  // Straight code leaves more registers to the work.
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -101,11 +107,27 @@ Load result_load(const Contraction& contraction, const Tiling& tiling, const Tra
           real(dsl::element_count(box.extents) * contraction.output_bytes)};
 }
 
+/// A run of results that ends in the middle of a sector has that sector read as well as written.
+double write_overhead(const Contraction& contraction, const Tiling& tiling) {
+  int64_t run = 1;
+  int a = contraction.output_rank;
+  while (a > 0 && contraction.axes[a - 1].output_stride == run) {
+    --a;
+    run *= std::min(tiling.cuts[a].span(), contraction.axes[a].extent);
+  }
+  const int64_t pitch = a > 0 ? contraction.axes[a - 1].output_stride : run;
+  const bool is_aligned = std::gcd(run, pitch) * contraction.output_bytes % 32 == 0;
+  return is_aligned ? 1 : 1 + 64 / real(std::max<int64_t>(32, run * contraction.output_bytes));
+}
+
 /// Each multiprocessor's share of the time that main memory needs. What fits the cache is taken to be there.
-double main_memory_cycles(const Contraction& contraction, const Target& target) {
-  double bytes = contraction.output_count() * contraction.output_bytes;
+double main_memory_cycles(const Contraction& contraction, const Tiling& tiling, const Target& target) {
+  const double written = contraction.output_count() * contraction.output_bytes;
+  double bytes = written;
   for (const Source& source : contraction.sources) bytes += source.count() * source.stored_bytes;
-  return 2 * bytes < real(target.l2_bytes) ? 0 : bytes / kBytesPerMicrosecond * kCyclesPerMicrosecond;
+  if (2 * bytes < real(target.l2_bytes)) return 0;
+  return (bytes + written * (write_overhead(contraction, tiling) - 1)) / kBytesPerMicrosecond *
+         kCyclesPerMicrosecond;
 }
 
 /// Units work side by side, but never quite perfectly.
@@ -139,8 +161,9 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   if (resident == 0 || tiling.blocks > std::numeric_limits<int32_t>::max()) return INFINITY;
   const Load staging = staging_load(contraction, tiling, traffic);
   const Load results = result_load(contraction, tiling, traffic);
+  const Load step = step_load(contraction, tiling, traffic);
   Load block{80};
-  block.add(step_load(contraction, tiling, traffic), real(tiling.trips * tiling.chunk_steps));
+  block.add(step, real(tiling.trips * tiling.chunk_steps));
   block.add(staging, real(tiling.trips));
   block.add(results, 1);
 
@@ -155,10 +178,10 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   const double busy = overlapped(
       {issue,
        contraction.cores ? real(tiling.trips * tiling.chunk_steps * tiling.tile_points * tiling.step_points) *
-                               point_cycles(contraction) * turns * (1 + 0.2 / side_by_side)
+                               point_cycles(contraction) * turns * (0.9 + 0.75 / side_by_side)
                          : 0,
        block.memory_cycles * real(blocks * warps), block.bytes * real(blocks) / kL2BytesPerCycle,
-       main_memory_cycles(contraction, target)});
+       main_memory_cycles(contraction, tiling, target)});
 
   // A block waits for its first chunk, for each later one that is not there in time, and to be rid of its
   // results. Other blocks fill most of that, once they have fallen out of step.
@@ -167,14 +190,17 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   const double late =
       is_synchronous ? kLatencyCycles : std::max(0.0, kLatencyCycles / real(tiling.ahead) - chunk_cycles);
   const double ends = kLatencyCycles + (staging.bytes + results.bytes / 2) / kL2BytesPerCycle;
-  const double waits = ends + real(tiling.trips - 1) * (late + 60);
+  const double waits =
+      ends + real(tiling.trips - 1) * (late + kBarrierCycles + kBarrierCyclesPerWarp * real(warps));
   const double waves = real(ceil_quotient(blocks, resident));
   const double idle =
       waits + (real(resident) - 1) * staging.bytes / kL2BytesPerCycle + (waves - 1) * waits / real(resident);
 
   const double partial_bytes = real(tiling.splits) * contraction.output_count() * contraction.total_bytes;
   const double total_us = tiling.splits == 1 ? 0 : kLaunchMicroseconds + partial_bytes / kBytesPerMicrosecond;
-  return (busy + idle) / kCyclesPerMicrosecond + total_us;
+  const double fetching = kFetchCycles * (step.instructions + staging.instructions + results.instructions);
+  const bool is_straight = tiling.trips == 1 && tiling.chunk_steps <= 2;
+  return (is_straight ? kWithoutLoop : 1) * (busy + idle + fetching) / kCyclesPerMicrosecond + total_us;
 }
 
 }  // namespace tc::polyhedral::contraction

@@ -240,7 +240,7 @@ class Search {
            [s](Knobs& knobs) -> int64_t& { return knobs.inner[s]; });
     }
     if (!best.tiling.exchanges) vary({1}, &Knobs::exchanges);
-    vary(powers_of_two(start.chunk_steps / 4, start.chunk_steps * 2), &Knobs::chunk_steps);
+    vary(powers_of_two(start.chunk_steps / 4, start.chunk_steps * 8), &Knobs::chunk_steps);
     if (best.tiling.trips > 1) vary({2, 3}, &Knobs::ahead);
     return best;
   }
