@@ -18,8 +18,7 @@ namespace {
 
 void lower_with(const Options& options) try {
   static const dsl::Graph graph =
-      polyhedral::elaborate(*kernels_library::module(), "conv2d_valid",
-                            {{{Type::float32, {2, 4, 20, 20}}, {Type::float32, {8, 4, 3, 3}}}});
+      polyhedral::elaborate(*kernels_library::module(), "inverse3x3", {{{Type::float32, {3, 3, 20, 20}}}});
   static const polyhedral::Flow flow = polyhedral::build_flow(graph, std::vector{dsl::Request::write});
   const std::vector<polyhedral::Layout> layouts(slot_count(graph));
   for (const polyhedral::Decision& decision : polyhedral::lower(flow, layouts, {}, options).decisions) {
