@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "dsl/bounds.h"
-
 #include "polyhedral/algebra/linear.h"
 #include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/fusion/readers.h"
@@ -25,11 +24,19 @@ double bytes_of(const Tensor& tensor) {
 double peak_bytes(const Flow& flow, const std::set<TensorId>& on_chip) {
   const std::vector<std::set<size_t>> readers = readers_of(flow);
   std::vector<double> changes(flow.stages.size() + 1);
-  for (size_t position = 0; position < flow.stages.size(); ++position) {
+  // A stage that stays on chip runs, and needs what it reads, until its last reader has run.
+  std::vector<size_t> ends(flow.stages.size());
+  for (size_t position = flow.stages.size(); position-- > 0;) {
     const TensorId id = flow.stages[position].tensor;
-    if (id == kNoTensor || flow.tensors[id].slot || readers[id].empty() || on_chip.contains(id)) continue;
-    changes[position] += bytes_of(flow.tensors[id]);
-    changes[*readers[id].rbegin() + 1] -= bytes_of(flow.tensors[id]);
+    ends[position] = position;
+    if (id == kNoTensor || flow.tensors[id].slot || readers[id].empty()) continue;
+    const size_t end = ends[std::ranges::max(readers[id], {}, [&](size_t reader) { return ends[reader]; })];
+    if (on_chip.contains(id)) {
+      ends[position] = end;
+    } else {
+      changes[position] += bytes_of(flow.tensors[id]);
+      changes[end + 1] -= bytes_of(flow.tensors[id]);
+    }
   }
   std::partial_sum(changes.begin(), changes.end(), changes.begin());
   return std::ranges::max(changes);

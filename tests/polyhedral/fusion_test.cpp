@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "polyhedral/target.h"
 #include "tests/polyhedral/programs.h"
 
 namespace tc::test {
@@ -115,6 +116,12 @@ TEST(Chunks, BoundTheTemporariesOfAnyBatch) {
     EXPECT_LE(plan.temporary_bytes, int64_t{2} << 30) << images;
     EXPECT_THAT(plan.chunk_loops, SizeIs(2));
   }
+}
+
+TEST(Chunks, CountBothTheInputAndTheOutputOfAStream) {
+  const Shape shape{16, 32, 32, 3};
+  EXPECT_LE(plan_of({network(std::string(20, 'c')), {shape, shape}}).temporary_bytes,
+            polyhedral::Target{}.scratch_bytes);
 }
 
 TEST(Chunks, OverlapByLittle) {
