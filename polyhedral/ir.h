@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dsl/expr.h"
+#include "polyhedral/hardware.h"
 
 namespace tc::polyhedral {
 

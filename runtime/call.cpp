@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "polyhedral/hardware.h"
 #include "tc/error.h"
 
 namespace tc::runtime {
@@ -17,13 +18,12 @@ int64_t trip_count(const ChunkLoop& loop) { return (loop.extent + loop.size - 1)
 }  // namespace
 
 void check_limits(const polyhedral::Plan& plan, const polyhedral::Target& target) {
-  constexpr int kMostThreads = 1024;
   for (const polyhedral::Step& step : plan.steps) {
     const auto* launch = std::get_if<polyhedral::Launch>(&step.action);
     if (launch == nullptr) continue;
     const polyhedral::Kernel& kernel = plan.kernels.at(launch->kernel);
     if (launch->blocks < 1 || launch->blocks > std::numeric_limits<int32_t>::max() || kernel.threads < 1 ||
-        kernel.threads > kMostThreads || kernel.shared_bytes > target.shared_bytes_per_block) {
+        kernel.threads > polyhedral::kMostThreads || kernel.shared_bytes > target.shared_bytes_per_block) {
       throw InternalError(
           fmt::format("cannot launch {} blocks of {} threads and {} bytes of shared memory for: {}",
                       launch->blocks, kernel.threads, kernel.shared_bytes, step.description));

@@ -12,8 +12,6 @@
 namespace tc::polyhedral::cascade {
 namespace {
 
-constexpr int64_t kVectorBytes = 16;
-
 struct Knobs {
   int64_t points = 1;  ///< Of the band, per block.
   int64_t threads = 256;

@@ -111,7 +111,6 @@ class Model {
 
   /// Those whose totals fit the registers.
   [[nodiscard]] std::vector<Shape> tiles() const {
-    constexpr int64_t kRegisters = 65536;
     constexpr int64_t kMostSide = 16;
     const int64_t most =
         std::min<int64_t>(64, kRegisters / (blocks_.threads * blocks_.resident) / 2) / words_;

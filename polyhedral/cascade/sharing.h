@@ -7,7 +7,6 @@
 
 namespace tc::polyhedral::cascade {
 
-inline constexpr int64_t kWarp = 32;
 inline constexpr int64_t kVector = 4;
 
 /// The part of a tensor that a block holds in shared memory.

@@ -11,8 +11,6 @@
 namespace tc::polyhedral {
 namespace {
 
-constexpr int64_t kWarp = 32;
-
 std::vector<Expr> reduce_across_warps(Emitter& emitter, Team team, const std::vector<Op>& ops,
                                       const std::vector<Expr>& values) {
   const int64_t warp_stride = std::max(kWarp, team.stride);

@@ -12,7 +12,6 @@ namespace {
 
 bool is_costly(const Flow& flow, const Expr& expr, const Expr& fastest) {
   constexpr double kLongComputation = 16;
-  constexpr int64_t kSectorBytes = 32;
   if (!dsl::uses(expr, fastest) || !dsl::collect({expr}, Kind::reduce).empty()) return false;
   return instruction_estimate({expr}) >= kLongComputation ||
          std::ranges::any_of(reads_by_size(flow, {expr}), [&](const Access& read) {

@@ -9,7 +9,6 @@ namespace tc::polyhedral {
 
 bool has_too_few_rows(const Context& context, const Stage& stage) {
   constexpr int64_t kShortWork = 32768;  // Points that one block gets through in the time of a few launches.
-  constexpr int64_t kWarp = 32;
   return std::ranges::any_of(free_reductions({stage.value}), [&](const Expr& reduction) {
     const std::vector<Access> reads = reads_by_size(context.flow, {reduction});
     // Rows that lie side by side in memory share a block.

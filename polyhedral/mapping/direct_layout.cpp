@@ -14,11 +14,7 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kWarp = 32;
 constexpr int64_t kUsualThreads = 256;
-constexpr int64_t kMostThreads = 1024;
-constexpr int64_t kVectorBytes = 16;
-constexpr int64_t kLineBytes = 128;
 /// A reduction up to this size is cheaper to repeat in every thread than to share.
 constexpr int64_t kTinyReduction = 8;
 /// Bounds the text, and with it the compile time.
@@ -160,8 +156,9 @@ class LayoutChooser {
                           : write_.element_bytes >= 4 ? 64
                                                       : 128;
     // Where rows start in the middle of a sector, each run's two ends cost a read as well as a write.
-    const bool is_ragged =
-        is_plentiful && stride_along(write_, layout_.y) * write_.element_bytes % 32 != 0 && extent >= 512;
+    const bool is_ragged = is_plentiful &&
+                           stride_along(write_, layout_.y) * write_.element_bytes % kSectorBytes != 0 &&
+                           extent >= 512;
     const int64_t x_span = pick("x_span", is_ragged ? 2 * usual : usual, 32, 256);
     const int64_t y_span = pick("y_span", height <= 32 || !is_plentiful || is_ragged ? 32 : 64, 32, 128);
     layout_.x_vector = dividing_power(extent, std::min(natural_vector(), x_span * y_span / kUsualThreads));

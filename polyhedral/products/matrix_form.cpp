@@ -13,7 +13,6 @@
 namespace tc::polyhedral::products {
 namespace {
 
-constexpr int kVectorBytes = 16;
 constexpr int64_t kMostExtent = std::numeric_limits<int32_t>::max() - kVectorBytes;
 
 /// The narrowest type that is known to hold every value of `expr` exactly.

@@ -13,8 +13,6 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kWarp = 32;
-
 /// A thread has one frequency of so many signals and filters.
 struct Tile {
   int64_t signals = 1;

@@ -10,9 +10,6 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kWarp = 32;
-constexpr int64_t kMostThreads = 1024;
-constexpr int64_t kRegistersPerMultiprocessor = 65536;
 constexpr size_t kShortChain = 5;  ///< Members: one window and what surrounds it.
 
 class GridChooser {
@@ -40,12 +37,10 @@ class GridChooser {
   /// Weighs spills against the warps that hide latency and against a last wave of blocks that is not full.
   void choose_residents() {
     constexpr int64_t kMostWarps = 48;
-    constexpr int64_t kSchedulers = 4;  // Each has its own share of the registers.
     const int64_t warps = ceil_quotient(grid_.threads(), kWarp);
     const auto cost = [&](int64_t blocks) {
       const auto per_scheduler = static_cast<double>(ceil_quotient(blocks * warps, kSchedulers));
-      const double allowed =
-          static_cast<double>(kRegistersPerMultiprocessor) / kSchedulers / kWarp / per_scheduler;
+      const double allowed = static_cast<double>(kRegisters) / kSchedulers / kWarp / per_scheduler;
       const double spills = std::max(0.0, 1 - 1.15 * allowed / static_cast<double>(registers()));
       const double waves = static_cast<double>(dsl::element_count(grid_.block_shape())) /
                            static_cast<double>(blocks * context_.target.multiprocessors);
@@ -94,8 +89,7 @@ class GridChooser {
 
   /// Cuts the side with the most threads to spare until the plane fits a block.
   void choose_sides() {
-    const int64_t usual =
-        std::clamp<int64_t>(power_below(kRegistersPerMultiprocessor / registers()), 128, 512);
+    const int64_t usual = std::clamp<int64_t>(power_below(kRegisters / registers()), 128, 512);
     const int64_t most =
         context_.pick(stream_.scope, "plane_threads", usual, powers_of_two(kWarp, kMostThreads));
     for (const size_t d : stream_.plane) grid_.sides.push_back(side_of(d, 1));
@@ -116,7 +110,6 @@ class GridChooser {
   /// Whether stores are the bottleneck and end in the middle of sectors, which neighbouring planes would
   /// fill.
   [[nodiscard]] bool stores_ragged_rows() const {
-    constexpr int64_t kSectorBytes = 32;
     const Stage& last = members_.back().stage;
     const int64_t row_bytes =
         last.indices[stream_.plane.back()]->bounds.size() * dsl::size_in_bytes(last.value->type);
@@ -170,8 +163,7 @@ class GridChooser {
       length = std::max(length, member.stage.indices[d]->bounds.size());
       lag = std::max(lag, member.lag);
     }
-    const int64_t wanted =
-        int64_t{context_.target.multiprocessors} * kRegistersPerMultiprocessor / registers();
+    const int64_t wanted = int64_t{context_.target.multiprocessors} * kRegisters / registers();
     const int64_t threads = dsl::element_count(grid_.block_shape()) * grid_.threads();
     const int64_t most = std::max<int64_t>(1, length / std::max<int64_t>(4, 2 * (lag - early)));
     // Enough for a few waves, while the steps that only fill registers stay few.

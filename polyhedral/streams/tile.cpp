@@ -77,12 +77,12 @@ double cost_of(const Stream& stream, const TileCosts& costs) {
 }
 
 bool is_copy_like(const Stream& stream, const TileCosts& costs) {
-  constexpr int64_t kSectorElements = 8;
   constexpr double kFewInstructions = 16;
   const int64_t row = costs.extents[stream.plane.back()];
   return costs.windows == 1 && stream.loaded_words == 1 && costs.element_bytes == 4 &&
          stream.walked.size() > 1 && costs.reach[stream.walked.front()].size() <= 3 &&
-         costs.instructions <= kFewInstructions && row % kSectorElements == 0 && costs.stored_row == row;
+         costs.instructions <= kFewInstructions && row * costs.element_bytes % kSectorBytes == 0 &&
+         costs.stored_row == row;
 }
 
 /// Tries every tile along the plane's dimensions from `next` on.

@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t kBanks = 32;
 constexpr int64_t kBankBytes = 4;
-constexpr int64_t kSectorBytes = 32;
 
 /// A number per lane of a warp.
 using Lanes = std::array<int64_t, kWarp>;

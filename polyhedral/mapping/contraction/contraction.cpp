@@ -12,7 +12,6 @@ namespace tc::polyhedral::contraction {
 namespace {
 
 constexpr size_t kMostSources = 8;
-constexpr int kVectorBytes = 16;
 constexpr double kInstructionsAroundALoop = 16;
 
 template <class Items, class Item>
@@ -97,8 +96,8 @@ bool is_plain_along(const Source& source, const Tensor& tensor, const Expr& read
 /// The widest aligned vector along `dimension` that lies wholly inside the tensor or wholly outside.
 int64_t aligned_vector(const Tensor& tensor, size_t dimension) {
   if (tensor.strides[dimension] != 1) return 1;
-  int64_t vector =
-      std::max(1, std::min(kVectorBytes, tensor.alignment_bytes) / dsl::size_in_bytes(tensor.type));
+  int64_t vector = std::max<int64_t>(
+      1, std::min<int64_t>(kVectorBytes, tensor.alignment_bytes) / dsl::size_in_bytes(tensor.type));
   for (size_t d = 0; d < tensor.shape.size(); ++d) {
     if (tensor.shape[d] > 1) vector = std::gcd(vector, d == dimension ? tensor.shape[d] : tensor.strides[d]);
   }

@@ -13,9 +13,6 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kRegisters = 65536;
-constexpr int64_t kMostThreads = 1024;
-constexpr int64_t kSchedulers = 4;
 constexpr double kCyclesPerMicrosecond = 1750;
 constexpr double kL2BytesPerCycle = 28;
 constexpr double kLatencyCycles = 900;
@@ -23,7 +20,7 @@ constexpr double kLatencyCycles = 900;
 constexpr double kBarrierCycles = 70;
 constexpr double kBarrierCyclesPerWarp = 9;
 constexpr double kFetchCycles = 0.7;  // Per instruction, the first time that it runs.
-constexpr double kWithoutLoop = 0.9;  // Straight code leaves more registers to the work.
+constexpr double kWithoutLoop = 0.9;  // For small tiles on tensor cores; larger ones spill.
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -116,8 +113,10 @@ double write_overhead(const Contraction& contraction, const Tiling& tiling) {
     run *= std::min(tiling.cuts[a].span(), contraction.axes[a].extent);
   }
   const int64_t pitch = a > 0 ? contraction.axes[a - 1].output_stride : run;
-  const bool is_aligned = std::gcd(run, pitch) * contraction.output_bytes % 32 == 0;
-  return is_aligned ? 1 : 1 + 64 / real(std::max<int64_t>(32, run * contraction.output_bytes));
+  const bool is_aligned = std::gcd(run, pitch) * contraction.output_bytes % kSectorBytes == 0;
+  return is_aligned
+             ? 1
+             : 1 + real(2 * kSectorBytes) / real(std::max(kSectorBytes, run * contraction.output_bytes));
 }
 
 /// Each multiprocessor's share of the time that main memory needs. What fits the cache is taken to be there.
@@ -199,7 +198,8 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   const double partial_bytes = real(tiling.splits) * contraction.output_count() * contraction.total_bytes;
   const double total_us = tiling.splits == 1 ? 0 : kLaunchMicroseconds + partial_bytes / kBytesPerMicrosecond;
   const double fetching = kFetchCycles * (step.instructions + staging.instructions + results.instructions);
-  const bool is_straight = tiling.trips == 1 && tiling.chunk_steps <= 2;
+  const bool is_straight = contraction.cores && tiling.trips == 1 && tiling.chunk_steps <= 2 &&
+                           tiling.tile_points <= 24 && warps >= kSchedulers;
   return (is_straight ? kWithoutLoop : 1) * (busy + idle + fetching) / kCyclesPerMicrosecond + total_us;
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kMostThreads = 512;
+constexpr int64_t kMostSearchedThreads = 512;
 constexpr int64_t kMostTileBytes = 320;
 constexpr int64_t kMostWideTileBytes = 512;
 constexpr size_t kTilesPerSize = 5;
@@ -53,7 +53,7 @@ std::vector<int64_t> tile_sizes(const Axis& axis) {
   return piece_sizes(ceil_quotient(axis.extent, axis.lanes), 16, axis.least_tile());
 }
 std::vector<int64_t> thread_counts(const Axis& axis, int64_t tile) {
-  return piece_sizes(ceil_quotient(axis.extent, tile), kMostThreads, axis.lanes);
+  return piece_sizes(ceil_quotient(axis.extent, tile), kMostSearchedThreads, axis.lanes);
 }
 
 void keep_best(std::vector<Choice>& choices, size_t count) {
@@ -182,7 +182,7 @@ class Search {
     const bool is_last_resort = a == rank_ - 1 && is_batch(axis);
     for (const int64_t count : thread_counts(axis, knobs.tile[a])) {
       if (count > axis.lanes && ((must_wait && !is_last_resort && !is_batch(contraction_.axes[rank_ - 1])) ||
-                                 count * threads > kMostThreads))
+                                 count * threads > kMostSearchedThreads))
         break;
       knobs.threads[a] = count;
       add_blocks(knobs, a - 1, count * threads, blocks);
@@ -193,7 +193,7 @@ class Search {
   void add_reductions(Knobs knobs, int64_t threads, std::vector<Choice>& blocks) const {
     const double tiles = contraction_.output_count() / static_cast<double>(dsl::element_count(knobs.tile));
     const int64_t least_threads = tiles > full_device() ? 64 : 16;
-    for (knobs.slices = 1; knobs.slices * threads <= kMostThreads; knobs.slices *= 2) {
+    for (knobs.slices = 1; knobs.slices * threads <= kMostSearchedThreads; knobs.slices *= 2) {
       if (knobs.slices > 1 && tiles * static_cast<double>(knobs.slices) > full_device()) break;
       if (knobs.slices * threads < least_threads && tiles > 64) continue;
       Tiling tiling = with_usual_chunks(knobs);

@@ -12,8 +12,6 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kVectorBytes = 16;
-
 int64_t round_up(int64_t value, int64_t unit) { return ceil_quotient(value, unit) * unit; }
 int64_t widest_vector(const Source& source) { return std::min<int64_t>(4, kVectorBytes / source.bytes()); }
 

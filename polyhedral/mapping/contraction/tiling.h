@@ -6,7 +6,6 @@
 
 namespace tc::polyhedral::contraction {
 
-inline constexpr int kWarp = 32;
 inline constexpr int kUnpaired = -1;
 /// So many points of a nested reduction are written out in its loop.
 inline constexpr int64_t kNestedStrip = 4;

@@ -19,7 +19,6 @@ namespace {
 using dsl::ceil_quotient;
 
 constexpr int64_t kLargestSide = 16;
-constexpr int64_t kMostThreads = 1024;
 
 /// A row and a column, counted from the corner where the recurrence starts.
 using Cell = std::array<int64_t, 2>;

@@ -10,8 +10,6 @@
 namespace tc::polyhedral {
 namespace {
 
-constexpr int64_t kWarp = 32;
-
 Summary choose(const Expr& condition, Summary chosen, const Summary& otherwise) {
   for (size_t k = 0; k < chosen.size(); ++k) chosen[k] = select(condition, chosen[k], otherwise[k]);
   return chosen;

@@ -11,8 +11,6 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr int64_t kMostThreads = 1024;
-
 class Chooser {
  public:
   Chooser(Context& context, const Timeline& timeline)
