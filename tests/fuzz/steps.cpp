@@ -356,9 +356,10 @@ Array scatter(Draft& draft, const Array& from) {
   const Scope& chosen_by = dice.chance(50) ? scope : lost;
   // Which of several assignments wins is open, so they all give an element the same value.
   const bool assigns = kept.size() + lost.size() == scope.size() && !lost.empty() && dice.chance(15);
+  // The cast makes the remainder the same as a value and as a subscript.
   const auto by_every_index = [&]() -> Subscript {
-    return {fmt::format("{} % {}", access(draft.add_input(shape_of(chosen_by), false).name, bare(chosen_by)),
-                        bins),
+    return {fmt::format("int64({}) % {}",
+                        access(draft.add_input(shape_of(chosen_by), false).name, bare(chosen_by)), bins),
             0, bins - 1};
   };
   target.insert(target.begin() + position, assigns ? by_every_index() : draft.gathered(chosen_by, bins));
