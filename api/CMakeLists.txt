@@ -1,4 +1,15 @@
+# A plan on disk holds only for the code that made it.
+set(digest ${CMAKE_CURRENT_BINARY_DIR}/compiler_digest.inc)
+set(makers $<TARGET_FILE:tc_dsl> $<TARGET_FILE:tc_parser> $<TARGET_FILE:tc_polyhedral>
+           $<TARGET_FILE:tc_kernels_library> ${CMAKE_CURRENT_SOURCE_DIR}/problem.cpp
+           ${CMAKE_CURRENT_SOURCE_DIR}/saved_plans.cpp ${PROJECT_SOURCE_DIR}/runtime/plan_archive.h)
+add_custom_command(OUTPUT ${digest} DEPENDS ${makers} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digest} "-DINPUTS=${makers}" -P ${PROJECT_SOURCE_DIR}/cmake/digest.cmake)
+add_library(tc_compiler_digest STATIC compiler_digest.cpp ${digest})
+target_include_directories(tc_compiler_digest PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+
 add_library(tc_api STATIC definition.cpp dlpack.cpp npy.cpp npy_header.cpp overlap.cpp problem.cpp program.cpp
-                          replacement.cpp specialization.cpp tensor.cpp tuning.cpp)
+                          replacement.cpp saved_plans.cpp specialization.cpp tensor.cpp tuning.cpp)
 target_include_directories(tc_api PUBLIC include)
-target_link_libraries(tc_api PUBLIC tc_autotune tc_kernels_library tc_runtime)
+target_include_directories(tc_api SYSTEM PRIVATE ${TC_CEREAL_INCLUDE_DIR})
+target_link_libraries(tc_api PUBLIC tc_autotune tc_kernels_library tc_runtime PRIVATE tc_compiler_digest)

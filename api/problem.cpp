@@ -12,6 +12,7 @@
 #include "polyhedral/dataflow/build_flow.h"
 #include "polyhedral/lower.h"
 #include "polyhedral/ranges/elaborate.h"
+#include "runtime/kernel_cache.h"
 #include "runtime/tensor.h"
 
 namespace tc::api {
@@ -145,6 +146,7 @@ Problem pose(const dsl::Module& module, const Syntax& definition, const Settings
   check_count(definition, definition.parameters, call.inputs.size(), "argument");
   check_count(definition, definition.outputs, call.outputs.size(), "output");
   Problem problem{.device = device_for(definition, settings.device, call), .is_strict = settings.strict};
+  problem.source_digest = runtime::digest_of(definition.span.place() + '\0' + definition.span.source->text());
   problem.signature = signature_of(definition, call);
   problem.graph = polyhedral::elaborate(module, definition.name.text, problem.signature);
   for (const Output& output : call.outputs) problem.requests.push_back(output.request());

@@ -14,6 +14,7 @@ namespace tc::api {
 
 /// A call without its data: all that decides which kernels carry it out, but for the options.
 struct Problem {
+  std::string source_digest;  ///< Of the very text, and the definition's place, which messages quote.
   dsl::Signature signature;
   dsl::Graph graph;
   std::vector<dsl::Request> requests;

@@ -7,6 +7,7 @@
 #include "api/device.h"
 #include "api/dlpack.h"
 #include "api/overlap.h"
+#include "api/saved_plans.h"
 #include "dsl/evaluate.h"
 #include "dsl/interpreter.h"
 
@@ -44,7 +45,7 @@ void Specialization::load(const Options& options) {
   const std::lock_guard lock(loading_);
   if (is_loaded()) return;
   runtime::Device& device = backend_of(problem_.device);
-  loaded_ = device.load(plan_of(problem_, device.properties().target, options));
+  loaded_ = device.load(saved_plan_of(problem_, device.properties().target, options));
   executable_ = loaded_.get();
 }
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "api/definition.h"
+#include "api/saved_plans.h"
 #include "tests/support/example.h"
 
 namespace tc::test {
@@ -152,7 +153,8 @@ struct FixedLibraries final : polyhedral::Libraries {
   }
 };
 
-/// The untuned plan for arguments in `half`, of these shapes.
+/// The untuned plan for arguments in `half` of these shapes. No earlier answer of `libraries` may stick to
+/// it.
 Plan plan_with(const polyhedral::Libraries& libraries, const std::string& source,
                const std::vector<Shape>& shapes) {
   const Function function = define(source, {.device = Device::cpu()})["f"];
@@ -161,8 +163,8 @@ Plan plan_with(const polyhedral::Libraries& libraries, const std::string& source
                          [](const Shape& shape) { return Tensor::empty(Type::half, shape); });
   const std::vector<Argument> arguments(tensors.begin(), tensors.end());
   api::Definition& definition = function.definition();
-  return api::plan_of(definition.specialize(definition.call_of(arguments, {}, nullptr))->problem(),
-                      {.libraries = &libraries}, {});
+  return api::saved_plan_of(definition.specialize(definition.call_of(arguments, {}, nullptr))->problem(),
+                            {.libraries = &libraries}, {});
 }
 
 TEST(Libraries, TakeOnlyLargeWorkAndOnlyWhereTheyAreInstalled) {

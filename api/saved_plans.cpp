@@ -1,0 +1,81 @@
+#include "api/saved_plans.h"
+
+#include <algorithm>
+#include <cereal/types/map.hpp>
+
+#include "api/compiler_digest.h"
+#include "polyhedral/library_calls.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/plan_archive.h"
+
+namespace cereal {
+
+TC_ARCHIVE(tc::dsl::ArgumentType, type, shape, value)
+TC_ARCHIVE(tc::dsl::Signature, parameters, starts)
+TC_ARCHIVE(tc::polyhedral::Layout, strides, alignment_bytes, is_by_value)
+
+template <class Archive>
+void save(Archive& archive, const tc::polyhedral::Target& target) {
+  const auto& [architecture, multiprocessors, shared_bytes, l2_bytes, scratch_bytes, libraries, is_strict] =
+      target;
+  archive(architecture, multiprocessors, shared_bytes, l2_bytes, scratch_bytes, libraries != nullptr,
+          is_strict);
+}
+
+}  // namespace cereal
+
+namespace tc::api {
+namespace {
+
+class WatchedLibraries final : public polyhedral::Libraries {
+ public:
+  explicit WatchedLibraries(const Libraries* libraries) : libraries_(libraries) {}
+
+  std::vector<int64_t> workspace_bytes(const polyhedral::MatrixProduct& call) const override {
+    return ask(call);
+  }
+  std::vector<int64_t> workspace_bytes(const polyhedral::FourierTransform& call) const override {
+    return ask(call);
+  }
+
+  [[nodiscard]] bool was_asked() const { return was_asked_; }
+
+ private:
+  template <class Call>
+  std::vector<int64_t> ask(const Call& call) const {
+    was_asked_ = true;
+    return libraries_->workspace_bytes(call);
+  }
+
+  const Libraries* libraries_;
+  mutable bool was_asked_ = false;
+};
+
+/// Of a scalar that does not shape the program, only the kind of number counts.
+dsl::Signature shaping_signature(const Problem& problem) {
+  dsl::Signature signature = problem.signature;
+  for (int p = 0; p < std::ssize(signature.parameters); ++p) {
+    std::optional<dsl::Scalar>& value = signature.parameters[p].value;
+    if (value && std::ranges::count(problem.graph.fixed_parameters, p) == 0)
+      std::visit([](auto& number) { number = 0; }, *value);
+  }
+  return signature;
+}
+
+}  // namespace
+
+polyhedral::Plan saved_plan_of(const Problem& problem, polyhedral::Target target, const Options& options) {
+  const std::optional<runtime::KernelCache> cache = runtime::KernelCache::of_user();
+  const std::string key = runtime::digest_of(
+      runtime::bytes_of(std::string(compiler_digest()), problem.source_digest, shaping_signature(problem),
+                        problem.requests, problem.layouts, problem.is_strict, target, options));
+  if (const std::optional<std::string> bytes = cache ? cache->find(key) : std::nullopt)
+    return runtime::from_bytes<polyhedral::Plan>(*bytes);
+  const WatchedLibraries libraries(target.libraries);
+  if (target.libraries != nullptr) target.libraries = &libraries;
+  polyhedral::Plan plan = plan_of(problem, target, options);
+  if (cache && !libraries.was_asked()) cache->store(key, runtime::bytes_of(plan));
+  return plan;
+}
+
+}  // namespace tc::api
