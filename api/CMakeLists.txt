@@ -1,12 +1,14 @@
 # A plan on disk holds only for the code that made it.
-set(digest ${CMAKE_CURRENT_BINARY_DIR}/compiler_digest.inc)
+set(digest ${CMAKE_CURRENT_BINARY_DIR}/compiler_digest.cpp)
+set(template ${CMAKE_CURRENT_SOURCE_DIR}/compiler_digest.cpp.in)
 set(makers $<TARGET_FILE:tc_dsl> $<TARGET_FILE:tc_parser> $<TARGET_FILE:tc_polyhedral>
            $<TARGET_FILE:tc_kernels_library> ${CMAKE_CURRENT_SOURCE_DIR}/problem.cpp
            ${CMAKE_CURRENT_SOURCE_DIR}/saved_plans.cpp ${PROJECT_SOURCE_DIR}/runtime/plan_archive.h)
-add_custom_command(OUTPUT ${digest} DEPENDS ${makers} VERBATIM
-                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${digest} "-DINPUTS=${makers}" -P ${PROJECT_SOURCE_DIR}/cmake/digest.cmake)
-add_library(tc_compiler_digest STATIC compiler_digest.cpp ${digest})
-target_include_directories(tc_compiler_digest PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_command(OUTPUT ${digest} DEPENDS ${template} ${makers} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DTEMPLATE=${template} -DOUTPUT=${digest} "-DINPUTS=${makers}"
+                           -P ${PROJECT_SOURCE_DIR}/cmake/digest.cmake)
+add_library(tc_compiler_digest STATIC ${digest})
+target_include_directories(tc_compiler_digest PRIVATE ${PROJECT_SOURCE_DIR})
 
 add_library(tc_api STATIC definition.cpp dlpack.cpp npy.cpp npy_header.cpp overlap.cpp problem.cpp program.cpp
                           replacement.cpp saved_plans.cpp specialization.cpp tensor.cpp tuning.cpp)

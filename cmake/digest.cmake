@@ -1,8 +1,8 @@
-# cmake -DOUTPUT=FILE -DINPUTS=FILE;... -P digest.cmake: writes a digest of the inputs' contents as a string
-# literal.
+# cmake -DTEMPLATE=FILE -DOUTPUT=FILE -DINPUTS=FILE;... -P digest.cmake: copies the template, with a digest of
+# the inputs' contents for @digest@.
 foreach(input ${INPUTS})
   file(SHA256 ${input} digest)
   string(APPEND digests ${digest})
 endforeach()
 string(SHA256 digest ${digests})
-file(WRITE ${OUTPUT} "\"${digest}\"\n")
+configure_file(${TEMPLATE} ${OUTPUT} @ONLY)

@@ -45,9 +45,9 @@ class RiderJoiner {
 
   std::vector<Group> join() && {
     std::vector<std::vector<Stage>> riders(groups_.size());
-    for (size_t position = 0; position < groups_.size(); ++position) {
-      if (!is_plain(groups_[position])) continue;
-      std::erase_if(groups_[position].stages, [&](const Stage& stage) {
+    for (Group& group : groups_) {
+      if (!is_plain(group)) continue;
+      std::erase_if(group.stages, [&](const Stage& stage) {
         const std::optional<std::pair<size_t, Stage>> seat = seat_of(stage);
         if (!seat || !context_.pick_flag(stage.tensor, "ride", true)) return false;
         riders[seat->first].push_back(seat->second);

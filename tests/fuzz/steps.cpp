@@ -236,7 +236,7 @@ Array normalize(Draft& draft, const Array& from) {
   Term value = draft.read(from, bare(scope));
   for (int64_t totals = draft.dice.between(1, 3); totals > 0; --totals) {
     const Term term = draft.vary(value, scope, 1);
-    const Array total = define_reduced(draft, free, draft.dice.one_of({"+", "max"}), term, reduced);
+    Array total = define_reduced(draft, free, draft.dice.one_of({"+", "max"}), term, reduced);
     if (totals == 1 && draft.dice.chance(30)) return total;
     const Term mean = draft.vary(draft.read(total, bare(free)), free, 1);
     value = draft.vary(draft.combine(value, mean, scope), scope, 1);

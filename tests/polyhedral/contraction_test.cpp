@@ -135,8 +135,8 @@ TEST_P(Contraction, SlidesWindows) {
       "O(n,h,w,f) +=! X(n,c,2*h+r,2*w+s) * F(f,c,r,s)",
       "O(n,f,h,w) +=! pad(X(n,c,h-r,w-s), 0) * F(f,c,r,s) where h in 0:H+R-1, w in 0:W+S-1",
       "O(n,f,h,w) +=! pad(X(n,c,h+2*r-2,w+2*s-4), 0) * F(f,c,r,s) where h in 0:H, w in 0:W",
-      "O(n,f,h,w) max=! pad(X(n,c,h+r,w+s), -9) + F(f,c,r+1,s+1) where h in 0:H, w in 0:W, r in -1:R-1, s in "
-      "-1:S-1",
+      R"(O(n,f,h,w) max=! pad(X(n,c,h+r,w+s), -9) + F(f,c,r+1,s+1)
+           where h in 0:H, w in 0:W, r in -1:R-1, s in -1:S-1)",
       "O(n,c,h,w) +=! X(n,c,h+r,w+s) * F(0,c,r,s)",
       "O(n,f,h,w) +=! X(n,c,min(h+r,H-1),w+s) * F(f,c,r,s) where h in 0:H",
   };
