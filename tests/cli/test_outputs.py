@@ -70,6 +70,21 @@ def test_refuses_two_outputs_in_one_file(refusal: Command) -> None:
     assert "twice" in refusal(*MOMENTS, "--out", "Sum=./old.npy", output="Squares", status=2)
 
 
+@pytest.mark.parametrize("words", [("run", "--out", "O=link"), ("compile", "-o", "link")])
+@pytest.mark.parametrize(
+    ("victim", "said"), [("ops.tc", "the program"), ("work.tccache", "the tuning cache")]
+)
+def test_replaces_neither_program_nor_cache(
+    tcc: Command, words: tuple[str, ...], victim: str, said: str
+) -> None:
+    Path("work.tccache").touch()
+    Path("link").symlink_to(victim)
+    before = Path(victim).read_bytes()
+    call = ("ops.tc", "--def", "copy", "--in", "X=2x2", "--device", "cpu", "--cache", "work.tccache")
+    assert said in tcc(*words, *call, status=2).stderr
+    assert Path(victim).read_bytes() == before
+
+
 def test_refuses_a_subscript_out_of_range(refusal: Command) -> None:
     np.save("ids.npy", np.array([0, 41]))
     assert "41" in refusal("ops.tc", "--def", "gather", "--in", "Table=3", "--in", "Ids=ids.npy")

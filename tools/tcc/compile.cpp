@@ -71,12 +71,14 @@ void check(const CallFlags& flags) {
 
 void compile(const CallFlags& flags, const CompileFlags& own) {
   if (own.is_json && own.emit != "schedule") throw UsageError("--json goes with --emit schedule");
+  const bool prints = own.path.empty() || own.path == "-";
+  if (!prints) check_destination(own.path, flags);
   const polyhedral::Target target = target_for(flags, own.architecture);
   const Invocation invocation(choose_function(read_program(flags, Device::cpu()), flags), flags,
                               Invocation::Data::shapes_only);
   const std::string result =
       emit(invocation, flags.cache.empty() ? Device::cpu() : device_for(flags), target, own);
-  if (own.path.empty() || own.path == "-") {
+  if (prints) {
     std::cout << result;
     return;
   }

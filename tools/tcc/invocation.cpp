@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "api/replacement.h"
 #include "dsl/text.h"
 #include "tc/npy.h"
 #include "tools/tcc/values.h"
@@ -117,6 +118,15 @@ void warn_of_unused(const Options& options, const polyhedral::Plan& plan) {
                  value, dsl::join(decision->candidates, ", "));
     }
   }
+}
+
+void check_destination(const std::string& path, const CallFlags& flags) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(path, flags.file, ignored))
+    throw UsageError(fmt::format("writing {} would replace the program", path));
+  if (std::filesystem::equivalent(path, flags.cache, ignored))
+    throw UsageError(fmt::format("writing {} would replace the tuning cache", path));
+  api::Replacement::check(path);
 }
 
 Device choose_device(const CallFlags& flags) {

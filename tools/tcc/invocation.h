@@ -16,6 +16,8 @@ namespace tc::tcc {
 [[nodiscard]] Options parse_options(const std::string& list, Options base);
 /// Tells the user of each option that `plan` did not follow.
 void warn_of_unused(const Options& options, const polyhedral::Plan& plan);
+/// Refuses a path for results that cannot be written, or that is the call's program or tuning cache.
+void check_destination(const std::string& path, const CallFlags& flags);
 
 /// The device that the flags name, else the best there is, with a notice if that is the cpu.
 [[nodiscard]] Device choose_device(const CallFlags& flags);

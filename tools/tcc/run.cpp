@@ -17,7 +17,7 @@ std::multimap<std::string, std::string> output_paths(const CallFlags& flags) {
   std::set<std::filesystem::path> files;
   for (const std::string& assignment : flags.outputs) {
     const auto [name, path] = split_assignment(assignment, "--out");
-    api::Replacement::check(path);
+    check_destination(path, flags);
     if (!std::filesystem::is_other(path) &&
         !files.insert(weakly_canonical(std::filesystem::absolute(path))).second) {
       throw UsageError(fmt::format("--out names the file {} twice", path));
