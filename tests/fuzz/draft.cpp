@@ -31,6 +31,11 @@ Scope scope_of(const Shape& shape, std::string_view names) {
   return scope;
 }
 
+int64_t room(int64_t most, const Shape& shape) {
+  for (const int64_t extent : shape) most /= std::max<int64_t>(1, extent);
+  return most;
+}
+
 Shape shape_of(const Scope& scope) {
   Shape shape;
   for (const Index& index : scope) shape.push_back(index.count);
@@ -195,7 +200,7 @@ Term Draft::read_new_input(const Scope& scope, bool is_real) {
   Shape shape;
   Subscripts subscripts;
   for (const Index& index : order) {
-    if (!dice.chance(percent) || dsl::element_count(shape) * index.count > kMostElements) continue;
+    if (!dice.chance(percent) || index.count > room(kMostElements, shape)) continue;
     subscripts.push_back(strided(1, index, constant(-index.first)));
     shape.push_back(index.count);
   }

@@ -42,6 +42,9 @@ struct Array {
 
 [[nodiscard]] Scope scope_of(const dsl::Shape& shape, std::string_view names = "ijklmnopq");
 [[nodiscard]] dsl::Shape shape_of(const Scope& scope);
+/// How long a new dimension of `shape` may be. An empty one counts as 1, since a later step may reduce it
+/// away.
+[[nodiscard]] int64_t room(int64_t most, const dsl::Shape& shape);
 [[nodiscard]] Scope operator+(Scope left, const Scope& right);
 [[nodiscard]] Subscripts bare(const Scope& scope);
 /// `stride * left + right`.

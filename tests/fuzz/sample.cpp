@@ -11,8 +11,8 @@ using dsl::Shape;
 Shape any_shape(Draft& draft, int64_t rank, int64_t most_elements) {
   Shape shape;
   for (int64_t d = 0; d < rank; ++d) {
-    const int64_t room = most_elements / std::max<int64_t>(1, dsl::element_count(shape));
-    shape.push_back(draft.extent(d + 1 < rank ? room >> (2 * (rank - 1 - d)) : room));
+    const int64_t most = room(most_elements, shape);
+    shape.push_back(draft.extent(most >> (2 * (rank - 1 - d))));
   }
   draft.dice.shuffle(shape);
   return shape;
@@ -24,8 +24,7 @@ Shape covariance_shape(Draft& draft) {
   const int64_t width = draft.dice.one_of({2, 4, 3, 6, 7, 8, 16});
   Shape shape{height, width, height, width};
   for (int64_t batches = draft.dice.below(3); batches > 0; --batches) {
-    const int64_t room = kMostElements / std::max<int64_t>(1, dsl::element_count(shape));
-    shape.insert(shape.begin(), draft.extent(std::min<int64_t>(4, room)));
+    shape.insert(shape.begin(), draft.extent(std::min<int64_t>(4, room(kMostElements, shape))));
   }
   return shape;
 }

@@ -16,7 +16,7 @@ constexpr std::string_view kReducedNames = "abcdefgh";
 int64_t count_of(const Scope& scope) { return element_count(shape_of(scope)); }
 
 /// How long a new index may be, if it multiplies the points of `scope`.
-int64_t room(int64_t most, const Scope& scope) { return most / std::max<int64_t>(1, count_of(scope)); }
+int64_t room(int64_t most, const Scope& scope) { return fuzz::room(most, shape_of(scope)); }
 
 std::string any_reduction(Draft& draft) { return draft.dice.one_of({"+", "+", "+", "+", "+", "max", "min"}); }
 
