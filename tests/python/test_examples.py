@@ -32,10 +32,17 @@ def test_the_layer_passes_gradcheck_and_trains(output_of: Callable[..., str]) ->
     assert losses[-1] < losses[0] / 20
 
 
-def test_the_tuned_model_runs_as_shipped_and_after_tuning(
-    output_of: Callable[..., str], tmp_path: Path
+def test_the_model_runs_from_its_shipped_cache(
+    output_of: Callable[..., str], monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    script = Path(shutil.copytree(EXAMPLES / "tuned_model", tmp_path / "model")) / "model.py"
-    shipped, tuned = output_of(script), output_of(script, "--tune", "1")
-    assert tuned.startswith("tuned")
-    assert all(float(output.split()[-1]) < 1e-4 for output in (shipped, tuned))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    output = output_of(EXAMPLES / "tuned_model" / "model.py")
+    assert output.startswith("tuned on cpu")
+    assert float(output.split()[-1]) < 1e-4
+
+
+def test_the_model_tunes_itself(output_of: Callable[..., str], tmp_path: Path) -> None:
+    shutil.copytree(EXAMPLES / "tuned_model", tmp_path / "model", ignore=shutil.ignore_patterns("*.tccache"))
+    output = output_of(tmp_path / "model" / "model.py", "--tune", "1")
+    assert output.startswith("tuned")
+    assert float(output.split()[-1]) < 1e-4
