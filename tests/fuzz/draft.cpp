@@ -144,8 +144,8 @@ Term Draft::read(const Array& array, const Subscripts& subscripts) {
 
 Subscript Draft::gathered(const Scope& scope, int64_t extent) {
   const std::string ids = read_new_input(scope, false).text;
-  // Now and then one that is out of range, which must then be reported.
-  const bool strays = dice.chance(4);
+  // Now and then one that is out of range, which must then be reported. With a scalar it would not compile.
+  const bool strays = dice.chance(4) && !parameters.back().shape.empty();
   return {fmt::format("{} % {}", ids, extent + (strays ? 1 : 0)), 0, extent - 1};
 }
 
