@@ -14,6 +14,9 @@ namespace tc::dsl {
 [[nodiscard]] constexpr int64_t ceil_quotient(int64_t value, int64_t divisor) {
   return value / divisor + (value % divisor > 0 ? 1 : 0);
 }
+[[nodiscard]] constexpr int64_t round_up(int64_t value, int64_t unit) {
+  return ceil_quotient(value, unit) * unit;
+}
 
 /// An interval that holds every value of `node`, from those of its operands. It is all of `int64_t` for a
 /// floating type, for `uint64`, and wherever the arithmetic may wrap.

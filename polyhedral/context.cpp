@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace tc::polyhedral {
 
@@ -21,6 +22,10 @@ bool Context::pick_flag(TensorId tensor, const std::string& knob, bool suggested
   return pick(tensor, knob, suggested ? 1 : 0, {0, 1}) != 0;
 }
 
+int64_t Context::pick_rank(TensorId tensor, const std::string& knob, size_t count) {
+  return pick(tensor, knob, 0, integers_below(static_cast<int64_t>(count)));
+}
+
 TensorId Context::derive_temporary(TensorId parent, const std::string& role, Type type, Shape shape) {
   scopes_.push_back(scope_of(parent) + "_" + role);
   const TensorId id = add_temporary(flow, flow.tensors[parent].name, type, std::move(shape));
@@ -36,6 +41,12 @@ std::vector<int64_t> powers_of_two(int64_t least, int64_t most) {
   std::vector<int64_t> powers;
   for (int64_t power = power_above(least); power <= most; power *= 2) powers.push_back(power);
   return powers;
+}
+
+std::vector<int64_t> integers_below(int64_t count) {
+  std::vector<int64_t> values(count);
+  std::iota(values.begin(), values.end(), 0);
+  return values;
 }
 
 int64_t power_below(int64_t value) {

@@ -18,6 +18,8 @@ class Context {
   /// `Choices::pick`, in the scope of the stage that defines `tensor`.
   int64_t pick(TensorId tensor, const std::string& knob, int64_t suggested, std::vector<int64_t> candidates);
   bool pick_flag(TensorId tensor, const std::string& knob, bool suggested);
+  /// A position among the first `count` entries of a ranking.
+  int64_t pick_rank(TensorId tensor, const std::string& knob, size_t count);
   /// A choice about the plan as a whole, in the scope `plan`.
   int64_t pick_for_plan(const std::string& knob, int64_t suggested, std::vector<int64_t> candidates) {
     return choices_.pick("plan." + knob, suggested, std::move(candidates));
@@ -49,6 +51,8 @@ class Context {
 
 /// The powers of two from `least` to `most`, as candidates.
 [[nodiscard]] std::vector<int64_t> powers_of_two(int64_t least, int64_t most);
+/// From 0 up, likewise.
+[[nodiscard]] std::vector<int64_t> integers_below(int64_t count);
 /// The largest power of two that is at most `value`, or 1.
 [[nodiscard]] int64_t power_below(int64_t value);
 /// The smallest power of two that is at least `value`.

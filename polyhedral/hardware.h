@@ -12,5 +12,6 @@ inline constexpr int64_t kSchedulers = 4;  ///< Of a multiprocessor. Each has it
 inline constexpr int64_t kVectorBytes = 16;  ///< The widest access of a thread.
 inline constexpr int64_t kSectorBytes = 32;  ///< The least that memory moves.
 inline constexpr int64_t kLineBytes = 128;
+inline constexpr int64_t kReservedSharedBytes = 1024;  ///< Per block, for the system.
 
 }  // namespace tc::polyhedral

@@ -179,4 +179,20 @@ Shape extents_of(const std::vector<Expr>& variables) {
   return extents;
 }
 
+double points_of(const std::vector<Expr>& variables) {
+  double points = 1;
+  for (const Expr& variable : variables) points *= static_cast<double>(variable->bounds.size());
+  return points;
+}
+
+std::vector<Expr> used_by(const Expr& expr, std::vector<Expr> variables) {
+  std::erase_if(variables, [&](const Expr& variable) { return !dsl::uses(expr, variable); });
+  return variables;
+}
+
+std::vector<Expr> unused_by(const Expr& expr, std::vector<Expr> variables) {
+  std::erase_if(variables, [&](const Expr& variable) { return dsl::uses(expr, variable); });
+  return variables;
+}
+
 }  // namespace tc::polyhedral

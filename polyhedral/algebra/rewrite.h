@@ -48,7 +48,12 @@ using Rule = std::function<Expr(const Expr&)>;
 [[nodiscard]] std::vector<Expr> bound_variables(const Expr& reduction);
 /// How many points the variables' ranges hold.
 [[nodiscard]] int64_t count_of(const std::vector<Expr>& variables);
+/// The same for estimates, where the count may pass `int64_t`.
+[[nodiscard]] double points_of(const std::vector<Expr>& variables);
 /// The sizes of the variables' ranges.
 [[nodiscard]] Shape extents_of(const std::vector<Expr>& variables);
+/// Those of `variables` on which `expr` depends, or does not.
+[[nodiscard]] std::vector<Expr> used_by(const Expr& expr, std::vector<Expr> variables);
+[[nodiscard]] std::vector<Expr> unused_by(const Expr& expr, std::vector<Expr> variables);
 
 }  // namespace tc::polyhedral

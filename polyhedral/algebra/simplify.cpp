@@ -180,6 +180,10 @@ Expr reduce_over(Op op, std::vector<Expr> variables, const Expr& body) {
 
 Expr identity(Op op, Type type) { return dsl::make_constant(type, dsl::identity_of(op, type)); }
 
+bool is_zero_padded(const Expr& expr) {
+  return is_apply(expr, Op::select) && expr->operands[2] == identity(Op::add, expr->type);
+}
+
 Expr at_most(const Expr& left, const Expr& right) { return compute(Op::less_equal, {left, right}); }
 
 Expr in_range(const Expr& index, int64_t extent) {

@@ -30,6 +30,8 @@ namespace tc::polyhedral {
 [[nodiscard]] std::vector<Expr> conjuncts(const Expr& condition);
 [[nodiscard]] bool is_true(const Expr& condition);
 [[nodiscard]] bool is_false(const Expr& condition);
+/// Whether `expr` is a `select` that gives 0 where its condition fails.
+[[nodiscard]] bool is_zero_padded(const Expr& expr);
 
 /// `expr` with other operands, in normal form.
 [[nodiscard]] Expr rebuild(const Expr& expr, std::vector<Expr> operands);

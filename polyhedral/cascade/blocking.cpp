@@ -64,14 +64,12 @@ Slice slice_for(const Flow& flow, const Cascade& cascade, TensorId tensor, const
 /// Keeps the temporaries on chip, and as many operands as pass through the threads' registers at once.
 Blocks blocks_for(const Context& context, const Cascade& cascade, const Knobs& knobs) {
   constexpr int64_t kCopiedBytesPerThread = 192;
-  constexpr int64_t kReservedBytes = 1024;
   Blocks blocks{band_tiles(cascade).at(knobs.points), knobs.threads};
   std::multimap<int64_t, std::pair<TensorId, Slice>> by_bytes;
   for (const auto& [tensor, dimensions] : cascade.dimensions) {
     if (tensor == cascade.stages.back().tensor || context.flow.tensors[tensor].shape.empty()) continue;
     Slice slice = slice_for(context.flow, cascade, tensor, blocks.tile);
-    const int64_t bytes =
-        dsl::ceil_quotient(slice.count * held_bytes(context.flow, tensor), kVectorBytes) * kVectorBytes;
+    const int64_t bytes = dsl::round_up(slice.count * held_bytes(context.flow, tensor), kVectorBytes);
     by_bytes.emplace(bytes, std::pair(tensor, std::move(slice)));
   }
   int64_t room = knobs.copies * knobs.threads * kCopiedBytesPerThread;
@@ -83,9 +81,9 @@ Blocks blocks_for(const Context& context, const Cascade& cascade, const Knobs& k
   for (size_t axis = 0; axis < blocks.tile.size(); ++axis)
     blocks.grid.push_back(dsl::ceil_quotient(cascade.band[axis], blocks.tile[axis]));
   blocks.turns = dsl::ceil_quotient(dsl::element_count(blocks.grid), context.target.multiprocessors);
-  blocks.resident = std::min(
-      {blocks.turns, std::max<int64_t>(1, 512 / knobs.threads),
-       (context.target.shared_bytes_per_block + kReservedBytes) / (blocks.shared_bytes + kReservedBytes)});
+  blocks.resident = std::min({blocks.turns, std::max<int64_t>(1, 512 / knobs.threads),
+                              (context.target.shared_bytes_per_block + kReservedSharedBytes) /
+                                  (blocks.shared_bytes + kReservedSharedBytes)});
   return blocks;
 }
 
@@ -102,7 +100,6 @@ double copy_cycles(const Flow& flow, const Blocks& blocks) {
 
 /// Infinite if a block does not fit.
 double estimate_us(const Context& context, const Cascade& cascade, const Knobs& knobs) {
-  constexpr double kCyclesPerMicrosecond = 1750;
   const Blocks blocks = blocks_for(context, cascade, knobs);
   if (blocks.resident == 0 || dsl::element_count(blocks.grid) > std::numeric_limits<int32_t>::max())
     return HUGE_VAL;
@@ -137,8 +134,7 @@ double improve(const Context& context, const Cascade& cascade, Knobs& knobs, con
 double apart_us(const Flow& flow, const Stage& stage) {
   double bytes = access_of(flow, stage.tensor, stage.indices).bytes;
   for (const Access& read : reads_by_size(flow, {stage.value})) bytes += read.bytes;
-  const double points =
-      products::points_of(stage.indices) * products::points_of(reduced_variables(flow, stage));
+  const double points = points_of(stage.indices) * points_of(reduced_variables(flow, stage));
   return products::generated_us(points, stage.value->type) + bytes / kBytesPerMicrosecond / 2;
 }
 
@@ -162,8 +158,7 @@ std::optional<Blocking> choose_blocking(Context& context, const Cascade& cascade
   if (!std::isfinite(blocking.estimate_us)) throw Refusal("a block's slices do not fit its shared memory");
   for (const Stage& stage : cascade.stages) {
     const std::vector<Sharing> ranking = rank_sharings(context.flow, cascade, blocking.blocks, stage);
-    blocking.sharings.push_back(
-        ranking[products::pick_rank(context, stage.tensor, "sharing", ranking.size())]);
+    blocking.sharings.push_back(ranking[context.pick_rank(stage.tensor, "sharing", ranking.size())]);
   }
   return blocking;
 }

@@ -69,9 +69,7 @@ std::optional<Cascade> find_cascade(const Flow& flow, std::span<const Stage> sta
 std::vector<Expr> reduced_variables(const Flow& flow, const Stage& stage) {
   const std::vector<Expr> reductions = dsl::collect({stage.value}, Kind::reduce);
   if (reductions.empty()) return {};
-  const std::vector<Access> reads = reads_by_size(flow, reductions);
-  const std::vector<Expr> variables = bound_variables(reductions.front());
-  return reads.empty() ? variables : in_memory_order(reads.front(), variables);
+  return in_read_order(flow, reductions, bound_variables(reductions.front()));
 }
 
 }  // namespace tc::polyhedral::cascade

@@ -49,7 +49,7 @@ class Writer {
     emitter_.loop(ceil_quotient(threads, blocks_.threads), 1, [&](const Expr& round) {
       const Expr thread = plus(times(round, blocks_.threads), emitter_.thread());
       // Whole warps come to the shuffles.
-      emitter_.when(in_range(thread, ceil_quotient(threads, kWarp) * kWarp),
+      emitter_.when(in_range(thread, dsl::round_up(threads, kWarp)),
                     [&] { compute_tile(stage, sharing, thread, written); });
     });
     if (arrays_.contains(stage.tensor)) emitter_.barrier();

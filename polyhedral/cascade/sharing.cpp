@@ -65,8 +65,6 @@ class Model {
 
   /// Without `sees_banks`, a bound from below that is quick to compute.
   [[nodiscard]] double cycles(const Sharing& sharing, bool sees_banks) const {
-    constexpr double kSchedulers = 4;
-    constexpr double kL2BytesPerCycle = 28;
     const double points = real(dsl::element_count(sharing.tile));
     const double shuffles = std::log2(real(sharing.lanes));
     double instructions = 20 + points * (instructions_ / real(sharing.lanes) + 2 * shuffles);

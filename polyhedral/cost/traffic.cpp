@@ -92,6 +92,12 @@ std::vector<Expr> in_memory_order(const Access& access, std::vector<Expr> variab
   return variables;
 }
 
+std::vector<Expr> in_read_order(const Flow& flow, const std::vector<Expr>& roots,
+                                const std::vector<Expr>& variables) {
+  const std::vector<Access> reads = reads_by_size(flow, roots);
+  return reads.empty() ? variables : in_memory_order(reads.front(), variables);
+}
+
 int64_t contiguous_run(const Access& access, const std::vector<Expr>& variables) {
   const std::vector<Expr> ordered = in_memory_order(access, variables);
   int64_t run = 1;

@@ -10,6 +10,8 @@ namespace tc::polyhedral {
 inline constexpr double kInstructionsPerMicrosecond = 25e6;
 inline constexpr double kBytesPerMicrosecond = 2.8e6;
 inline constexpr double kLaunchMicroseconds = 2;
+inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kL2BytesPerCycle = 28;  ///< For one multiprocessor.
 
 /// One read or write of a tensor, as the memory system sees it.
 struct Access {
@@ -29,6 +31,9 @@ struct Access {
 /// `variables` from the one with the longest stride to the one with the shortest. Those that do not move the
 /// access come first.
 [[nodiscard]] std::vector<Expr> in_memory_order(const Access& access, std::vector<Expr> variables);
+/// The same for the largest read under `roots`. Without one they stay as they are.
+[[nodiscard]] std::vector<Expr> in_read_order(const Flow& flow, const std::vector<Expr>& roots,
+                                              const std::vector<Expr>& variables);
 /// How many neighbouring elements the access sweeps as `variables` run.
 [[nodiscard]] int64_t contiguous_run(const Access& access, const std::vector<Expr>& variables);
 

@@ -68,7 +68,7 @@ double shared_evaluations(const Use& use) {
   const std::vector<Expr> reductions = enclosing_reductions(use);
   if (reductions.empty() || !is_map(*use.reader)) return evaluations(use);
   const double shared =
-      static_cast<double>(count_of(indices_used(*use.reader, reductions.back()))) * enclosing_points(use);
+      static_cast<double>(count_of(used_by(reductions.back(), use.reader->indices))) * enclosing_points(use);
   const bool is_row = shared == static_cast<double>(count_of(use.reader->indices));
   return is_row || point_count(reductions.back()) > kShortReduction ? shared : evaluations(use);
 }

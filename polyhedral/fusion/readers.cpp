@@ -26,13 +26,6 @@ std::vector<std::set<size_t>> readers_of(const Flow& flow) {
   return readers;
 }
 
-std::vector<Expr> indices_used(const Stage& stage, const Expr& part) {
-  std::vector<Expr> used;
-  std::ranges::copy_if(stage.indices, std::back_inserter(used),
-                       [&](const Expr& index) { return dsl::uses(part, index); });
-  return used;
-}
-
 bool is_elementwise(const Flow& flow, const Stage& stage, const Expr& read) {
   return is_map(stage) && flow.tensors[read->id].shape == flow.tensors[stage.tensor].shape &&
          std::ranges::equal(read->operands, stage.indices, {}, {}, simplify);

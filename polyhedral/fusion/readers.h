@@ -13,9 +13,6 @@ namespace tc::polyhedral {
 /// Per tensor, the positions of the stages that read it.
 [[nodiscard]] std::vector<std::set<size_t>> readers_of(const Flow& flow);
 
-/// The indices of `stage` that `part` of it depends on.
-[[nodiscard]] std::vector<Expr> indices_used(const Stage& stage, const Expr& part);
-
 /// Whether `read` takes the element that `stage` is computing, from a tensor of the same shape.
 [[nodiscard]] bool is_elementwise(const Flow& flow, const Stage& stage, const Expr& read);
 [[nodiscard]] inline bool is_map(const Stage& stage) { return std::holds_alternative<Map>(stage.form); }

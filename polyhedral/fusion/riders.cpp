@@ -20,7 +20,7 @@ struct Host {
 
 /// `reduction` with its indices numbered from 0, so that it is the same node in any stage.
 Expr renumbered(const Stage& stage, const Expr& reduction) {
-  const std::vector<Expr> used = indices_used(stage, reduction);
+  const std::vector<Expr> used = used_by(reduction, stage.indices);
   return substitute(reduction, used, element_variables(extents_of(used)));
 }
 
@@ -35,7 +35,7 @@ class RiderJoiner {
       if (!is_plain(groups_[position])) continue;
       for (const Stage& stage : groups_[position].stages) {
         for (const Expr& reduction : free_reductions({stage.value})) {
-          std::vector<Expr> used = indices_used(stage, reduction);
+          std::vector<Expr> used = used_by(reduction, stage.indices);
           if (count_of(used) < count_of(stage.indices))
             hosts_.emplace(renumbered(stage, reduction), Host{position, std::move(used)});
         }
@@ -68,7 +68,7 @@ class RiderJoiner {
     const std::vector<Expr> reductions = free_reductions({stage.value});
     if (reductions.empty() || !readers_[stage.tensor].empty()) return std::nullopt;
     const auto is_whole = [&](const Expr& r) {
-      return count_of(indices_used(stage, r)) == count_of(stage.indices);
+      return count_of(used_by(r, stage.indices)) == count_of(stage.indices);
     };
     const auto host = hosts_.find(renumbered(stage, reductions.back()));
     if (host == hosts_.end() || !std::ranges::all_of(reductions, is_whole)) return std::nullopt;
@@ -83,7 +83,7 @@ class RiderJoiner {
     };
     if (!std::ranges::all_of(reductions, is_hosted) || !std::ranges::all_of(tensors_read(stage), is_ready))
       return std::nullopt;
-    const std::vector<Expr> own = indices_used(stage, reductions.back());
+    const std::vector<Expr> own = used_by(reductions.back(), stage.indices);
     Stage rider = stage;
     rider.value = substitute(stage.value, own, host->second.indices);
     for (Expr& index : rider.indices)

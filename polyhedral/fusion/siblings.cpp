@@ -19,7 +19,7 @@ std::vector<Expr> streamed_reads(const Flow& flow, const Stage& stage) {
   if (!is_map(stage)) return {};
   auto visits = static_cast<double>(count_of(stage.indices));
   for (const Expr& reduction : dsl::collect({stage.value}, Kind::reduce)) {
-    visits = std::max(visits, static_cast<double>(count_of(indices_used(stage, reduction))) *
+    visits = std::max(visits, static_cast<double>(count_of(used_by(reduction, stage.indices))) *
                                   static_cast<double>(point_count(reduction)));
   }
   std::vector<Expr> streamed;

@@ -11,7 +11,7 @@ namespace tc::polyhedral {
 
 std::optional<std::vector<Expr>> table_indices(const Stage& stage, const Expr& part) {
   constexpr int64_t kLeastRepeats = 64;
-  std::vector<Expr> used = indices_used(stage, part);
+  std::vector<Expr> used = used_by(part, stage.indices);
   const bool is_small =
       used.size() == part->variables.size() && count_of(used) <= count_of(stage.indices) / kLeastRepeats;
   const bool is_held = dsl::is_floating(part->type) && part->type == dsl::held_type(part->type);

@@ -71,7 +71,7 @@ class LayoutChooser {
     std::vector<Expr> broadcast;
     std::ranges::copy_if(reductions, std::back_inserter(broadcast), [&](const Expr& reduction) {
       const bool is_row =
-          count_of(indices) == count_of(indices_used(stage, reduction)) * point_count(reduction);
+          count_of(indices) == count_of(used_by(reduction, stage.indices)) * point_count(reduction);
       return (point_count(reduction) > kTinyReduction || is_row) &&
              reduction->variables.size() < indices.size();
     });

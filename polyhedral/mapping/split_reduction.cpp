@@ -20,7 +20,7 @@ SplitReduction split_reduction(Context& context, const Stage& stage, const std::
   const Expr whole = *cut;
   const int64_t extent = whole->bounds.size();
   int64_t length = dsl::ceil_quotient(extent, splits);
-  if (length > kAlignedPoints) length = dsl::ceil_quotient(length, kAlignedPoints) * kAlignedPoints;
+  if (length > kAlignedPoints) length = dsl::round_up(length, kAlignedPoints);
 
   Shape shape = extents_of(stage.indices);
   shape.insert(shape.begin(), dsl::ceil_quotient(extent, length));

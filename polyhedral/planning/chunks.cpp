@@ -132,7 +132,7 @@ void apply_cut(Context& context, const Cut& cut, const ChunkLoop& loop) {
 int64_t size_near(int64_t most, int64_t extent, bool must_divide) {
   most = dsl::ceil_quotient(extent, dsl::ceil_quotient(extent, most));
   int64_t best = most;
-  const auto covered = [&](int64_t size) { return dsl::ceil_quotient(extent, size) * size; };
+  const auto covered = [&](int64_t size) { return dsl::round_up(extent, size); };
   for (int64_t size = most; covered(best) != extent && (must_divide || 4 * size >= 3 * most); --size) {
     if (covered(size) < covered(best)) best = size;
   }

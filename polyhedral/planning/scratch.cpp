@@ -46,7 +46,7 @@ int64_t aligned_bytes(const Tensor& tensor) {
     throw DeviceError("the temporary " + tensor.name + ", a " + dsl::describe(tensor.type, tensor.shape) +
                       ", is larger than any memory");
   }
-  return dsl::ceil_quotient(bytes, kAlignment) * kAlignment;
+  return dsl::round_up(bytes, kAlignment);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "polyhedral/algebra/rewrite.h"
 #include "polyhedral/cost/traffic.h"
 
 namespace tc::polyhedral::products {
@@ -21,7 +22,7 @@ class Search {
   Search(const Context& context, const Product& product, std::vector<Expr> factors)
       : context_(context),
         product_(product),
-        variables_(joined(in_read_order(factors, product.reduced), product.indices)),
+        variables_(joined(in_read_order(context.flow, factors, product.reduced), product.indices)),
         all_((Set{1} << factors.size()) - 1),
         nodes_(all_ + 1),
         result_{std::move(factors)} {
@@ -57,11 +58,6 @@ class Search {
     size_t position;
     Variables dimensions;
   };
-
-  [[nodiscard]] Variables in_read_order(const std::vector<Expr>& factors, const Variables& variables) const {
-    const std::vector<Access> reads = reads_by_size(context_.flow, factors);
-    return reads.empty() ? variables : in_memory_order(reads.front(), variables);
-  }
 
   [[nodiscard]] Variables members(Set set) const {
     Variables found;
@@ -112,7 +108,7 @@ class Search {
       return add_step({std::move(first), add_steps(set ^ node.half)}, node.kept);
     }
     const size_t position = std::countr_zero(set);
-    Operand factor{position, in_read_order({result_.factors[position]}, members(node.used))};
+    Operand factor{position, in_read_order(context_.flow, {result_.factors[position]}, members(node.used))};
     return node.kept == node.used ? factor : add_step({factor}, node.kept);
   }
 

@@ -98,11 +98,11 @@ Parts map_matrix_product(Context& context, const Stage& stage, const Product& pr
   std::vector<MatrixForm> forms = matrix_forms(context, stage, product);
   if (forms.empty() || !picks_library(context, stage, product, "cublas", forms.front().estimate_us))
     return {};
-  const int64_t first = pick_rank(context, stage.tensor, "form", std::min(forms.size(), kMostForms));
+  const int64_t first = context.pick_rank(stage.tensor, "form", std::min(forms.size(), kMostForms));
   for (MatrixForm& form : std::span(forms).subspan(first)) {
     const std::vector<int64_t> workspaces = workspaces_of(context.target, form.call);
     if (workspaces.empty()) continue;
-    form.call.algorithm = pick_rank(context, stage.tensor, "algorithm", workspaces.size());
+    form.call.algorithm = context.pick_rank(stage.tensor, "algorithm", workspaces.size());
     form.call.workspace_bytes = workspaces[form.call.algorithm];
     return map_form(context, stage, product, form);
   }

@@ -23,7 +23,7 @@ using products::Product;
 /// done only where it takes under a second even for all results.
 bool needs_recheck(const Product& product) {
   return dsl::is_floating(product.type()) && product.point_count() <= 0x1p38 &&
-         products::points_of(product.reduced) <= 0x1p22;
+         points_of(product.reduced) <= 0x1p22;
 }
 
 Parts map_steps(Context& context, const Stage& stage, const Product& product, const Factoring& factoring) {
@@ -95,10 +95,10 @@ Parts map_padded(Context& context, const Stage& stage, const Product& product) {
     std::erase_if(conditions, fits);
     factors.push_back(products::masked_product(parts, product.type()));
   }
-  const bool pays =
-      products::points_of(product.reduced) >= kLeastLength && product.point_count() >= kLargeProduct &&
-      std::ranges::none_of(
-          numbers, [&](const Expr& number) { return products::unused_by(number, product.indices).empty(); });
+  const bool pays = points_of(product.reduced) >= kLeastLength && product.point_count() >= kLargeProduct &&
+                    std::ranges::none_of(numbers, [&](const Expr& number) {
+                      return unused_by(number, product.indices).empty();
+                    });
   if (!conditions.empty() || !context.pick_flag(stage.tensor, "pad_factors", pays)) return {};
   const Stage totals = products::tabulate(context, stage.tensor, "padded", product.indices,
                                           reduce_over(Op::add, product.reduced, fold(Op::multiply, factors)));

@@ -20,7 +20,7 @@ Type exact_type(const Flow& flow, const Expr& expr) {
   Type type = expr->type;
   if (dsl::is_apply(expr, Op::cast)) {
     type = expr->operands[0]->type;
-  } else if (dsl::is_apply(expr, Op::select) && expr->operands[2] == identity(Op::add, type)) {
+  } else if (is_zero_padded(expr)) {
     type = exact_type(flow, expr->operands[1]);
   } else if (expr->kind == Kind::read) {
     const auto writer = std::ranges::find(flow.stages, expr->id, &Stage::tensor);
@@ -71,7 +71,7 @@ bool is_row_major(const Matrices& matrices, const MatrixAxes& axes) {
 
 int64_t in_vectors(int64_t count, Type type) {
   const int64_t vector = kVectorBytes / dsl::size_in_bytes(type);
-  return dsl::ceil_quotient(count, vector) * vector;
+  return dsl::round_up(count, vector);
 }
 
 /// Whether it lies in whole, aligned vectors, without which the library has only slow kernels for 16 bits.
@@ -99,11 +99,6 @@ MatrixOperand packed(MatrixOperand operand, bool is_by_columns) {
   return operand;
 }
 
-Access largest_read(const Flow& flow, const std::vector<Expr>& roots) {
-  const std::vector<Access> reads = reads_by_size(flow, roots);
-  return reads.empty() ? Access{.offset = integer(0)} : reads.front();
-}
-
 /// A factor where it lies, if it can be, and as a copy that is contiguous along the same axis.
 std::vector<MatrixOperand> operands_for(const Flow& flow, MatrixOperand factor, Type type) {
   std::vector<MatrixOperand> operands;
@@ -113,8 +108,7 @@ std::vector<MatrixOperand> operands_for(const Flow& flow, MatrixOperand factor, 
     operands.push_back({factor.value->id, *own, axes, factor.rows, factor.columns, factor.value});
   if (used_by(factor.value, axes.batches).empty()) axes.batches.clear();
   const Variables fastest = {axes.rows.back(), axes.columns.back()};
-  const bool is_by_columns =
-      in_memory_order(largest_read(flow, {factor.value}), fastest).back() == fastest.front();
+  const bool is_by_columns = in_read_order(flow, {factor.value}, fastest).back() == fastest.front();
   operands.push_back(packed(factor, is_by_columns));
   return operands;
 }
@@ -222,7 +216,7 @@ void add_forms(std::vector<MatrixForm>& forms, const Flow& flow, const Product& 
                const std::vector<Expr>& factors, const MatrixAxes& axes) {
   const Type exact = exact_type(flow, factors[0]);
   const Type type = exact == exact_type(flow, factors[1]) ? exact : product.type();
-  const Variables depth = in_memory_order(largest_read(flow, factors), product.reduced);
+  const Variables depth = in_read_order(flow, factors, product.reduced);
   for (MatrixProduct& call : calls_for(type, product, axes)) {
     const MatrixOperand result = packed({kNoTensor, {}, axes, call.rows, call.columns}, true);
     const MatrixOperand first{kNoTensor, {},         {axes.batches, axes.rows, depth},

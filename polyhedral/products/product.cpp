@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "polyhedral/algebra/linear.h"
 #include "polyhedral/algebra/rewrite.h"
@@ -59,9 +58,7 @@ std::vector<Expr> multiplicands(const Expr& expr) {
 std::vector<Expr> unmasked(const std::vector<Expr>& factors) {
   std::vector<Expr> parts;
   for (const Expr& factor : factors) {
-    const bool is_masked =
-        dsl::is_apply(factor, Op::select) && factor->operands[2] == identity(Op::add, factor->type);
-    parts = is_masked
+    parts = is_zero_padded(factor)
                 ? joined(std::move(parts), conjuncts(factor->operands[0]), multiplicands(factor->operands[1]))
                 : joined(std::move(parts), std::vector{factor});
   }
@@ -138,32 +135,10 @@ Stage with_total(Stage stage, const Product& product, const Expr& total) {
   return stage;
 }
 
-int64_t pick_rank(Context& context, TensorId tensor, const std::string& knob, size_t count) {
-  std::vector<int64_t> ranks(count);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return context.pick(tensor, knob, 0, std::move(ranks));
-}
-
 double generated_us(double points, Type type) {
   constexpr double kUsefulShare = 0.75;
   return kLaunchMicroseconds +
          points * dsl::size_in_bytes(type) / sizeof(float) / (kUsefulShare * kInstructionsPerMicrosecond);
-}
-
-double points_of(const Variables& variables) {
-  double points = 1;
-  for (const Expr& variable : variables) points *= static_cast<double>(variable->bounds.size());
-  return points;
-}
-
-Variables used_by(const Expr& expr, Variables variables) {
-  std::erase_if(variables, [&](const Expr& variable) { return !dsl::uses(expr, variable); });
-  return variables;
-}
-
-Variables unused_by(const Expr& expr, Variables variables) {
-  std::erase_if(variables, [&](const Expr& variable) { return dsl::uses(expr, variable); });
-  return variables;
 }
 
 }  // namespace tc::polyhedral::products

@@ -47,16 +47,8 @@ struct Product {
 /// `stage` with `total` in the place of the product's reduction.
 [[nodiscard]] Stage with_total(Stage stage, const Product& product, const Expr& total);
 
-/// Lets the option `knob` choose among the first `count` entries of a ranking.
-[[nodiscard]] int64_t pick_rank(Context& context, TensorId tensor, const std::string& knob, size_t count);
-
 /// About how long generated code takes for so many multiply-adds of a contraction.
 [[nodiscard]] double generated_us(double points, Type type);
-
-[[nodiscard]] double points_of(const Variables& variables);
-/// Those of `variables` on which `expr` depends, or does not.
-[[nodiscard]] Variables used_by(const Expr& expr, Variables variables);
-[[nodiscard]] Variables unused_by(const Expr& expr, Variables variables);
 
 template <class Item, class... More>
 [[nodiscard]] std::vector<Item> joined(std::vector<Item> items, const More&... more) {

@@ -143,7 +143,7 @@ class GridChooser {
     if (counts.empty()) return;
     const auto cost = [&](int64_t count) {
       const auto threads = static_cast<double>(count * grid_.plane_threads());
-      const auto rounded = static_cast<double>(ceil_quotient(count * grid_.plane_threads(), kWarp) * kWarp);
+      const auto rounded = static_cast<double>(dsl::round_up(count * grid_.plane_threads(), kWarp));
       return rounded / threads + std::abs(rounded - 64) / 2000 +
              (is_ragged ? 0.6 / static_cast<double>(count) : 0);
     };

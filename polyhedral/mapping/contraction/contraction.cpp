@@ -161,7 +161,7 @@ void add_axes(Contraction& found, const Flow& flow, const Stage& stage, std::vec
         {.variable = index, .extent = index->bounds.size(), .output_stride = stride_along(output, index)});
   }
   found.output_rank = found.rank();
-  reduced = in_memory_order(reads_by_size(flow, found.bodies).front(), reduced);
+  reduced = in_read_order(flow, found.bodies, reduced);
   std::stable_partition(reduced.begin(), reduced.end(),
                         [&](const Expr& v) { return !is_tap(found.bodies, stage, v); });
   for (const Expr& variable : reduced) found.axes.push_back({variable, variable->bounds.size()});

@@ -13,8 +13,6 @@ namespace {
 
 using dsl::ceil_quotient;
 
-constexpr double kCyclesPerMicrosecond = 1750;
-constexpr double kL2BytesPerCycle = 28;
 constexpr double kLatencyCycles = 900;
 // These are fitted to the tuner's timings of matrix products, convolutions and distances on an H100.
 constexpr double kBarrierCycles = 70;
@@ -76,8 +74,7 @@ Load staging_load(const Contraction& contraction, const Tiling& tiling, const Tr
     const Source& source = contraction.sources[s];
     const Box& box = tiling.footprints[s].box;
     const Sweep sweep = sweep_of(box, tiling.threads);
-    const double busy =
-        real(ceil_quotient(dsl::element_count(sweep.threads), kWarp) * kWarp) / real(tiling.threads);
+    const double busy = real(dsl::round_up(dsl::element_count(sweep.threads), kWarp)) / real(tiling.threads);
     const double per_round = source.is_copy ? 4 : real(box.vector) * source.instructions;
     const double share = tiling.footprints[s].is_fixed ? 1 / real(tiling.trips) : 1;
     load.add({8 + per_round * real(dsl::element_count(sweep.rounds)),
@@ -144,13 +141,12 @@ double point_cycles(const Contraction& contraction) {
 }
 
 int64_t resident_blocks(const Contraction& contraction, const Tiling& tiling, const Target& target) {
-  constexpr int64_t kReservedBytes = 1024;
   const int64_t registers = registers_of(contraction, tiling);
   if (tiling.threads > kMostThreads || registers > 255) return 0;
   const int64_t warps = kRegisters / kSchedulers / (registers * kWarp) * kSchedulers;
   return std::min({warps * kWarp / tiling.threads, kMostThreads / tiling.threads, int64_t{16},
-                   (target.shared_bytes_per_block + kReservedBytes) /
-                       (shared_bytes(contraction, tiling) + kReservedBytes),
+                   (target.shared_bytes_per_block + kReservedSharedBytes) /
+                       (shared_bytes(contraction, tiling) + kReservedSharedBytes),
                    ceil_quotient(tiling.blocks, target.multiprocessors)});
 }
 

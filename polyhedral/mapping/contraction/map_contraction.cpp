@@ -85,15 +85,17 @@ Stage with_short_product(const Context& context, Stage stage) {
   return stage;
 }
 
+std::vector<Contraction> forms_of(const Context& context, const Contraction& plain) {
+  return products::joined(std::vector{plain}, on_tensor_cores(context.flow, plain, context.target));
+}
+
 }  // namespace
 
 double tiled_us(const Context& context, const Stage& written) {
   const std::optional<Contraction> found =
       contraction::find_contraction(context.flow, with_short_product(context, written));
   if (!found || !is_worth_tiling(*found)) return std::numeric_limits<double>::infinity();
-  return least_estimate_us(
-      products::joined(on_tensor_cores(context.flow, *found, context.target), std::vector{*found}),
-      context.target);
+  return least_estimate_us(forms_of(context, *found), context.target);
 }
 
 Parts map_contraction(Context& context, const Stage& written) {
@@ -101,8 +103,7 @@ Parts map_contraction(Context& context, const Stage& written) {
   const std::optional<Contraction> found = contraction::find_contraction(context.flow, stage);
   if (!found || found->reuse() < 1.5 || !context.pick_flag(stage.tensor, "tiled", is_worth_tiling(*found)))
     return {};
-  std::vector<Contraction> forms = on_tensor_cores(context.flow, *found, context.target);
-  forms.insert(forms.begin(), *found);
+  const std::vector<Contraction> forms = forms_of(context, *found);
   const std::optional<Choice> choice = choose_tiling(context, stage.tensor, forms);
   if (!choice) return {};
   if (choice->tiling.splits > 1) return map_in_two(context, stage, *choice);

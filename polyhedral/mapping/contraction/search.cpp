@@ -24,12 +24,6 @@ constexpr size_t kTilesPerSize = 5;
 constexpr size_t kChoicesPerTile = 3;
 constexpr size_t kShortlist = 24;
 
-std::vector<int64_t> below(int64_t count) {
-  std::vector<int64_t> values(count);
-  std::iota(values.begin(), values.end(), 0);
-  return values;
-}
-
 /// Powers of two, and the sizes that cover `extent` in few pieces or without a rest.
 std::vector<int64_t> piece_sizes(int64_t extent, int64_t most) {
   std::vector<int64_t> sizes;
@@ -145,7 +139,7 @@ class Search {
     for (int a = 0; a < rank_; ++a) {
       const int64_t extent = contraction_.axes[a].extent;
       const int64_t unit = knobs.tile[a] * contraction_.axes[a].lanes;
-      rate *= static_cast<double>(ceil_quotient(extent, unit) * unit) / static_cast<double>(extent);
+      rate *= static_cast<double>(dsl::round_up(extent, unit)) / static_cast<double>(extent);
     }
     return rate;
   }
@@ -236,7 +230,7 @@ class Search {
     };
     vary(pairings(start), &Knobs::paired);
     for (size_t s = 0; s < contraction_.sources.size(); ++s) {
-      vary(below(std::ssize(contraction_.sources[s].dimensions)),
+      vary(integers_below(std::ssize(contraction_.sources[s].dimensions)),
            [s](Knobs& knobs) -> int64_t& { return knobs.inner[s]; });
     }
     if (!best.tiling.exchanges) vary({1}, &Knobs::exchanges);
@@ -268,7 +262,8 @@ Knobs apply_options(Context& context, TensorId tensor, const Contraction& contra
   pick("paired", knobs.paired, search.pairings(knobs));
   pick("exchange", knobs.exchanges, {0, 1});
   for (size_t s = 0; s < knobs.inner.size(); ++s) {
-    pick(fmt::format("inner{}", s), knobs.inner[s], below(std::ssize(contraction.sources[s].dimensions)));
+    pick(fmt::format("inner{}", s), knobs.inner[s],
+         integers_below(std::ssize(contraction.sources[s].dimensions)));
   }
   return knobs;
 }
@@ -300,7 +295,7 @@ std::optional<Choice> choose_tiling(Context& context, TensorId tensor,
     std::erase_if(shortlist, [&](const Choice& choice) { return uses_cores(choice) != wants_cores; });
   }
   keep_best(shortlist, kShortlist);
-  const Choice& start = shortlist[context.pick(tensor, "tiling", 0, below(std::ssize(shortlist)))];
+  const Choice& start = shortlist[context.pick_rank(tensor, "tiling", shortlist.size())];
   const Contraction& contraction = *start.form;
   const Search search(contraction, context.target);
   Choice choice = search.judge(apply_options(context, tensor, contraction, search, start.tiling.knobs));

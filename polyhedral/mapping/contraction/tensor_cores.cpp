@@ -12,10 +12,6 @@
 namespace tc::polyhedral::contraction {
 namespace {
 
-bool is_zero_padded(const Expr& node) {
-  return dsl::is_apply(node, Op::select) && node->operands[2] == cast(node->type, integer(0));
-}
-
 /// The narrowest type that is known to hold `factor` exactly.
 Type element_type(const Flow& flow, const Expr& factor) {
   const Expr& read = is_zero_padded(factor) ? factor->operands[1] : factor;
@@ -25,7 +21,7 @@ Type element_type(const Flow& flow, const Expr& factor) {
 
 /// The share of whole `unit`s that `extent` fills.
 double fill_of(int64_t extent, int64_t unit) {
-  return static_cast<double>(extent) / static_cast<double>(dsl::ceil_quotient(extent, unit) * unit);
+  return static_cast<double>(extent) / static_cast<double>(dsl::round_up(extent, unit));
 }
 
 int64_t elements_per_word(Type element) { return dsl::size_in_bytes(element) == 2 ? 2 : 1; }

@@ -11,8 +11,8 @@ namespace tc::polyhedral::contraction {
 namespace {
 
 using dsl::ceil_quotient;
+using dsl::round_up;
 
-int64_t round_up(int64_t value, int64_t unit) { return ceil_quotient(value, unit) * unit; }
 int64_t widest_vector(const Source& source) { return std::min<int64_t>(4, kVectorBytes / source.bytes()); }
 
 /// Whether a thread's own points slide along with `tap`, so that unrolling it saves loads.

@@ -97,10 +97,7 @@ std::vector<Expr> early_reads(const std::vector<Expr>& values, const Expr& time,
 }
 
 Expr with_values(const Expr& expr, const std::vector<Expr>& nodes, const std::vector<Expr>& values) {
-  return replace(expr, [&](const Expr& node) {
-    const auto found = std::ranges::find(nodes, node);
-    return found == nodes.end() ? nullptr : values[found - nodes.begin()];
-  });
+  return replace({expr}, nodes, values).front();
 }
 
 }  // namespace tc::polyhedral
