@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -68,7 +69,10 @@ class Definition {
 /// What stands behind a `Program`.
 struct Definitions {
   std::shared_ptr<const dsl::Module> module;
+  std::shared_ptr<const Settings> settings;
   std::vector<Function> functions;  ///< In the module's order.
+  mutable dsl::Mutex mutex;
+  mutable std::map<std::string, Function, std::less<>> derived;  ///< Those that have been asked for.
 };
 
 /// For a message: the names of definitions, or the first few of many.

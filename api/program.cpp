@@ -4,9 +4,11 @@
 #include "api/tuning_job.h"
 #include "dsl/builder/module.h"
 #include "dsl/check.h"
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/fork.h"
 #include "dsl/text.h"
+#include "dsl/typer.h"
 #include "kernels_library/library.h"
 #include "parser/parser.h"
 #include "tc/builder.h"
@@ -27,11 +29,28 @@ std::vector<std::string> names_of(const auto& named) {
 
 Program program_of(const std::shared_ptr<const dsl::Module>& module, Settings settings) {
   const auto shared = std::make_shared<const Settings>(std::move(settings));
-  api::Definitions definitions{module};
+  const auto definitions = std::make_shared<api::Definitions>();
+  definitions->module = module;
+  definitions->settings = shared;
   for (const dsl::syntax::Definition& syntax : module->definitions) {
-    definitions.functions.emplace_back(std::make_shared<api::Definition>(module, syntax, shared));
+    definitions->functions.emplace_back(std::make_shared<api::Definition>(module, syntax, shared));
   }
-  return Program(std::make_shared<const api::Definitions>(std::move(definitions)));
+  return Program(definitions);
+}
+
+const Function& derived_function(const api::Definitions& definitions, std::string_view name) {
+  const std::lock_guard lock(definitions.mutex);
+  if (const auto known = definitions.derived.find(name); known != definitions.derived.end())
+    return known->second;
+  dsl::Typer typer;
+  // The function keeps its header alive through its module.
+  const auto owner = std::make_shared<
+      std::pair<std::shared_ptr<const dsl::Module>, std::shared_ptr<const dsl::syntax::Definition>>>(
+      definitions.module, derive(typer, *definitions.module, name));
+  const std::shared_ptr<const dsl::Module> module(owner, definitions.module.get());
+  return definitions.derived
+      .emplace(name, std::make_shared<api::Definition>(module, *owner->second, definitions.settings))
+      .first->second;
 }
 
 Program checked_program_of(const std::shared_ptr<const dsl::Module>& module, Settings settings) {
@@ -123,6 +142,7 @@ TuneResult Function::tune(List<Argument> inputs, const TuneSettings& settings, L
 std::vector<std::string> Program::names() const { return names_of(definitions_->module->definitions); }
 
 const Function& Program::operator[](std::string_view name) const& {
+  if (dsl::is_derived(name)) return derived_function(*definitions_, name);
   const auto& positions = definitions_->module->positions;
   if (const auto found = positions.find(name); found != positions.end()) {
     return definitions_->functions[found->second];

@@ -14,6 +14,8 @@
 namespace tc::api {
 namespace {
 
+std::atomic<uint64_t> next_number;
+
 bool is_negative(const dsl::Scalar& value, Type type) {
   return !is_unsigned(type) && std::visit([](auto number) { return number < 0; }, value);
 }
@@ -35,7 +37,7 @@ void store_number(void* address, const Argument& argument, Type type, std::strin
 
 }  // namespace
 
-Specialization::Specialization(Problem problem) : problem_(std::move(problem)) {
+Specialization::Specialization(Problem problem) : problem_(std::move(problem)), number_(next_number++) {
   for (const std::optional<dsl::TensorView>& view : problem_.views) {
     ranges_.push_back(view ? runtime::byte_range(*view) : runtime::ByteRange{});
   }

@@ -24,6 +24,8 @@ class Specialization {
   explicit Specialization(Problem problem);
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
+  /// No other specialization of this process has it.
+  [[nodiscard]] uint64_t number() const { return number_; }
   /// Null until `load`, and always on the `reference` device.
   [[nodiscard]] const runtime::Executable* executable() const { return executable_.load(); }
   [[nodiscard]] bool is_loaded() const {
@@ -49,6 +51,7 @@ class Specialization {
   void interpret(const Binding& binding) const;
 
   Problem problem_;
+  uint64_t number_;
   std::vector<runtime::ByteRange> ranges_;  ///< Per slot.
   dsl::TaskLock loading_;
   std::unique_ptr<runtime::Executable> loaded_;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 
+#include "dsl/derived.h"
 #include "dsl/op_table.h"
 #include "dsl/text.h"
 #include "runtime/compilers/kernel_cache.h"
@@ -68,6 +69,7 @@ class Normaliser {
   Normaliser(const dsl::Module& module, Digests& known) : module_(module), known_(known) {}
 
   std::string text_of(const Definition& definition) {
+    if (definition.derivation) return callee_text(definition.name.text);
     for (const dsl::syntax::Name& variable : definition.type_variables) declare("<" + variable.text);
     for (const Declaration& parameter : definition.parameters) {
       declare(parameter.name.text);
@@ -103,6 +105,10 @@ class Normaliser {
   }
 
   std::string text_of(const Term& term) {
+    // A stated slope changes no value, so stating one keeps what was tuned.
+    if (term.name == dsl::info_of(Op::with_slope).name && term.operands.size() == 3 &&
+        !declared_.contains(term.name))
+      return text_of(term.operands.front());
     std::string text = term.form == Form::application ? callee_text(term.name) : name_text(term.name);
     text += std::visit(
         [&](auto number) {
@@ -136,6 +142,11 @@ class Normaliser {
 
   std::string callee_text(const std::string& name) {
     if (declared_.contains(name)) return name_text(name);
+    if (dsl::is_derived(name)) {
+      const dsl::DerivedName parts = dsl::parse_derived(name);
+      return fmt::format("{}({},{})", name.substr(0, name.find('(')), callee_text(parts.primal),
+                         dsl::join(parts.words, ","));
+    }
     if (const dsl::OpInfo* function = dsl::find_function(name)) return std::string(function->name);
     for (const dsl::Module* module = &module_; module != nullptr; module = module->library.get()) {
       const Definition* callee = module->find(name);

@@ -4,7 +4,7 @@ add_library(tc_dsl STATIC bounds.cpp elimination.cpp evaluate.cpp expr.cpp deriv
 target_include_directories(tc_dsl PUBLIC ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/include)
 get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 target_include_directories(tc_dsl SYSTEM PUBLIC ${fmt_headers})
-target_sources(tc_dsl PRIVATE arguments.cpp assignment.cpp broadcast.cpp clauses.cpp diagnostics.cpp formula.cpp
+target_sources(tc_dsl PRIVATE arguments.cpp assignment.cpp broadcast.cpp chain_rule.cpp clauses.cpp derived.cpp diagnostics.cpp formula.cpp
   fork.cpp guard.cpp interruption.cpp quotients.cpp rewriter.cpp scope.cpp
   notation.cpp source.cpp syntax.cpp term_typer.cpp typer.cpp value.cpp)
 target_sources(tc_dsl PRIVATE algebra/extent.cpp algebra/float_pairs.cpp algebra/floating.cpp algebra/linear.cpp algebra/rewrite.cpp

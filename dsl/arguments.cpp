@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/evaluate.h"
 
@@ -92,7 +93,12 @@ std::vector<ParameterType> parameter_types(const syntax::Definition& definition,
   }
   std::vector<ParameterType> types;
   for (const Declaration& parameter : definition.parameters) {
-    types.push_back({declared_type(parameter).value_or(settle(variables[parameter.type->text].type)),
+    // A number that stands for a gradient keeps its digits until it meets the type of its output.
+    ValueType& type = variables[parameter.type->text].type;
+    if (definition.derivation && types.size() >= definition.derivation->primal->parameters.size() &&
+        type.is_weak)
+      type = {Type::float64, false};
+    types.push_back({declared_type(parameter).value_or(settle(type)),
                      nearest_rank(*parameter.sizes, hints[types.size()].rank)});
   }
   return types;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "dsl/chain_rule.h"
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/rewriter.h"
 
@@ -16,6 +18,7 @@ class Expansion {
 
   /// The outputs' values. `values` holds those of the parameters.
   std::vector<Expr> outputs_of(const typed::Definition& definition, std::vector<Expr> values) {
+    if (definition.primal != nullptr) return derivatives_of(definition, values);
     const auto needs_memory = [](const typed::Tensor& tensor) {
       return tensor.rank > 0 || tensor.is_used_first;
     };
@@ -23,10 +26,8 @@ class Expansion {
     values.resize(definition.tensors.size());
     for (const typed::Step& step : definition.steps) {
       const std::vector<Expr> results = results_of(step, values);
-      for (size_t k = 0; k < results.size(); ++k) {
-        const Value result = make_value({results[k]->type, false}, results[k], false);
-        values[step.targets[k]] = stored_as(result, definition.tensors[step.targets[k]].type);
-      }
+      for (size_t k = 0; k < results.size(); ++k)
+        values[step.targets[k]] = converted(results[k], definition.tensors[step.targets[k]].type);
     }
     std::vector<Expr> outputs;
     for (const TensorId output : definition.outputs) outputs.push_back(values[output]);
@@ -34,6 +35,45 @@ class Expansion {
   }
 
  private:
+  /// The primal is written out on symbols, since two of its arguments may be one expression.
+  std::vector<Expr> derivatives_of(const typed::Definition& definition, const std::vector<Expr>& values) {
+    const syntax::Derivation& derivation = *definition.source->derivation;
+    std::vector<Expr> symbols;
+    for (size_t k = 0; k < derivation.primal->parameters.size(); ++k)
+      symbols.push_back(make_symbol(fmt::format("argument {}", symbols_++), values[k]->type));
+    const std::vector<Expr> results = outputs_of(*definition.primal, symbols);
+    Rewriter substitute([&](const Expr& node) {
+      const auto symbol = std::ranges::find(symbols, node);
+      return symbol == symbols.end() ? node : values[symbol - symbols.begin()];
+    });
+
+    // Both modes sum slopes times seeds: one over the outputs, the other over the inputs.
+    const bool is_jvp = derivation.kind == syntax::Derivation::Kind::jvp;
+    std::vector<Expr> totals(definition.outputs.size());
+    for (size_t o = 0; o < derivation.outputs.size(); ++o) {
+      for (size_t i = 0; i < derivation.inputs.size(); ++i) {
+        const Expr& result = results[derivation.outputs[o]];
+        const Expr seed = converted(values[symbols.size() + (is_jvp ? i : o)], result->type);
+        const auto varies = [&](const Expr& node) { return node == symbols[derivation.inputs[i]]; };
+        for (const Reached& reached : pull_back(result, {{}, seed}, varies)) {
+          Expr& total = totals[is_jvp ? o : i];
+          const Expr part = converted(reached.adjoint.or_zero(),
+                                      definition.tensors[definition.outputs[is_jvp ? o : i]].type);
+          total = total ? make_apply(Op::add, {total, part}) : part;
+        }
+      }
+    }
+    for (size_t k = 0; k < totals.size(); ++k) {
+      totals[k] = totals[k] ? substitute(totals[k])
+                            : converted(make_integer(0), definition.tensors[definition.outputs[k]].type);
+    }
+    return totals;
+  }
+
+  static Expr converted(const Expr& expr, Type type) {
+    return stored_as(make_value({expr->type, false}, expr, false), type);
+  }
+
   std::vector<Expr> results_of(const typed::Step& step, const std::vector<Expr>& values) {
     Rewriter substitute([&](const Expr& node) {
       if (node->kind == Kind::read) return values[node->id];
@@ -61,6 +101,7 @@ class Expansion {
   }
 
   const syntax::Term& call_;
+  int symbols_ = 0;
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ enum class Op : uint8_t {
   fmax, fmin, fmod, hypot, isinf, isnan, j0, j1, jn, ldexp, lgamma, log, log10, log1p, log2, logb, nearbyint,
   nextafter, norm3d, norm4d, normcdf, normcdfinv, pow, rcbrt, remainder, rhypot, rint, rnorm3d, rnorm4d, round,
   rsqrt, scalbln, scalbn, sigmoid, sin, sinh, sinpi, sqrt, tan, tanh, tgamma, trunc, y0, y1, yn,
+  with_slope,  ///< Its first operand, whose derivative is taken to be the third by the second. No graph holds it.
 
   // What only the compiler makes.
   pad,       ///< A read, and the value outside its tensor. A `select` takes its place once shapes are known.

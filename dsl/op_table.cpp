@@ -159,6 +159,21 @@ Quantity by_next_order(const Point& p) {
 Slopes of_jn(const Point& p) { return {0, choose(p.y == 0, choose(p.x == 1, 0.5, 0), by_next_order(p))}; }
 Slopes of_yn(const Point& p) { return {0, by_next_order(p)}; }
 
+/// The slope of `lgamma`, as a formula, so that it has derivatives itself. The argument is reflected to the
+/// right of a half and moved up by 10, where the asymptotic series is as accurate as `double`.
+Quantity digamma(const Quantity& x) {
+  constexpr int kShift = 10;
+  const Quantity is_left = x < 0.5;
+  const Quantity right = choose(is_left, 1 - x, x);
+  const Quantity inverse = 1 / (right + kShift);
+  Quantity series = 1.0 / 12;
+  for (const double term : {-691.0 / 32760, 1.0 / 132, -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12})
+    series = term + series * inverse * inverse;
+  Quantity sum = of(Op::log, right + kShift) - inverse * (0.5 + inverse * series);
+  for (int k = kShift - 1; k >= 0; --k) sum = sum - 1 / (right + k);
+  return sum - choose(is_left, kPi * of(Op::cospi, x) / of(Op::sinpi, x), 0);
+}
+
 std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
   // clang-format off
   return {
@@ -302,7 +317,7 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::ldexp, .name = "ldexp", .operands = {kAny, kInt}, .traits = kCudaMath, .in_double = scale,
        .slopes = of_scaling},
       {.op = Op::lgamma, .name = "lgamma", .operands = {kEdge}, .traits = kCudaMath,
-       .in_double = unary<log_gamma>},
+       .in_double = unary<log_gamma>, .slopes = SLOPES(digamma(x))},
       {.op = Op::log, .name = "log", .operands = {kEdgeAtZero}, .traits = kCudaMath,
        .in_double = unary<::log>, .slopes = SLOPES(1 / x)},
       {.op = Op::log10, .name = "log10", .operands = {kEdgeAtZero}, .traits = kCudaMath,
@@ -367,7 +382,7 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::tanh, .name = "tanh", .operands = {kAny}, .traits = kCudaMath, .in_double = unary<::tanh>,
        .slopes = SLOPES(1 - f * f)},
       {.op = Op::tgamma, .name = "tgamma", .operands = {kEdge}, .traits = kCudaMath,
-       .in_double = unary<::tgamma>},
+       .in_double = unary<::tgamma>, .slopes = SLOPES(f * digamma(x))},
       {.op = Op::trunc, .name = "trunc", .operands = {kSteps}, .traits = kCudaMath,
        .in_double = unary<::trunc>, .slopes = flat},
       {.op = Op::y0, .name = "y0", .operands = {kEdgeAtZero}, .traits = kCudaMath, .in_double = unary<::y0>,
@@ -376,6 +391,8 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
        .slopes = SLOPES(of(Op::y0, x) - f / x)},
       {.op = Op::yn, .name = "yn", .operands = {kInt, kEdgeAtZero}, .traits = kCudaMath,
        .in_double = with_order<::yn>, .slopes = of_yn},
+      {.op = Op::with_slope, .name = "with_slope", .operands = {kAny, kAny, kAny}, .traits = kCallable,
+       .in_double = first, .slopes = SLOPES(0, z, 0), .instructions = 0},
 
       // What only the compiler makes.
       {.op = Op::pad, .name = "pad", .operands = {kAny, kAny}, .traits = kInternal},

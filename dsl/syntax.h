@@ -90,6 +90,8 @@ struct Declaration {
   Span span;
 };
 
+struct Derivation;  // dsl/derived.h
+
 struct Definition {
   Name name;
   std::vector<Name> type_variables;
@@ -100,6 +102,7 @@ struct Definition {
   std::string comment;  ///< The comment lines just above, without their markers.
   Span header;          ///< From `def` to the end of the outputs or conditions.
   Span span;
+  std::shared_ptr<const Derivation> derivation;  ///< Null for one that was written.
 };
 
 }  // namespace syntax

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/formula.h"
 #include "dsl/typer.h"
@@ -25,6 +26,7 @@ std::string_view help_for_name(std::string_view name, std::string_view otherwise
   static const std::map<std::string_view, std::string_view> kHelps = {
       {"M_PI", "write 3.141592653589793"},
       {"false", "write `bool(0)`"},
+      {"grad", "a derivative is a definition, and takes arguments of its own: `dX = grad(f)(X, dO)`"},
       {"isfinite", "write `!isnan(x) && !isinf(x)`"},
       {"max", "it compares two values; to reduce over an index, use `max=!`"},
       {"mean", "sum with `+=!`, and divide by the size"},
@@ -218,7 +220,7 @@ Value TermTyper::application(const Term& term) {
   }
   if (term.name == typed::kPad) return padded(term);
   if (const OpInfo* known = find_function(term.name)) return function(term, *known);
-  const std::optional<Callee> callee = find_callee(scope_.module(), term.name);
+  const std::optional<Callee> callee = scope_.typer().find(scope_.module(), term);
   if (callee && may_be_formula(*callee->definition) && !locals_.contains(term.name))
     return formula(term, *callee);
   refuse_application(term);
@@ -285,6 +287,7 @@ Value TermTyper::function(const Term& term, const OpInfo& function) {
     if (!function.operands[k].type) continue;
     integer_in(arguments[k], term.operands[k], fmt::format("argument {} of `{}`", k + 1, term.name));
   }
+  if (function.op == Op::with_slope && !is_floating(arguments.front().type.type)) return arguments.front();
   if (function.op == Op::floor) quotients_.add_cast(arguments.front().expr);
   return apply_function(function, arguments);
 }
@@ -307,7 +310,7 @@ void TermTyper::refuse_application(const Term& term) const {
          "a product needs its `*`");
   }
   std::vector<std::string_view> names = callable_names(scope_.module());
-  if (std::ranges::find(names, term.name) != names.end()) {
+  if (is_derived(term.name) || std::ranges::find(names, term.name) != names.end()) {
     fail(term.span,
          fmt::format(
              "`{}` takes whole tensors or has several outputs, so it cannot be called inside an expression",

@@ -111,6 +111,7 @@ struct Definition {
   std::vector<Condition> conditions;
   std::vector<Step> steps;  ///< The shape declarations come first.
   Size size;
+  const Definition* primal = nullptr;  ///< Of a derived definition (dsl/derived.h), which has no steps.
 };
 
 }  // namespace tc::dsl::typed

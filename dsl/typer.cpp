@@ -6,6 +6,7 @@
 #include "dsl/arguments.h"
 #include "dsl/assignment.h"
 #include "dsl/check.h"
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/formula.h"
 #include "dsl/term_typer.h"
@@ -206,7 +207,7 @@ std::optional<Callee> callee_of(const syntax::Statement& statement, const Scope&
     fail(statement.span, "only a call has several targets, and they are plain names",
          "write it as `A, B = f(X)`");
   }
-  const std::optional<Callee> callee = find_callee(scope.module(), value.name);
+  const std::optional<Callee> callee = scope.typer().find(scope.module(), value);
   if (!callee && has_several_targets) {
     fail(value.span, fmt::format("unknown definition `{}`", value.name),
          suggest(value.name, callable_names(scope.module()),
@@ -263,6 +264,21 @@ const typed::Definition& Typer::type(const Callee& callee,
   const syntax::Definition& definition = *callee.definition;
   const auto key = std::pair(&definition, parameter_types);
   if (const auto known = known_.find(key); known != known_.end()) return known->second;
+  if (!definition.derivation) return known_.emplace(key, type_written(callee, parameter_types)).first->second;
+
+  const syntax::Derivation& derivation = *definition.derivation;
+  const typed::Definition& primal =
+      type({derivation.module, derivation.primal.get()},
+           {parameter_types.begin(), parameter_types.begin() + std::ssize(derivation.primal->parameters)});
+  std::vector<typed::Tensor> parameters;
+  for (size_t k = 0; k < parameter_types.size(); ++k)
+    parameters.push_back({definition.parameters[k].name, parameter_types[k].type, parameter_types[k].rank});
+  return known_.emplace(key, type_derived(definition, parameters, primal)).first->second;
+}
+
+typed::Definition Typer::type_written(const Callee& callee,
+                                      const std::vector<ParameterType>& parameter_types) {
+  const syntax::Definition& definition = *callee.definition;
   check_header(definition);
   callers_.push_back(&definition);
   Scope scope(*this, callee, parameter_types);
@@ -279,7 +295,31 @@ const typed::Definition& Typer::type(const Callee& callee,
   }
   result.tensors = scope.settled_tensors();
   callers_.pop_back();
-  return known_.emplace(key, std::move(result)).first->second;
+  return result;
+}
+
+const typed::Definition* Typer::try_type(const Callee& callee,
+                                         const std::vector<ParameterType>& parameter_types) {
+  const size_t depth = callers_.size();
+  const int nesting = nesting_;
+  try {
+    return &type(callee, parameter_types);
+  } catch (const ProgramError&) {
+    callers_.resize(depth);
+    nesting_ = nesting;
+    return nullptr;
+  }
+}
+
+std::optional<Callee> Typer::find(const Module& module, const Term& call) {
+  if (!is_derived(call.name)) return find_callee(module, call.name);
+  const auto key = std::pair(&module, call.name);
+  try {
+    if (!derived_.contains(key)) derived_.emplace(key, derive(*this, module, call.name, call.span));
+  } catch (const ArgumentError& error) {
+    fail(call.span, error.what());
+  }
+  return Callee{&module, derived_.at(key).get()};
 }
 
 const typed::Definition& Typer::type_callee(const Term& call, const Callee& callee,
@@ -313,16 +353,17 @@ void check_argument_count(const Term& call, const syntax::Definition& callee) {
        fmt::format("it is declared as {}", quote(callee.header)));
 }
 
-// A type variable stands for `int32` here, which is at home in subscripts and in real functions alike.
-// A `...` stands for one dimension.
+std::vector<TypeHint> hints_for_checking(const syntax::Definition& definition) {
+  std::vector<TypeHint> hints;
+  for (const syntax::Declaration& parameter : definition.parameters)
+    hints.push_back({{Type::int32, false}, false, parameter.sizes->size()});
+  return hints;
+}
+
 void check(const Module& module) {
   Typer typer;
-  for (const syntax::Definition& definition : module.definitions) {
-    std::vector<TypeHint> hints;
-    for (const syntax::Declaration& parameter : definition.parameters)
-      hints.push_back({{Type::int32, false}, false, parameter.sizes->size()});
-    typer.type({&module, &definition}, parameter_types(definition, hints));
-  }
+  for (const syntax::Definition& definition : module.definitions)
+    typer.type({&module, &definition}, parameter_types(definition, hints_for_checking(definition)));
 }
 
 }  // namespace tc::dsl

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/notation.h"
 #include "dsl/text.h"
@@ -67,6 +68,16 @@ std::string comment_above(const dsl::Source& source, size_t offset) {
   }
   std::ranges::reverse(lines);
   return dsl::join(lines, "\n");
+}
+
+/// A definition's name, such as `f` or `grad(f, X)`, whatever blanks and comments lie in it.
+std::string callee_in(const Term& term) {
+  if (term.form == Form::name) return term.name;
+  if (term.form != Form::application || !dsl::names_a_derivative(term.name) || term.operands.empty()) {
+    fail(term.span, fmt::format("expected the name of a definition, found {}", quote(term.span)),
+         "the arguments follow in brackets of their own: `grad(f)(X, dO)`");
+  }
+  return fmt::format("{}({})", term.name, dsl::join(term.operands, ", ", callee_in));
 }
 
 }  // namespace
@@ -171,6 +182,13 @@ void Builder::make_application() {
   application.operands = std::move(operands);
   application.span.end = token_.end;
   unnest();
+}
+
+bool Builder::name_derivative() {
+  Term& term = terms_.back();
+  if (!dsl::names_a_derivative(term.name)) return false;
+  term = {.form = Form::name, .span = term.span, .name = callee_in(term)};
+  return true;
 }
 
 void Builder::make_parenthesis() {

@@ -30,6 +30,8 @@ class Builder {
   void make_extent();
   void make_ellipsis();
   void make_application();
+  /// Turns a finished `grad(f)` into a name. False for any other term.
+  [[nodiscard]] bool name_derivative();
   void make_parenthesis();
   void make_prefix();
   void end_operand();

@@ -77,8 +77,13 @@ const auto arguments_def = mark("(") >> send(&Builder::nest) >> (&lit(')') | exp
                            need(")", "`,` or `)`") >> send(&Builder::make_application);
 const auto reference = name >> -arguments;
 
+// In `grad(f)(X, 1)`, what was read as a call turns out to be the name of a definition.
+const auto names_a_derivative =
+    eps[([](auto& context) { x3::_pass(context) = x3::get<Builder>(context).name_derivative(); })];
+const auto application = arguments >> -(&lit('(') >> names_a_derivative >> arguments);
+
 const auto unary_def = number >> send(&Builder::push_number) |
-                       name >> -(arguments | token('.' >> +digit) >> send(&Builder::make_extent) |
+                       name >> -(application | token('.' >> +digit) >> send(&Builder::make_extent) |
                                  mark("...") >> send(&Builder::make_ellipsis)) |
                        mark("...") >> send(&Builder::push_ellipsis) |
                        mark("(") >> send(&Builder::nest) >> expression >> need(")", "`)`") >>

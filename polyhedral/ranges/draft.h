@@ -5,6 +5,7 @@
 
 #include "dsl/graph.h"
 #include "dsl/typed.h"
+#include "polyhedral/ranges/elaborate.h"
 #include "polyhedral/ranges/scalars.h"
 #include "polyhedral/ranges/solver.h"
 
@@ -22,6 +23,7 @@ struct Elaboration {
   dsl::Graph graph;
   Scalars scalars;
   Solver solver;
+  Saving saving;  ///< If the outermost call is a pass of a training step.
 };
 
 /// A statement on the way to its ranges. It is a `typed::Assignment` with the graph's tensor ids, and

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "dsl/arguments.h"
+#include "dsl/chain_rule.h"
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/typer.h"
 #include "polyhedral/ranges/frame.h"
@@ -30,21 +32,22 @@ std::vector<dsl::ParameterType> checked_parameter_types(const dsl::syntax::Defin
   return types;
 }
 
-}  // namespace
-
-dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
-                     const dsl::Signature& signature) {
-  const dsl::syntax::Definition* source = module.find(definition);
-  if (source == nullptr) throw ArgumentError(fmt::format("there is no definition `{}`", definition));
+/// Fills the graph of `elaboration`. Gives how many saved temporaries are among its outputs, if it is a
+/// forward pass.
+std::optional<size_t> fill(Elaboration& elaboration, const dsl::Module& module, std::string_view definition,
+                           const dsl::Signature& signature) {
   dsl::Typer typer;
+  const auto derived = dsl::is_derived(definition) ? derive(typer, module, definition) : nullptr;
+  const dsl::syntax::Definition* source = derived ? derived.get() : module.find(definition);
+  if (source == nullptr) throw ArgumentError(fmt::format("there is no definition `{}`", definition));
   const dsl::typed::Definition& typed =
       typer.type({&module, source}, checked_parameter_types(*source, signature.parameters));
 
-  Elaboration elaboration(signature);
   dsl::Graph& graph = elaboration.graph;
   graph.name = definition;
   Frame frame{typed,
               {elaboration, std::vector<Bindings::Binding>(typed.tensors.size())},
+              nullptr,
               signature.starts,
               signature.buffers};
   for (dsl::TensorId id = 0; id < std::ssize(signature.parameters); ++id) {
@@ -54,17 +57,41 @@ dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
     graph.parameters.push_back(id);
     frame.bindings[id].tensor = id;
   }
-  settle_shapes(frame, elaboration);
+  graph.statements = statements_of(frame, elaboration);
   for (const dsl::TensorId output : typed.outputs) {
     graph.outputs.push_back(
         {typed.tensors[output].name.text, frame.bindings[output].tensor, typed.tensors[output].type});
   }
-  graph.statements = sequence_statements(frame, elaboration);
   add_starts(frame, elaboration, graph.statements);
-  for (dsl::Statement& statement : graph.statements)
+  for (dsl::Statement& statement : graph.statements) {
     statement.value = elaboration.scalars.with_fixed_values(statement.value);
+    for (dsl::Expr* part : {&statement.target, &statement.value}) *part = without_slopes(*part);
+  }
   graph.fixed_parameters = elaboration.scalars.fixed();
-  return std::move(graph);
+  const bool is_forward = derived && derived->derivation->kind == dsl::syntax::Derivation::Kind::forward;
+  return is_forward ? std::optional(derived->derivation->saved) : std::nullopt;
+}
+
+}  // namespace
+
+dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
+                     const dsl::Signature& signature) {
+  Elaboration elaboration(signature);
+  if (const std::optional<size_t> saved = fill(elaboration, module, definition, signature)) {
+    const std::vector<dsl::Type>& types = elaboration.saving.temporaries;
+    if (*saved != types.size())
+      throw ArgumentError(
+          fmt::format("the forward pass saves {}, not {}", dsl::count_of(types.size(), "tensor"), *saved));
+    std::vector<dsl::Output>& outputs = elaboration.graph.outputs;
+    for (size_t k = 0; k < types.size(); ++k) outputs[outputs.size() - types.size() + k].type = types[k];
+  }
+  return std::move(elaboration.graph);
+}
+
+Saving saving_of(const dsl::Module& module, std::string_view forward, const dsl::Signature& signature) {
+  Elaboration elaboration(signature);
+  fill(elaboration, module, forward, signature);
+  return elaboration.saving;
 }
 
 }  // namespace tc::polyhedral

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "dsl/graph.h"
 
@@ -14,5 +15,17 @@ namespace tc::polyhedral {
 /// affine accesses in range. Throws `ProgramError` or `ArgumentError`. Thread-safe.
 [[nodiscard]] dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
                                    const dsl::Signature& signature);
+
+/// What the backward pass of a training step needs of the forward pass.
+struct Saving {
+  std::vector<size_t>
+      inputs;  ///< The positions of those that it may read. Of the others it needs the shapes.
+  std::vector<size_t> outputs;
+  std::vector<dsl::Type> temporaries;
+};
+
+/// For `forward(f, 0, ...)`, which says how many temporaries belong in the place of that 0 (dsl/derived.h).
+[[nodiscard]] Saving saving_of(const dsl::Module& module, std::string_view forward,
+                               const dsl::Signature& signature);
 
 }  // namespace tc::polyhedral

@@ -17,6 +17,7 @@ struct Frame {
 
   const dsl::typed::Definition& definition;
   Bindings bindings;
+  const dsl::Span* call = nullptr;  ///< Null for the outermost.
   /// As in `Signature`. Only the outermost call has any.
   std::vector<std::optional<dsl::ArgumentType>> starts;
   std::vector<std::optional<dsl::Shape>> buffers;
@@ -27,6 +28,9 @@ struct Frame {
     return output && *output < starts.size() ? starts[*output] : std::nullopt;
   }
 };
+
+/// The statements of a call whose parameters are bound, with its own calls inlined. Binds its outputs.
+[[nodiscard]] std::vector<dsl::Statement> statements_of(Frame& frame, Elaboration& elaboration);
 
 /// Settles the ranges of the frame's statements and the shapes of its tensors, and inlines its calls.
 void settle_shapes(Frame& frame, Elaboration& elaboration);

@@ -262,11 +262,10 @@ class ShapeSettler {
 
   void inline_call(size_t step, const typed::Call& call) {
     const typed::Step& source = steps_[step];
-    Frame callee{*call.callee, {elaboration_, bind_arguments(call)}};
+    Frame callee{*call.callee, {elaboration_, bind_arguments(call)}, &source.span};
     Frame::Step& inlined = frame_.steps[step];
     try {
-      settle_shapes(callee, elaboration_);
-      inlined.inlined = sequence_statements(callee, elaboration_);
+      inlined.inlined = statements_of(callee, elaboration_);
     } catch (const ProgramError& error) {
       fail_in_call(error, source.span);
     }

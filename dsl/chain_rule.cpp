@@ -1,0 +1,108 @@
+#include "dsl/chain_rule.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <unordered_map>
+
+#include "dsl/derivative.h"
+#include "dsl/guard.h"
+#include "dsl/op_table.h"
+#include "dsl/rewriter.h"
+#include "tc/error.h"
+
+namespace tc::dsl {
+namespace {
+
+bool is_number(const Expr& expr, double number) {
+  return expr->kind == Kind::constant && expr->value == Scalar(number);
+}
+
+Expr conjunction(const std::vector<Expr>& conditions) {
+  return std::accumulate(conditions.begin(), conditions.end(), make_boolean(true), make_both);
+}
+
+/// `adjoint` times `slope`. Where a choice makes the slope 0, there is no gradient.
+std::optional<Adjoint> times(Adjoint adjoint, Expr slope) {
+  while (is_apply(slope, Op::select) &&
+         (is_number(slope->operands[1], 0) || is_number(slope->operands[2], 0))) {
+    const bool is_first = is_number(slope->operands[2], 0);
+    const Expr& test = slope->operands[0];
+    adjoint.conditions.push_back(is_first ? test : make_apply(Op::logical_not, {test}));
+    slope = Expr(slope->operands[is_first ? 1 : 2]);
+  }
+  if (is_number(slope, 0)) return std::nullopt;
+  Expr& value = adjoint.value;
+  if (value->type != held_type(slope->type)) value = make_cast(held_type(slope->type), value);
+  if (is_number(slope, -1)) {
+    value = make_apply(Op::negate, {value});
+  } else if (is_apply(slope, Op::divide) && is_number(slope->operands[0], 1)) {
+    value = make_apply(Op::divide, {value, slope->operands[1]});
+  } else if (!is_number(slope, 1)) {
+    value = make_apply(Op::multiply, {value, slope});
+  }
+  return adjoint;
+}
+
+/// The conditions that both have stay outside the sum.
+Adjoint plus(Adjoint left, Adjoint right) {
+  Adjoint sum;
+  for (const Expr& condition : std::vector(left.conditions)) {
+    if (std::erase(right.conditions, condition) == 0) continue;
+    std::erase(left.conditions, condition);
+    sum.conditions.push_back(condition);
+  }
+  if (!left.conditions.empty() && !right.conditions.empty())
+    sum.conditions.push_back(make_either(conjunction(left.conditions), conjunction(right.conditions)));
+  sum.value = make_apply(Op::add, {left.or_zero(), right.or_zero()});
+  return sum;
+}
+
+}  // namespace
+
+Expr Adjoint::or_zero() const {
+  if (conditions.empty()) return value;
+  return make_apply(Op::select, {conjunction(conditions), value, make_constant(value->type, 0.0)});
+}
+
+std::vector<Reached> pull_back(const Expr& root, Adjoint seed, const NodeTest& varies,
+                               const NodeTest& stops) {
+  std::vector<Expr> varying;
+  std::unordered_map<Expr, std::optional<Adjoint>> adjoints;
+  const auto is_varying = [&](const Expr& node) { return adjoints.contains(node); };
+  visit({root}, [&](const Expr& node) {
+    if (!is_floating(node->type) || node->kind == Kind::constant) return;
+    if (node->kind == Kind::apply ? std::ranges::none_of(node->operands, is_varying) : !varies(node)) return;
+    varying.push_back(node);
+    adjoints[node];
+  });
+  if (is_varying(root)) adjoints[root] = std::move(seed);
+
+  std::vector<Reached> reached;
+  for (auto node = varying.rbegin(); node != varying.rend(); ++node) {
+    const std::optional<Adjoint>& adjoint = adjoints.at(*node);
+    if (!adjoint) continue;
+    if ((*node)->kind != Kind::apply || (stops && stops(*node))) {
+      reached.push_back({*node, *adjoint});
+      continue;
+    }
+    const std::optional<std::vector<Expr>> slopes = partials_of(*node);
+    if (!slopes) throw ProgramError(fmt::format("`{}` has no derivative", info_of((*node)->op).name));
+    for (size_t k = 0; k < slopes->size(); ++k) {
+      const auto total = adjoints.find((*node)->operands[k]);
+      if (total == adjoints.end()) continue;
+      if (const std::optional<Adjoint> part = times(*adjoint, (*slopes)[k]))
+        total->second = total->second ? plus(*total->second, *part) : *part;
+    }
+  }
+  return reached;
+}
+
+Expr without_slopes(const Expr& expr) {
+  return Rewriter([](const Expr& node) { return is_apply(node, Op::with_slope) ? node->operands[0] : node; })(
+      expr);
+}
+
+}  // namespace tc::dsl

@@ -1,0 +1,316 @@
+#include "polyhedral/gradient/reverse.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/statement.h"
+#include "polyhedral/dataflow/flow.h"
+#include "polyhedral/gradient/shares.h"
+#include "polyhedral/gradient/symmetries.h"
+#include "polyhedral/gradient/transpose.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::Adjoint;
+
+/// The gradient by one tensor, while its readers add to it.
+struct Gradient {
+  std::vector<Expr> parts;  ///< In terms of the tensor's `element_variables`.
+  /// Per dimension, the first whose subscript equalled its own in every read. Off that diagonal all parts are
+  /// 0.
+  std::vector<size_t> twins;
+  /// Some elements may have no gradient at all, such as those that only an arm that is not taken reads.
+  bool has_gaps = true;
+  TensorId total = kNoTensor;
+};
+
+/// An expression that is evaluated at some points, and the gradient by it.
+struct Site {
+  std::vector<Expr> points;
+  Expr value;
+  Adjoint adjoint;
+  /// A factor of the adjoint whose zeros may stand for gaps, or null.
+  Expr gappy;
+  bool has_gaps = false;
+};
+
+/// `value`, but 0 where a zero of `factor` has met a slope that is not finite. Being `value` wherever that is
+/// a number, it has the right derivatives.
+Expr zero_in_gaps(const Expr& value, const Expr& factor) {
+  Factors factors = factors_of(value);
+  std::erase(factors.numerators, factor);
+  const auto is_number = [](const Expr& other) { return other->kind == Kind::constant; };
+  if (std::ranges::all_of(factors.numerators, is_number) && std::ranges::all_of(factors.divisors, is_number))
+    return value;
+  const Expr zero = real(value->type, 0);
+  const Expr is_gap = compute(Op::equal, {factor, real(factor->type, 0)});
+  return select(all_of({is_gap, compute(Op::isnan, {value})}), zero, value);
+}
+
+class Reverser {
+ public:
+  Reverser(Writer& writer, const Versions& versions, Use use)
+      : writer_(writer), versions_(versions), use_(use) {}
+
+  std::vector<TensorId> run(const std::vector<Seed>& seeds, const std::vector<TensorId>& inputs) {
+    for (const TensorId input : inputs) mark_varying(input);
+    for (const Version& version : versions_.all()) {
+      if (std::ranges::any_of(version.sources(), [&](TensorId source) { return varying_.contains(source); }))
+        mark_varying(version.tensor);
+    }
+    for (const Seed& seed : seeds) {
+      results_.insert(seed.tensor);
+      if (varying_.contains(seed.tensor)) add_part(writer_.read(seed.tensor), {{}, seed.value}, false);
+    }
+    for (size_t position = versions_.all().size(); position-- > 0;) undo(position);
+    std::vector<TensorId> totals;
+    for (const TensorId input : inputs)
+      totals.push_back(writer_.define(name_for(input), writer_.shape_of(input), sum_of_parts(input)));
+    return totals;
+  }
+
+ private:
+  void mark_varying(TensorId tensor) {
+    const dsl::TensorInfo info = writer_.info_of(tensor);
+    if (dsl::is_floating(info.type) && dsl::element_count(info.shape) > 0) varying_.insert(tensor);
+  }
+
+  [[nodiscard]] std::string name_for(TensorId tensor) const { return "d" + writer_.info_of(tensor).name; }
+
+  [[nodiscard]] BearingOf bearings() const {
+    return [this](TensorId tensor) {
+      if (!gradients_.contains(tensor)) return Bearing::none;
+      return results_.contains(tensor) ? Bearing::direct : Bearing::through_readers;
+    };
+  }
+
+  [[nodiscard]] Expr sum_of_parts(TensorId tensor) const {
+    return gradients_.contains(tensor) ? fold(Op::add, gradients_.at(tensor).parts)
+                                       : real(dsl::held_type(writer_.info_of(tensor).type), 0);
+  }
+
+  /// Adds `part`, which the readers of `read` give to each element, to the gradient by its tensor.
+  void add_part(const Expr& read, const Adjoint& part, bool has_gaps) {
+    constexpr size_t kMostParts = 32;  // Keeps expressions shallow, however many readers there are.
+    const Adjoint plain = simplified(part);
+    if (is_false(all_of(plain.conditions))) return;
+    Gradient& gradient = gradients_[read->id];
+    gradient.twins.resize(read->operands.size());
+    const std::vector<size_t> before = gradient.twins;
+    for (size_t d = 0; d < before.size(); ++d) {
+      size_t& twin = gradient.twins[d];
+      while (before[twin] != before[d] || read->operands[twin] != read->operands[d]) ++twin;
+    }
+    gradient.has_gaps = gradient.has_gaps && (has_gaps || !plain.conditions.empty());
+    if (gradient.parts.size() == kMostParts) {
+      const TensorId sum =
+          writer_.define(name_for(read->id), writer_.shape_of(read->id), sum_of_parts(read->id));
+      gradient.parts = {writer_.read(sum)};
+    }
+    gradient.parts.push_back(simplify(plain.or_zero()));
+  }
+
+  /// What `points` hand to each element of the tensor of `read`. Sets `has_gaps` if some may get nothing.
+  Adjoint transpose(const std::vector<Expr>& points, const Expr& read, const Adjoint& adjoint,
+                    bool& has_gaps) {
+    const std::optional<PendingSum> sum = gather_at_element(writer_, points, read, adjoint);
+    has_gaps = has_gaps || !sum || !sum->terms.conditions.empty();
+    if (!sum)
+      return {{}, writer_.read(scatter_to_elements(writer_, name_for(read->id), points, read, adjoint))};
+    return add_up(writer_, name_for(read->id), element_variables(writer_.shape_of(read->id)), *sum);
+  }
+
+  /// The operand of a 16-bit product is rounded, as the forward pass's operands were.
+  TensorId total_for(const Version& version) {
+    Expr sum = sum_of_parts(version.tensor);
+    const bool is_copy = sum->kind == Kind::read &&
+                         writer_.shape_of(sum->id) == writer_.shape_of(version.tensor) &&
+                         sum == simplify(writer_.read(sum->id));
+    const std::optional<Type> narrow = version.operand_type;
+    if (is_copy && (!narrow || writer_.info_of(sum->id).type == narrow)) return sum->id;
+    if (narrow) sum = cast(sum->type, cast(*narrow, sum));
+    return writer_.define(name_for(version.tensor), writer_.shape_of(version.tensor), sum);
+  }
+
+  void undo(size_t position) {
+    const Version& version = versions_.all()[position];
+    if (!gradients_.contains(version.tensor)) return;
+    if (is_broadcast(version.tensor) && shifts_cancel(writer_, versions_, version.tensor, bearings())) {
+      gradients_.erase(version.tensor);
+      return;
+    }
+    writer_.place = version.statement.place;
+    const Shares shares = shares_in(writer_, version);
+    Gradient& gradient = gradients_.at(version.tensor);
+    gradient.total =
+        version.statement.times.empty() ? total_for(version) : run_backwards(version, shares.of_term);
+    if (version.old && varying_.contains(*version.old)) {
+      const Expr value = compute(Op::multiply, {writer_.read(gradient.total), shares.of_old.value});
+      add_part(writer_.read(*version.old), {shares.of_old.conditions, value}, gradient.has_gaps);
+    }
+    if (count_of(version.statement.indices) == 0) return;
+    std::set<TensorId> sources = version.sources();
+    std::erase_if(sources, [&](TensorId source) {
+      return !varying_.contains(source) || exchange_sums(source, position);
+    });
+    Site site = site_of(version, shares.of_term, gradient.total);
+    if (version.statement.times.empty()) keep_to_diagonal(site, version, gradient.twins);
+    site.has_gaps = gradient.has_gaps;
+    // A contraction stays plain, so that it can be mapped as one.
+    if (!site.has_gaps || version.is_contraction) site.gappy = nullptr;
+    descend(site, sources, version.tensor);
+  }
+
+  [[nodiscard]] Site site_of(const Version& version, const Adjoint& share, TensorId total) const {
+    const Expr element = writer_.read(total, version.statement.target->operands);
+    return {version.statement.indices,
+            version.statement.value,
+            {share.conditions, compute(Op::multiply, {element, share.value})},
+            element};
+  }
+
+  /// Leaves out the points whose elements nothing reads.
+  static void keep_to_diagonal(Site& site, const Version& version, const std::vector<size_t>& twins) {
+    for (size_t d = 0; d < twins.size(); ++d) {
+      const Expr& index = version.written[d];
+      const Expr& twin = version.written[twins[d]];
+      if (index == twin || index->kind != Kind::variable || twin->kind != Kind::variable ||
+          index->bounds != twin->bounds || std::ranges::count(site.points, twin) == 0)
+        continue;
+      std::erase(site.points, index);
+      site.adjoint.conditions = substitute(site.adjoint.conditions, {index}, {twin});
+      for (Expr* part : {&site.value, &site.adjoint.value, &site.gappy})
+        *part = substitute(*part, {index}, {twin});
+    }
+  }
+
+  /// Whether `node` has one value for many of `points`, so that its gradient had better be summed before it
+  /// is carried on. The values of a window would be many more than the elements that it reads.
+  [[nodiscard]] bool is_shared(const Expr& node, const std::vector<Expr>& points) const {
+    return count_of(unused_by(node, points)) > 1 &&
+           std::ranges::all_of(dsl::collect({node}, Kind::read), [&](const Expr& read) {
+             const auto is_simple = [](const Expr& subscript) { return subscript->variables.size() < 2; };
+             return std::ranges::all_of(read->operands, is_simple) &&
+                    is_true(in_range(read->operands, writer_.shape_of(read->id)));
+           });
+  }
+
+  /// Hands the gradient at `site` to the `sources` that it reads.
+  void descend(const Site& site, const std::set<TensorId>& sources, TensorId owner) {
+    const auto varies = [&](const Expr& read) { return sources.contains(read->id); };
+    const auto stops = [&](const Expr& node) { return is_shared(node, site.points); };
+    for (const dsl::Reached& reached : dsl::pull_back(site.value, site.adjoint, varies, stops)) {
+      const Expr& node = reached.node;
+      Adjoint adjoint = simplified(reached.adjoint);
+      if (is_false(all_of(adjoint.conditions))) continue;
+      if (site.gappy && use_ == Use::as_values) adjoint.value = zero_in_gaps(adjoint.value, site.gappy);
+      bool has_gaps = site.has_gaps;
+      if (node->kind == Kind::read) {
+        const Adjoint part = transpose(site.points, node, adjoint, has_gaps);
+        add_part(node, part, has_gaps);
+        continue;
+      }
+      const std::vector<Expr> points = used_by(node, site.points);
+      const Adjoint sum =
+          add_up(writer_, name_for(owner) + "_part", points, {unused_by(node, site.points), adjoint});
+      has_gaps = has_gaps || sum.conditions.size() < adjoint.conditions.size();
+      descend({points, node, sum, has_gaps ? sum.value : nullptr, has_gaps}, sources, owner);
+    }
+  }
+
+  /// The gradient by a recurrence is one too: each element also gets what the later ones that read it hand
+  /// back.
+  TensorId run_backwards(const Version& version, const Adjoint& share) {
+    const dsl::TensorInfo info = writer_.info_of(version.tensor);
+    const TensorId total = writer_.add_tensor(name_for(version.tensor), info.type, info.shape);
+    const Site site = site_of(version, share, total);
+    std::vector<PendingSum> sums;
+    int64_t longest = 1;
+    const auto is_own = [&](const Expr& read) { return read->id == version.tensor; };
+    for (const dsl::Reached& reached : dsl::pull_back(site.value, site.adjoint, is_own)) {
+      sums.push_back(
+          gather_at_element(writer_, site.points, reached.node, simplified(reached.adjoint)).value());
+      longest = std::max(longest, count_of(sums.back().summed));
+    }
+    dsl::Statement statement{.indices = element_variables(info.shape), .target = writer_.read(total)};
+    std::vector<Expr> terms{sum_of_parts(version.tensor)};
+    // A statement has one reduction, so all the sums share an index.
+    const Expr step = dsl::make_variable(static_cast<int>(info.shape.size()), {0, longest - 1});
+    if (longest > 1) {
+      statement.value = terms.front();
+      terms.clear();
+      writer_.write(statement);
+      statement.indices.push_back(step);
+      statement.reduction = Op::add;
+    }
+    for (const PendingSum& sum : sums) {
+      const Expr term = flattened({simplify(sum.terms.or_zero())}, sum.summed, step).front();
+      terms.push_back(select(in_range(step, count_of(sum.summed)), term, real(info.type, 0)));
+    }
+    statement.value = fold(Op::add, terms);
+    writer_.write_recurrence(statement);
+    return total;
+  }
+
+  [[nodiscard]] bool is_broadcast_by(TensorId tensor, size_t reader) const {
+    return count_of(versions_.all()[reader].statement.indices) > dsl::element_count(writer_.shape_of(tensor));
+  }
+
+  [[nodiscard]] bool is_broadcast(TensorId tensor) const {
+    return std::ranges::any_of(versions_.readers_of(tensor),
+                               [&](size_t reader) { return is_broadcast_by(tensor, reader); });
+  }
+
+  /// Adds all that `tensor` gets through the version at `reader`, if later sums give that more cheaply.
+  bool exchange_sums(TensorId tensor, size_t reader) {
+    if (!is_broadcast(tensor) && !leads_to_broadcast(reader)) return false;
+    const auto proportions = proportions_to(writer_, versions_, tensor, reader, bearings());
+    if (!proportions) return false;
+    for (const Proportion& proportion : *proportions) {
+      const Gradient& gradient = gradients_.at(proportion.sum);
+      const Expr product =
+          compute(Op::multiply, {writer_.read(gradient.total), writer_.read(proportion.sum)});
+      const Expr term = gradient.has_gaps && use_ == Use::as_values
+                            ? zero_in_gaps(product, writer_.read(gradient.total))
+                            : product;
+      bool has_gaps = gradient.has_gaps;
+      Adjoint part = transpose(element_variables(writer_.shape_of(proportion.sum)), proportion.element,
+                               {{}, simplify(term)}, has_gaps);
+      const Expr sum = part.value;
+      part.value = compute(Op::multiply, {sum, real(sum->type, proportion.power)});
+      if (!proportion.is_exponential)
+        part.value = compute(Op::divide, {part.value, cast(sum->type, writer_.read(tensor))});
+      if (use_ == Use::as_values) part.value = zero_in_gaps(part.value, sum);
+      part.value = cast(proportion.element->type, part.value);
+      add_part(proportion.element, part, has_gaps);
+    }
+    return true;
+  }
+
+  /// As for `Inverse(i) = 1 / Sum(i)`.
+  [[nodiscard]] bool leads_to_broadcast(size_t reader) const {
+    return is_broadcast(versions_.all()[reader].tensor);
+  }
+
+  Writer& writer_;
+  const Versions& versions_;
+  Use use_;
+  std::set<TensorId> varying_;  ///< The floating tensors that depend on the inputs, and have elements.
+  std::set<TensorId> results_;
+  std::map<TensorId, Gradient> gradients_;  ///< Of the tensors that have any.
+};
+
+}  // namespace
+
+std::vector<TensorId> reverse(Writer& writer, const Versions& versions, const std::vector<Seed>& seeds,
+                              const std::vector<TensorId>& inputs, Use use) {
+  return Reverser(writer, versions, use).run(seeds, inputs);
+}
+
+}  // namespace tc::polyhedral

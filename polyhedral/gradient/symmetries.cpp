@@ -1,0 +1,196 @@
+#include "polyhedral/gradient/symmetries.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numbers>
+#include <unordered_map>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "polyhedral/dataflow/flow.h"
+
+namespace tc::polyhedral {
+namespace {
+
+/// What becomes of a value if the elements of one tensor move, each by a distance of its own: it is shifted
+/// by `rate * unit`, or scaled by the exponential of that. In `unit`, a read of that tensor stands for its
+/// distance.
+struct Effect {
+  enum class Form : uint8_t { none, shift, scale, unknown };
+  Form form = Form::none;
+  double rate = 0;
+  Expr unit;
+
+  bool operator==(const Effect&) const = default;
+};
+using Form = Effect::Form;
+
+const Effect kUnknown{Form::unknown};
+
+Effect times(Effect effect, double factor) {
+  effect.rate *= factor;
+  return effect;
+}
+
+/// Of a sum if `form` is `shift`, and of a product if it is `scale`.
+Effect joined(Form form, const Effect& left, const Effect& right) {
+  const auto fits = [&](const Effect& one) { return one.form == Form::none || one.form == form; };
+  if (!fits(left) || !fits(right)) return kUnknown;
+  if (left.form == Form::none || right.form == Form::none) return left.form == Form::none ? right : left;
+  if (left.unit != right.unit) return kUnknown;
+  return left.rate + right.rate == 0 ? Effect{} : Effect{form, left.rate + right.rate, left.unit};
+}
+
+Effect of_product(const Expr& node, const Effect& left, const Effect& right) {
+  const bool divides = node->op == Op::divide;
+  const bool shifts_left = left.form == Form::shift && right.form == Form::none;
+  if (!shifts_left && (divides || right.form != Form::shift || left.form != Form::none))
+    return joined(Form::scale, left, times(right, divides ? -1 : 1));
+  Effect effect = shifts_left ? left : right;
+  const Expr& factor = node->operands[shifts_left ? 1 : 0];
+  if (const std::optional<double> number = as_real(factor))
+    return times(effect, divides ? 1 / *number : *number);
+  effect.unit = compute(node->op, {cast(node->type, effect.unit), factor});
+  return effect;
+}
+
+/// Of a choice between two operands, from `first` on. A zero takes any scale, and an infinity any shift.
+Effect of_choice(const Expr& node, size_t first, const std::vector<Effect>& operands) {
+  for (const size_t k : {first, first + 1}) {
+    const Effect& other = operands[k == first ? first + 1 : first];
+    const double number = as_real(node->operands[k]).value_or(1);
+    if (other.form == Form::scale ? number == 0 : std::isinf(number)) return other;
+  }
+  return operands[first] == operands[first + 1] ? operands[first] : kUnknown;
+}
+
+Effect converted(const Effect& effect, Form from, Form to, double factor) {
+  return effect.form == from ? Effect{to, effect.rate * factor, effect.unit} : kUnknown;
+}
+
+Effect of_operation(const Expr& node, const std::vector<Effect>& operands) {
+  const Effect& first = operands.front();
+  if (node->kind != Kind::apply || !dsl::is_floating(node->type)) return kUnknown;
+  switch (node->op) {
+    case Op::add:
+    case Op::subtract:
+      if (first.form == Form::scale && first == operands[1]) return first;
+      return joined(Form::shift, first, times(operands[1], node->op == Op::add ? 1 : -1));
+    case Op::negate:
+      return times(first, first.form == Form::shift ? -1 : 1);
+    case Op::multiply:
+    case Op::divide:
+      return of_product(node, first, operands[1]);
+    case Op::select:
+      return first.form == Form::none ? of_choice(node, 1, operands) : kUnknown;
+    case Op::min:
+    case Op::max:
+      return of_choice(node, 0, operands);
+    case Op::cast:
+      return first;
+    case Op::exp:
+    case Op::exp2:
+      return converted(first, Form::shift, Form::scale, node->op == Op::exp ? 1 : std::numbers::ln2);
+    case Op::log:
+    case Op::log2:
+      return converted(first, Form::scale, Form::shift, node->op == Op::log ? 1 : 1 / std::numbers::ln2);
+    default:
+      return kUnknown;
+  }
+}
+
+/// Follows a move of one tensor through the versions that depend on it.
+class Spread {
+ public:
+  Spread(const Writer& writer, const Versions& versions, const BearingOf& bearing_of)
+      : writer_(writer), versions_(versions), bearing_of_(bearing_of) {}
+
+  /// Moves `tensor` as only `readers` see it. Gives the effects on the sums that are scaled if it
+  /// `ends_at_sums`, and nothing if an effect is unknown or reaches a result in another way.
+  std::optional<std::map<TensorId, Effect>> run(TensorId tensor, Form form, const std::set<size_t>& readers,
+                                                bool ends_at_sums) {
+    std::map<TensorId, Effect> sums;
+    for (std::set<size_t> pending = readers; !pending.empty(); pending.erase(pending.begin())) {
+      const Version& version = versions_.all()[*pending.begin()];
+      const Bearing bearing = bearing_of_(version.tensor);
+      if (bearing == Bearing::none) continue;
+      effects_.erase(tensor);
+      if (readers.contains(*pending.begin())) effects_[tensor] = {form, 1, simplify(writer_.read(tensor))};
+      const Effect effect = effect_on(version);
+      if (effect.form == Form::none) continue;
+      if (effect.form == Form::unknown) return std::nullopt;
+      if (ends_at_sums && version.statement.reduction == Op::add) {
+        sums[version.tensor] = effect;
+        continue;
+      }
+      if (bearing == Bearing::direct) return std::nullopt;
+      effects_[version.tensor] = effect;
+      const std::set<size_t>& next = versions_.readers_of(version.tensor);
+      pending.insert(next.begin(), next.end());
+    }
+    return sums;
+  }
+
+ private:
+  /// In terms of the version's `element_variables`.
+  [[nodiscard]] Effect effect_on(const Version& version) const {
+    if (!version.is_plain() || count_of(version.statement.indices) == 0) return kUnknown;
+    Effect effect = effect_on(version.statement.value);
+    if (!effect.unit) return effect;
+    const std::optional<Op> reduction = version.statement.reduction;
+    if (reduction == Op::multiply || (reduction == Op::add && effect.form == Form::shift) ||
+        used_by(effect.unit, version.written).size() != effect.unit->variables.size())
+      return kUnknown;
+    effect.unit = substitute(effect.unit, version.written, element_variables(extents_of(version.written)));
+    return effect;
+  }
+
+  [[nodiscard]] Effect effect_on(const Expr& value) const {
+    std::unordered_map<Expr, Effect> known;
+    dsl::visit({value}, [&](const Expr& node) {
+      std::vector<Effect> operands;
+      for (const Expr& operand : node->operands) operands.push_back(known.at(operand));
+      Effect& effect = known[node];
+      if (std::ranges::count(operands, Form::none, &Effect::form) < std::ssize(operands)) {
+        effect = std::ranges::count(operands, kUnknown) > 0 ? kUnknown : of_operation(node, operands);
+      } else if (node->kind == Kind::read && effects_.contains(node->id)) {
+        effect = effects_.at(node->id);
+        effect.unit = substitute(effect.unit, element_variables(writer_.shape_of(node->id)), node->operands);
+      }
+    });
+    return known.at(value);
+  }
+
+  const Writer& writer_;
+  const Versions& versions_;
+  const BearingOf& bearing_of_;
+  std::map<TensorId, Effect> effects_;  ///< In terms of each tensor's `element_variables`.
+};
+
+}  // namespace
+
+bool shifts_cancel(const Writer& writer, const Versions& versions, TensorId tensor,
+                   const BearingOf& bearing_of) {
+  return bearing_of(tensor) != Bearing::direct &&
+         Spread(writer, versions, bearing_of).run(tensor, Form::shift, versions.readers_of(tensor), false);
+}
+
+std::optional<std::vector<Proportion>> proportions_to(const Writer& writer, const Versions& versions,
+                                                      TensorId tensor, size_t reader,
+                                                      const BearingOf& bearing_of) {
+  for (const Form form : {Form::shift, Form::scale}) {
+    const auto sums = Spread(writer, versions, bearing_of).run(tensor, form, {reader}, true);
+    if (!sums) continue;
+    std::vector<Proportion> proportions;
+    for (const auto& [sum, effect] : *sums) {
+      if (effect.unit->kind != Kind::read || (form == Form::scale && effect.rate > 0)) return std::nullopt;
+      proportions.push_back({sum, effect.unit, effect.rate, form == Form::shift});
+    }
+    return proportions;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tc::polyhedral

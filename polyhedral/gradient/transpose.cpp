@@ -1,0 +1,121 @@
+#include "polyhedral/gradient/transpose.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "polyhedral/dataflow/flow.h"
+#include "polyhedral/dataflow/preimage.h"
+
+namespace tc::polyhedral {
+namespace {
+
+/// The conditions under which the reads in `value` are in range.
+std::vector<Expr> range_conditions(const Writer& writer, const Expr& value) {
+  std::vector<Expr> conditions;
+  for (const Expr& read : dsl::collect({value}, Kind::read))
+    conditions.push_back(in_range(read->operands, writer.shape_of(read->id)));
+  return conjuncts(all_of(conditions));
+}
+
+/// Turns conditions that only keep one factor of a product in range into that factor's padding.
+void pad_factors(const Writer& writer, dsl::Adjoint& terms) {
+  const Factors factors = factors_of(terms.value);
+  if (std::ranges::any_of(factors.divisors, [](const Expr& divisor) { return !as_real(divisor); })) return;
+  std::vector<Expr> stray;
+  for (const Expr& factor : factors.numerators) {
+    const Expr& bare = rounding_of(factor) ? factor->operands[0]->operands[0] : factor;
+    if (bare->kind != Kind::read && !as_real(bare)) return;
+    if (!range_conditions(writer, factor).empty()) stray.push_back(factor);
+  }
+  if (stray.size() != 1) return;
+  const std::vector<Expr> inside = range_conditions(writer, stray.front());
+  const auto is_given = [&](const Expr& condition) {
+    return std::ranges::count(terms.conditions, condition) > 0;
+  };
+  if (!std::ranges::all_of(inside, is_given)) return;
+  for (const Expr& condition : inside) std::erase(terms.conditions, condition);
+  terms.value = replace({terms.value}, stray, {dsl::Adjoint{inside, stray.front()}.or_zero()}).front();
+}
+
+}  // namespace
+
+dsl::Adjoint simplified(const dsl::Adjoint& adjoint) {
+  std::vector<Expr> conditions = adjoint.conditions;
+  std::ranges::transform(conditions, conditions.begin(), simplify);
+  return {conjuncts(all_of(conditions)), simplify(adjoint.value)};
+}
+
+std::optional<PendingSum> gather_at_element(const Writer& writer, const std::vector<Expr>& points,
+                                            const Expr& read, const dsl::Adjoint& adjoint) {
+  Shape shape = writer.shape_of(read->id);
+  const std::vector<Expr> element = element_variables(shape);
+  dsl::Region region{.condition = dsl::make_boolean(true), .subscripts = read->operands};
+  std::vector<size_t> from_data;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (dsl::is_affine(region.subscripts[d])) continue;
+    from_data.push_back(d);
+    region.subscripts[d] = integer(0);
+    shape[d] = 1;
+  }
+  const Expr affine_part = dsl::with_operands(read, region.subscripts);
+  region.indices = used_by(affine_part, points);
+  const Preimage preimage = invert(region, shape);
+
+  PendingSum sum{preimage.variables};
+  std::vector<Expr> indices = region.indices;
+  std::vector<Expr> values = preimage.indices;
+  for (const Expr& index : unused_by(affine_part, points)) {
+    if (index->bounds.size() == 1) continue;
+    const auto id = static_cast<int>(shape.size() + sum.summed.size());
+    sum.summed.push_back(dsl::make_variable(id, {0, index->bounds.size() - 1}));
+    indices.push_back(index);
+    values.push_back(plus(sum.summed.back(), index->bounds.min));
+  }
+  if (!from_data.empty() && !sum.summed.empty()) return std::nullopt;
+
+  sum.terms = {substitute(adjoint.conditions, indices, values), substitute(adjoint.value, indices, values)};
+  sum.terms.conditions.insert(sum.terms.conditions.end(), {preimage.is_covered, preimage.is_point});
+  for (const size_t d : from_data)
+    sum.terms.conditions.push_back(
+        compute(Op::equal, {element[d], substitute(read->operands[d], indices, values)}));
+  sum.terms = simplified(sum.terms);
+  return sum;
+}
+
+TensorId scatter_to_elements(Writer& writer, std::string name, const std::vector<Expr>& points,
+                             const Expr& read, const dsl::Adjoint& adjoint) {
+  const TensorId tensor = writer.add_tensor(std::move(name), read->type, writer.shape_of(read->id));
+  // A point without a gradient is sent out of range, where an unchecked target drops it.
+  std::vector<Expr> subscripts = read->operands;
+  Expr& from_data = *std::ranges::find_if_not(subscripts, dsl::is_affine);
+  from_data = select(all_of(adjoint.conditions), from_data, integer(-1));
+  writer.write({.indices = points,
+                .target = dsl::make_read(tensor, read->type, subscripts, adjoint.conditions.empty()),
+                .reduction = Op::add,
+                .value = adjoint.value});
+  return tensor;
+}
+
+dsl::Adjoint add_up(Writer& writer, std::string name, const std::vector<Expr>& indices,
+                    const PendingSum& sum) {
+  if (count_of(sum.summed) == 1) return sum.terms;
+  dsl::Adjoint total;
+  dsl::Adjoint terms = sum.terms;
+  // Taken everywhere, a sum that reads out of range would hold values that are not specified.
+  if (range_conditions(writer, terms.value).empty()) {
+    for (const Expr& condition : sum.terms.conditions) {
+      if (!used_by(condition, sum.summed).empty()) continue;
+      total.conditions.push_back(condition);
+      std::erase(terms.conditions, condition);
+    }
+  }
+  pad_factors(writer, terms);
+  total.value = writer.tabulate(std::move(name), indices, simplify(terms.or_zero()), sum.summed);
+  return total;
+}
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,120 @@
+#include "polyhedral/gradient/versions.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/rewriter.h"
+#include "dsl/statement.h"
+
+namespace tc::polyhedral {
+namespace {
+
+Expr without_padding(Expr value) {
+  while (is_zero_padded(value)) value = Expr(value->operands[1]);
+  return value;
+}
+
+/// The forward statements report bad subscripts. Normal form may reorder the conditions that guard them.
+dsl::Statement normal_form_of(dsl::Statement statement) {
+  dsl::Rewriter uncheck([](const Expr& node) {
+    return node->is_checked ? dsl::make_read(node->id, node->type, node->operands) : node;
+  });
+  for (Expr* part : {&statement.condition, &statement.target, &statement.value}) {
+    *part = uncheck(*part);
+    if (count_of(statement.indices) > 0) *part = simplify(*part);
+  }
+  return statement;
+}
+
+}  // namespace
+
+Expr redirected(const Expr& read, TensorId tensor) {
+  return dsl::make_read(tensor, read->type, read->operands, read->is_checked);
+}
+
+std::set<TensorId> Version::sources() const {
+  std::set<TensorId> tensors;
+  for (const Expr& read : dsl::collect({statement.target, statement.value}, Kind::read))
+    tensors.insert(read->id);
+  if (old) tensors.insert(*old);
+  tensors.erase(tensor);
+  return tensors;
+}
+
+Versions::Versions(Writer& writer, const std::vector<dsl::Statement>& statements) {
+  for (const dsl::Statement& statement : statements) add(writer, statement);
+}
+
+TensorId Versions::last_of(TensorId tensor) const {
+  return latest_.contains(tensor) ? latest_.at(tensor) : tensor;
+}
+
+const std::set<size_t>& Versions::readers_of(TensorId tensor) const {
+  static const std::set<size_t> kNone;
+  return readers_.contains(tensor) ? readers_.at(tensor) : kNone;
+}
+
+// A tensor's own id stands for the zeros that it starts as.
+void Versions::add(Writer& writer, dsl::Statement statement) {
+  const TensorId target = statement.target->id;
+  const dsl::TensorInfo info = writer.info_of(target);
+  writer.place = statement.place;
+  Version version;
+  if (dsl::continues(statement) || !dsl::spans_its_target(statement, info.shape))
+    version.old = last_of(target);
+  version.tensor = version.old && latest_.contains(target)
+                       ? writer.define(info.name, info.shape, writer.read(*version.old))
+                       : writer.add_tensor(info.name, info.type, info.shape);
+
+  std::unordered_map<Expr, Expr> renamed;
+  dsl::visit({statement.target, statement.value}, [&](const Expr& node) {
+    std::vector<Expr> operands;
+    for (const Expr& operand : node->operands) operands.push_back(renamed.at(operand));
+    Expr result = dsl::with_operands(node, std::move(operands));
+    if (node->kind == Kind::read) {
+      const bool is_own = !statement.times.empty() && dsl::is_recurrent(statement, node);
+      result = redirected(result, is_own ? version.tensor : last_of(node->id));
+    }
+    renamed.emplace(node, result);
+  });
+  statement.target = redirected(renamed.at(statement.target), version.tensor);
+  statement.value = renamed.at(statement.value);
+  version.written = statement.target->operands;
+  version.statement = normal_form_of(statement);
+  writer.statements.push_back(std::move(statement));
+
+  classify(writer, version);
+  latest_[target] = version.tensor;
+  for (const TensorId source : version.sources()) readers_[source].insert(versions_.size());
+  versions_.push_back(std::move(version));
+}
+
+void Versions::classify(const Writer& writer, Version& version) {
+  const dsl::Statement& statement = version.statement;
+  if (!statement.reduction && version.is_plain()) {
+    if (const std::optional<Type> type = narrow_type_of(writer, statement.value))
+      rounded_[version.tensor] = *type;
+  }
+  if (statement.reduction != Op::add) return;
+  std::vector<Expr> operands = factors_of(without_padding(statement.value)).numerators;
+  std::erase_if(operands, [](const Expr& factor) { return factor->variables.empty(); });
+  version.is_contraction = operands.size() == 2 &&
+                           !std::ranges::includes(operands[0]->variables, operands[1]->variables) &&
+                           !std::ranges::includes(operands[1]->variables, operands[0]->variables);
+  if (version.is_contraction && narrow_type_of(writer, operands[0]) == narrow_type_of(writer, operands[1]))
+    version.operand_type = narrow_type_of(writer, operands[0]);
+}
+
+std::optional<Type> Versions::narrow_type_of(const Writer& writer, Expr value) const {
+  value = without_padding(value);
+  if (value->type != Type::float32) return std::nullopt;
+  if (value->kind != Kind::read) return rounding_of(value);
+  if (rounded_.contains(value->id)) return rounded_.at(value->id);
+  const Type type = writer.info_of(value->id).type;
+  return type != value->type ? std::optional(type) : std::nullopt;
+}
+
+}  // namespace tc::polyhedral

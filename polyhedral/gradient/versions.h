@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "polyhedral/gradient/writer.h"
+
+namespace tc::polyhedral {
+
+/// What one statement makes of a tensor. Nothing else writes it.
+struct Version {
+  TensorId tensor = 0;
+  /// The version before, unless the statement plainly replaces all of it.
+  std::optional<TensorId> old;
+  /// In normal form and without checks. Only a recurrence's own reads are of `tensor`.
+  dsl::Statement statement;
+  /// The target's subscripts as they were written.
+  std::vector<Expr> written;
+  /// It sums the products of two operands, each of which meets many elements of the other.
+  bool is_contraction = false;
+  /// Of such operands, if both are of one 16-bit type.
+  std::optional<Type> operand_type;
+
+  /// Whether each element is a function of other tensors, with `written` as its indices.
+  [[nodiscard]] bool is_plain() const { return !old && statement.times.empty(); }
+  /// The tensors on which it depends, but for itself.
+  [[nodiscard]] std::set<TensorId> sources() const;
+};
+
+/// Statements in which no tensor changes once it has been read, so that a gradient can read any of them
+/// later.
+class Versions {
+ public:
+  /// Has `writer` repeat `statements`, each with a target of its own.
+  Versions(Writer& writer, const std::vector<dsl::Statement>& statements);
+
+  /// In order.
+  [[nodiscard]] const std::vector<Version>& all() const { return versions_; }
+  /// What holds the values that the statements leave in `tensor`.
+  [[nodiscard]] TensorId last_of(TensorId tensor) const;
+  /// The positions of the versions that depend on `tensor`.
+  [[nodiscard]] const std::set<size_t>& readers_of(TensorId tensor) const;
+
+ private:
+  void add(Writer& writer, dsl::Statement statement);
+  void classify(const Writer& writer, Version& version);
+  [[nodiscard]] std::optional<Type> narrow_type_of(const Writer& writer, Expr value) const;
+
+  std::vector<Version> versions_;
+  std::map<TensorId, TensorId> latest_;
+  std::map<TensorId, std::set<size_t>> readers_;
+  std::map<TensorId, Type> rounded_;  ///< The versions whose values were all cast to a 16-bit type.
+};
+
+/// `read` of another tensor.
+[[nodiscard]] Expr redirected(const Expr& read, TensorId tensor);
+
+}  // namespace tc::polyhedral

@@ -1,0 +1,250 @@
+// A call of a derived definition: its primal is inlined as usual, and those statements are differentiated.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "dsl/algebra/simplify.h"
+#include "dsl/chain_rule.h"
+#include "dsl/derived.h"
+#include "dsl/diagnostics.h"
+#include "dsl/rewriter.h"
+#include "dsl/statement.h"
+#include "polyhedral/gradient/reverse.h"
+#include "polyhedral/gradient/saving.h"
+#include "polyhedral/ranges/frame.h"
+
+namespace tc::polyhedral {
+namespace {
+
+using dsl::Statement;
+using Derivation = dsl::syntax::Derivation;
+using Binding = Bindings::Binding;
+
+std::set<TensorId> tensors_read(const std::vector<Statement>& statements) {
+  std::set<TensorId> tensors;
+  for (const Statement& statement : statements) {
+    const std::vector<Expr> roots{statement.target, dsl::without_slopes(statement.value)};
+    for (const Expr& read : dsl::collect(roots, Kind::read)) tensors.insert(read->id);
+  }
+  return tensors;
+}
+
+class DerivedCall {
+ public:
+  DerivedCall(Frame& frame, Elaboration& elaboration)
+      : frame_(frame),
+        elaboration_(elaboration),
+        derivation_(*frame.definition.source->derivation),
+        primal_(*frame.definition.primal),
+        writer_(elaboration.graph),
+        next_parameter_(static_cast<TensorId>(derivation_.primal->parameters.size())) {}
+
+  std::vector<Statement> run() {
+    const Versions versions(writer_, inline_primal());
+    for (TensorId& output : outputs_) output = versions.last_of(output);
+    std::vector<TensorId> results;
+    switch (derivation_.kind) {
+      case Derivation::Kind::grad:
+        results = gradients(versions);
+        break;
+      case Derivation::Kind::jvp:
+        results = tangents(versions);
+        break;
+      case Derivation::Kind::forward:
+        results = outputs_;
+        for (const auto& [tensor, type] : plan_saving(versions)) {
+          if (!output_position(tensor, type)) results.push_back(tensor);
+        }
+        break;
+      case Derivation::Kind::backward:
+        take_saved(plan_saving(versions));
+        results = gradients(versions);
+        break;
+    }
+    const std::vector<TensorId>& locals = frame_.definition.outputs;
+    for (size_t k = 0; k < locals.size(); ++k)
+      frame_.bindings[locals[k]].tensor = results[std::min(k, results.size() - 1)];
+    return with_arguments(needed_for(results, std::move(writer_.statements)));
+  }
+
+ private:
+  /// Each input that varies gets a tensor of its own, since an argument may be a number or be passed twice.
+  std::vector<Statement> inline_primal() {
+    std::vector<Binding> bindings(primal_.tensors.size());
+    for (TensorId id = 0; id < next_parameter_; ++id) bindings[id] = frame_.bindings[id];
+    for (const size_t id : derivation_.inputs) {
+      const dsl::typed::Tensor& parameter = primal_.tensors[id];
+      dsl::TensorInfo info = bindings[id].value ? dsl::TensorInfo{.type = bindings[id].value->type}
+                                                : writer_.info_of(bindings[id].tensor);
+      info.name = parameter.name.text;
+      inputs_.push_back(static_cast<TensorId>(elaboration_.graph.tensors.size()));
+      elaboration_.graph.tensors.push_back(info);
+      if (dsl::is_floating(info.type))
+        arguments_[inputs_.back()] = std::exchange(bindings[id], {inputs_.back()});
+    }
+    Frame primal{primal_, {elaboration_, std::move(bindings)}, frame_.call};
+    std::vector<Statement> statements = statements_of(primal, elaboration_);
+    for (const TensorId output : primal_.outputs) outputs_.push_back(primal.bindings[output].tensor);
+    writer_.place = primal_.source->span.place();
+    return statements;
+  }
+
+  [[noreturn]] void refuse(const std::string& message) const {
+    if (frame_.call != nullptr) fail(*frame_.call, message);
+    throw ArgumentError(message);
+  }
+
+  /// The next parameter, as the gradient or tangent of `model`. One number stands for all elements.
+  Expr take_seed(TensorId model) {
+    const std::string& name = frame_.definition.tensors[next_parameter_].name.text;
+    const Binding& binding = frame_.bindings[next_parameter_++];
+    const dsl::TensorInfo wanted = writer_.info_of(model);
+    const Shape shape = binding.value ? Shape{} : writer_.shape_of(binding.tensor);
+    if (shape != wanted.shape &&
+        !(shape.empty() || (wanted.shape.empty() && dsl::element_count(shape) == 1))) {
+      const Type type = writer_.info_of(binding.tensor).type;
+      refuse(fmt::format("`{}` is {}, but must be a number or have the shape of `{}`, a {}", name,
+                         describe(type, shape), wanted.name, describe(wanted.type, wanted.shape)));
+    }
+    return cast(dsl::held_type(wanted.type),
+                binding.value ? binding.value : simplify(writer_.read(binding.tensor)));
+  }
+
+  std::vector<TensorId> gradients(const Versions& versions) {
+    std::vector<Seed> seeds;
+    for (const size_t k : derivation_.outputs) seeds.push_back({outputs_[k], take_seed(outputs_[k])});
+    return reverse(writer_, versions, seeds, inputs_);
+  }
+
+  /// Seeds for the outputs at `positions`, from new tensors whose values play no part.
+  std::vector<Seed> open_seeds(const std::vector<size_t>& positions) {
+    std::vector<Seed> seeds;
+    for (const size_t k : positions) {
+      const dsl::TensorInfo info = writer_.info_of(outputs_[k]);
+      seeds.push_back({outputs_[k], writer_.read(writer_.add_tensor(info.name, info.type, info.shape))});
+    }
+    return seeds;
+  }
+
+  /// The gradients are linear in their seeds, so reversing them in turn applies the slopes to the tangents.
+  std::vector<TensorId> tangents(const Versions& versions) {
+    const std::vector<Seed> seeds = open_seeds(derivation_.outputs);
+    Writer backward(elaboration_.graph);
+    backward.place = writer_.place;
+    const std::vector<TensorId> totals = reverse(backward, versions, seeds, inputs_, Use::as_linear_map);
+    const Versions both(writer_,
+                        needed_for(totals, join(std::exchange(writer_.statements, {}), backward.statements)));
+    std::vector<Seed> tangents;
+    for (size_t k = 0; k < totals.size(); ++k)
+      tangents.push_back({both.last_of(totals[k]), take_seed(inputs_[k])});
+    std::vector<TensorId> opened;
+    for (const Seed& seed : seeds) opened.push_back(seed.value->id);
+    return reverse(writer_, both, tangents, opened);
+  }
+
+  static std::vector<Statement> join(std::vector<Statement> first, const std::vector<Statement>& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  }
+
+  [[nodiscard]] std::optional<size_t> output_position(TensorId tensor, Type type) const {
+    for (size_t k = 0; k < outputs_.size(); ++k) {
+      if (outputs_[k] == tensor && primal_.tensors[primal_.outputs[k]].type == type) return k;
+    }
+    return std::nullopt;
+  }
+
+  /// What the forward pass saves: outputs first. Both passes ask, so it is as if all outputs had a gradient.
+  std::vector<std::pair<TensorId, Type>> plan_saving(const Versions& versions) {
+    std::vector<size_t> positions;
+    std::map<TensorId, Type> outputs;
+    for (const TensorId output : outputs_) {
+      outputs[output] = primal_.tensors[primal_.outputs[positions.size()]].type;
+      positions.push_back(positions.size());
+    }
+    Writer backward(elaboration_.graph);
+    backward.place = writer_.place;
+    const std::vector<TensorId> totals = reverse(backward, versions, open_seeds(positions), inputs_);
+    const std::map<TensorId, Type> chosen =
+        choose_saved(writer_, versions, tensors_read(needed_for(totals, backward.statements)), outputs);
+    std::vector<std::pair<TensorId, Type>> saved(chosen.begin(), chosen.end());
+    std::stable_partition(saved.begin(), saved.end(), [&](const auto& one) {
+      return output_position(one.first, one.second).has_value();
+    });
+
+    Saving& saving = elaboration_.saving;
+    for (const auto& [tensor, type] : saved) {
+      const std::optional<size_t> output = output_position(tensor, type);
+      output ? saving.outputs.push_back(*output) : saving.temporaries.push_back(type);
+    }
+    const std::set<TensorId> read =
+        tensors_read(with_arguments(needed_for(totals, join(writer_.statements, backward.statements))));
+    for (TensorId id = 0; id < std::ssize(derivation_.primal->parameters); ++id) {
+      if (read.contains(frame_.bindings[id].tensor)) saving.inputs.push_back(id);
+    }
+    return saved;
+  }
+
+  void take_saved(const std::vector<std::pair<TensorId, Type>>& saved) {
+    if (saved.size() != derivation_.saved)
+      refuse(fmt::format("the forward pass saves {}, not {}", dsl::count_of(saved.size(), "tensor"),
+                         derivation_.saved));
+    for (const auto& [tensor, type] : saved) {
+      const Binding& binding = frame_.bindings[next_parameter_++];
+      const dsl::TensorInfo given = writer_.info_of(binding.tensor);
+      if (given.type != type || given.shape != writer_.shape_of(tensor)) {
+        refuse(fmt::format("`{}` is {}, but the forward pass saves a {}", given.name,
+                           describe(given.type, given.shape), describe(type, writer_.shape_of(tensor))));
+      }
+      arguments_[tensor] = binding;
+    }
+    std::erase_if(writer_.statements,
+                  [&](const Statement& statement) { return arguments_.contains(statement.target->id); });
+  }
+
+  [[nodiscard]] std::vector<Statement> needed_for(const std::vector<TensorId>& results,
+                                                  std::vector<Statement> statements) const {
+    dsl::Graph part{.tensors = elaboration_.graph.tensors, .statements = std::move(statements)};
+    for (const TensorId result : results) part.outputs.push_back({.tensor = result});
+    std::vector<Statement> needed;
+    for (const Statement* statement :
+         dsl::needed_statements(part, std::vector(results.size(), dsl::Request::write)))
+      needed.push_back(*statement);
+    return needed;
+  }
+
+  [[nodiscard]] std::vector<Statement> with_arguments(std::vector<Statement> statements) const {
+    dsl::Rewriter rebind([&](const Expr& node) {
+      if (node->kind != Kind::read || !arguments_.contains(node->id)) return node;
+      const Binding& argument = arguments_.at(node->id);
+      return argument.value ? argument.value : redirected(node, argument.tensor);
+    });
+    for (Statement& statement : statements) {
+      for (Expr* part : {&statement.target, &statement.value}) *part = rebind(*part);
+    }
+    return statements;
+  }
+
+  Frame& frame_;
+  Elaboration& elaboration_;
+  const Derivation& derivation_;
+  const dsl::typed::Definition& primal_;
+  Writer writer_;
+  TensorId next_parameter_;
+  std::vector<TensorId> inputs_;   ///< Per input of the derivation.
+  std::vector<TensorId> outputs_;  ///< Per output of the primal.
+  /// The tensors that stand for arguments of this call while its statements are derived.
+  std::map<TensorId, Binding> arguments_;
+};
+
+}  // namespace
+
+std::vector<Statement> statements_of(Frame& frame, Elaboration& elaboration) {
+  if (frame.definition.primal != nullptr) return DerivedCall(frame, elaboration).run();
+  settle_shapes(frame, elaboration);
+  return sequence_statements(frame, elaboration);
+}
+
+}  // namespace tc::polyhedral
