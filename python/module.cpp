@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
@@ -11,6 +12,7 @@
 #include "api/device.h"
 #include "autotune/key.h"
 #include "parser/parser.h"
+#include "polyhedral/ranges/elaborate.h"
 #include "python/call.h"
 #include "python/tuning.h"
 
@@ -70,6 +72,13 @@ std::string describe_syntax(std::string source, const std::string& name) {
     }
   }
   return text;
+}
+
+auto saving_of(const Call& call, const std::string& forward) {
+  const dsl::ForkDelay delay;
+  const polyhedral::Saving saving = polyhedral::saving_of(call.function().definition().module(), forward,
+                                                          call.specialization().problem().signature);
+  return std::tuple(saving.inputs, saving.outputs, saving.temporaries.size());
 }
 
 Tensor make_tensor(int type, const Shape& shape, int ordinal) {
@@ -151,6 +160,8 @@ void bind_calls(nb::module_& module) {
            "outputs"_a.none(), "stream"_a)
       .def_prop_ro("function", &Call::function)
       .def_prop_ro("is_loaded", [](const Call& self) { return self.specialization().is_loaded(); })
+      .def_prop_ro("problem_number", [](const Call& self) { return self.specialization().number(); })
+      .def("saving", saving_of, WithoutGil())
       .def_prop_ro("output_types", &Call::output_types)
       .def(
           "load", [](const Call& self, const Options& options) { self.specialization().load(options); },

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 version: str
@@ -59,10 +59,15 @@ class Call:
 
     function: Function
     is_loaded: bool
+    problem_number: int
+    """The same only for calls that the same kernels serve."""
     output_types: list[tuple[int, list[int]]]
     def __init__(
         self, function: Function, inputs: list[object], outputs: list[tuple[str, object]] | None, stream: int
     ) -> None: ...
+    def saving(self, forward: str, /) -> tuple[Sequence[int], list[int], int]:
+        """Given the name `forward(f, 0, ...)`: the inputs and the outputs that its backward pass needs, and
+        how many temporaries."""
     def load(self, options: dict[str, int]) -> None: ...
     def run(self, addresses: list[int], scratch: Callable[[int], tuple[object, int]] | None) -> None: ...
     def cached_options(self, path: str, /) -> dict[str, int]: ...

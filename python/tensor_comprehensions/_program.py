@@ -24,6 +24,7 @@ class Function(Signature):
         self._program = program
         self.__doc__ = f"{self._native.header}\n\n{self._native.comment}".strip()
         self._strict_twin: Function | None = None
+        self._steps: dict[Any, Any] = {}  # What autograd has planned for recent calls.
 
     def __call__(self, *inputs: Any, outputs: Any = None, unchecked: bool = False) -> Any:
         """Returns the output, or a tuple of several, as the same kind of array as the inputs.

@@ -9,6 +9,7 @@ from .. import _core
 from .._pairing import Kind, Pairing, pair
 from .._program import Function
 from .._requests import Request
+from .derived import call_with_derivatives, register_derived_backward
 from .operators import as_tuple, call_as_operator, register
 from .tensors import TENSORS
 
@@ -115,7 +116,9 @@ class Joined(torch.autograd.Function):  # type: ignore[misc]
 def register_with_backward(name: str, forward: Function, backward: Function | None) -> Any:
     are_tensors = [not flag for flag in forward._is_scalar]
     if backward is None:
-        return register(name, forward, are_tensors)
+        operator = register(name, forward, are_tensors)
+        register_derived_backward(operator, forward)
+        return operator
     pairing = pair(forward, backward)
     operator = register(name, forward, are_tensors)
     # A scalar output is a tensor to PyTorch, and so is its gradient, however the backward declares it.
@@ -128,27 +131,21 @@ def register_with_backward(name: str, forward: Function, backward: Function | No
     return operator
 
 
-class WithoutBackward(torch.autograd.Function):  # type: ignore[misc]
-    """Inference on a model's parameters works, and only asking for their gradients fails."""
-
-    @staticmethod
-    def forward(context: Any, function: Function, requests: list[Request] | None, *inputs: Any) -> Any:
-        context.definition = function.__name__
-        return function(*inputs, outputs=requests)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> None:
-        raise _core.Error(
-            f"`{context.definition}` has no gradient; join it with a backward definition by make_autograd"
-        )
+def _is_transformed() -> bool:
+    """A transform's wrapper hides whether the tensor in it needs a gradient. Functionalization takes no
+    `autograd.Function`."""
+    kinds = {level.key() for level in torch._C._functorch.get_interpreter_stack() or ()}
+    return bool(kinds) and torch._C._functorch.TransformType.Functionalize not in kinds
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def call_in_sight(function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
     """A plain call that autograd tracks, or that something records."""
-    if not TENSORS.tracks_gradient(inputs):
+    has_buffer = any(request.has_buffer for request in requests or ())
+    if not TENSORS.tracks_gradient(inputs) and (has_buffer or not _is_transformed()):
         return call_as_operator(function, inputs, requests)
-    if any(request.has_buffer for request in requests or ()):
+    if has_buffer:
         raise _core.ArgumentError(
             f"an input of `{function.__name__}` requires a gradient, which a buffer in `outputs` would lose"
         )
-    return WithoutBackward.apply(function, requests, *inputs)
+    return call_with_derivatives(function, inputs, requests)

@@ -17,19 +17,11 @@ class PyTorch(Tensors):
     def __init__(self) -> None:
         super().__init__()
         self.plain_tensors = {torch.Tensor, torch.nn.Parameter}
-        self.plain_dispatch = torch.Tensor.__torch_dispatch__
-        self.before_dispatch = torch._C.DispatchKey.PreDispatch
 
     def must_see(self, inputs: Sequence[Any]) -> bool:
-        """Runs on every call, so it asks PyTorch's C++ directly, and looks at each input once."""
-        internals = torch._C
-        # Dynamo steps around the call, and cannot trace these questions.
-        if not is_dynamo_compiling() and (
-            internals._len_torch_dispatch_stack()
-            or internals._is_tracing()
-            or internals._are_functorch_transforms_active()
-            or internals._dispatch_tls_is_dispatch_key_included(self.before_dispatch)
-        ):
+        """Runs on every call, so it looks at each input once."""
+        # Dynamo steps around the call, and cannot trace this question.
+        if not is_dynamo_compiling() and self.has_recorder():
             return True
         needs_a_look = forward_ad._current_level >= 0
         for value in inputs:
@@ -37,8 +29,8 @@ class PyTorch(Tensors):
             if kind in self.plain_tensors:
                 needs_a_look = needs_a_look or value.requires_grad
             elif kind not in NUMBER_TYPES and isinstance(value, self.array_type):
-                if kind.__torch_dispatch__ is not self.plain_dispatch:
-                    return True  # Only operators can read it, as with a fake tensor.
+                if self.needs_operators(value):
+                    return True
                 needs_a_look = True
         return needs_a_look and self.tracks_gradient(inputs)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -112,8 +113,11 @@ def call_as_operator(function: Function, inputs: Sequence[Any], requests: list[R
     are_tensors = [isinstance(value, torch.Tensor) for value in inputs]
     kinds = [request.kind for request in requests]
     source, _, device, strict = function._program._arguments
-    digest = hashlib.sha256(repr((source, device, strict, are_tensors, kinds)).encode()).hexdigest()
-    name = f"tensor_comprehensions::{function.__name__}_{digest[:16]}"
+    digest = hashlib.sha256(
+        repr((source, function.__name__, device, strict, are_tensors, kinds)).encode()
+    ).hexdigest()
+    stem = re.sub(r"\W+", "_", function.__name__)  # That of a derivative has brackets.
+    name = f"tensor_comprehensions::{stem}_{digest[:16]}"
     with _unnamed_lock:
         if name not in _unnamed:
             _unnamed[name] = register(name, function, are_tensors, kinds)

@@ -20,6 +20,8 @@ class Tensors(Framework):
     def __init__(self) -> None:
         self.types = [getattr(torch, name, None) for name in TYPE_NAMES]
         self.wants_same_bits = torch._C._get_deterministic_algorithms
+        self.plain_dispatch = torch.Tensor.__torch_dispatch__
+        self.before_dispatch = torch._C.DispatchKey.PreDispatch
         # The last one is at position HOST.
         self.devices = [
             *(torch.device("cuda", n) for n in range(torch.cuda.device_count())),
@@ -47,6 +49,25 @@ class Tensors(Framework):
 
     def scratch(self, device: int) -> Scratch | None:
         return self.scratches[device]
+
+    def has_recorder(self) -> bool:
+        """Whether a tracer, a mode or a transform is active. It asks PyTorch's C++ directly, which is quick."""
+        internals = torch._C
+        return bool(
+            internals._len_torch_dispatch_stack()
+            or internals._is_tracing()
+            or internals._are_functorch_transforms_active()
+            or internals._dispatch_tls_is_dispatch_key_included(self.before_dispatch)
+        )
+
+    def needs_operators(self, value: Any) -> bool:
+        """Whether only operators can read `value`, as with a fake tensor."""
+        return (
+            isinstance(value, self.array_type) and type(value).__torch_dispatch__ is not self.plain_dispatch
+        )
+
+    def is_recorded(self, values: Sequence[Any]) -> bool:
+        return self.has_recorder() or any(map(self.needs_operators, values))
 
     def tracks_gradient(self, values: Sequence[Any]) -> bool:
         if torch.is_grad_enabled():
