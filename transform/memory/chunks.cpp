@@ -32,12 +32,15 @@ class Cutter {
     }
     if (auto* scatter = std::get_if<Scatter>(&stage.form)) scatter->initial = running_value(stage);
     if (adds_up && std::holds_alternative<Map>(stage.form)) {
-      std::vector<Expr> variables = bound_variables(stage.value);
+      // Inside another cut, it may be adding to its running value already.
+      const bool is_running = stage.value->kind != Kind::reduce;
+      const Expr reduction = is_running ? stage.value->operands[1] : stage.value;
+      std::vector<Expr> variables = bound_variables(reduction);
       std::ranges::replace(variables, variable, narrowed);
-      const Op op = stage.value->op;
       const Expr part =
-          reduce_over(op, variables, in_chunk(stage.value->operands.back(), variable, narrowed));
-      stage.value = compute(op, {running_value(stage), part});
+          reduce_over(reduction->op, variables, in_chunk(reduction->operands.back(), variable, narrowed));
+      stage.value =
+          compute(reduction->op, {is_running ? stage.value->operands[0] : running_value(stage), part});
       return;
     }
     const Expr initial = adds_up ? std::get<Scatter>(stage.form).initial : nullptr;

@@ -1,6 +1,7 @@
 #include "transform/memory/memory.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -131,7 +132,8 @@ class Sequencer {
       for (const size_t position : sections_[number].stages) {
         const Stage& stage = flow.stages[position];
         for (const TensorId tensor : tensors_read(stage)) {
-          if (written_in.contains(tensor) && written_in.at(tensor) != number) last_read_in[tensor] = number;
+          if (tensor != stage.tensor && written_in.contains(tensor) && written_in.at(tensor) != number)
+            last_read_in[tensor] = number;
         }
         if (stage.tensor != kNoTensor && !flow.tensors[stage.tensor].slot) written_in[stage.tensor] = number;
       }
@@ -243,8 +245,24 @@ class Sequencer {
       bytes = least = trial;
       share *= 0.8 * budget_ / trial;
     }
+    if (best.size() == 1 && best.front().size == 1 && section.inner_cut) cut_again(section, best, bytes);
     peak_bytes_ = std::max(peak_bytes_, bytes);
     return best;
+  }
+
+  /// Adds the inner cut, if even the one point of `loops` takes too many `bytes`.
+  void cut_again(Section& section, std::vector<ChunkLoop>& loops, double& bytes) const {
+    Section nested = section;
+    const Cut& inner = nested.cuts.emplace_back(*section.inner_cut);
+    for (double share = budget_ / bytes; bytes > budget_;) {
+      const std::vector<ChunkLoop> both{loops.front(), loops_for({inner}, share).front()};
+      const double trial = stored_bytes(context_for(nested, both), fuse_);
+      if (trial > budget_ && trial > 0.95 * bytes) return;
+      section = nested;
+      loops = both;
+      bytes = trial;
+      share *= 0.8 * budget_ / trial;
+    }
   }
 
   /// Gives the sections that copy long sums chunks of one size, for which those are then mapped alike.
@@ -258,19 +276,20 @@ class Sequencer {
     for (size_t k = 0; k < loops.size(); ++k) {
       const auto size =
           copies_long_sum(sections_[k]) ? sizes.find(sections_[k].cuts.front().extent) : sizes.end();
-      if (size != sizes.end()) loops[k] = {{size->first, size->second}};
+      if (size == sizes.end()) continue;
+      loops[k].resize(std::max<size_t>(loops[k].size(), 1));
+      loops[k].front() = {size->first, size->second};
     }
   }
 
   void add(const Section& section, std::vector<ChunkLoop> loops) {
     if (!loops.empty()) add_starts(section);
-    const int64_t rest =
-        must_divide(section) && !loops.empty() ? loops.front().extent % loops.front().size : 0;
-    if (rest > 0) loops.front().extent -= rest;
+    const int64_t rest = must_divide(section) && !loops.empty() ? loops.back().extent % loops.back().size : 0;
+    if (rest > 0) loops.back().extent -= rest;
     result_.sections.push_back(context_for(section, loops));
     if (rest == 0) return;
-    Context& last = result_.sections.emplace_back(
-        context_for(section, {{loops.front().extent + rest, rest, loops.front().extent}}));
+    loops.back() = {loops.back().extent + rest, rest, loops.back().extent};
+    Context& last = result_.sections.emplace_back(context_for(section, loops));
     for (const Stage& stage : last.flow.stages) {
       if (stage.tensor != kNoTensor) last.enter_phase(stage.tensor, "rest");
     }
@@ -305,10 +324,15 @@ Sequence bound_memory(Context context, const Fuse& fuse) {
   if (whole <= budget) return best;
   // Keeping no temporary at all is best if one section then does everything. Otherwise few should be kept.
   double least = 0.75 * whole;
-  for (const double kept_share : {0.0, 1.0 / 16, 0.5, 1.0 / 1024}) {
+  // The second number is how many transients a chunk should have room for. A deep gradient needs many at
+  // once.
+  constexpr std::array<std::pair<double, double>, 5> kTrials{
+      {{0, 1}, {1.0 / 16, 1}, {0.5, 1}, {1.0 / 1024, 1}, {1.0 / 16, 16}}};
+  for (const auto& [kept_share, transients] : kTrials) {
     Context trial = context;
     if (kept_share > 0) separate_summaries(trial, kept_share * budget);
-    std::vector<Section> sections = divide_into_sections(trial.flow, kept_share * budget, budget);
+    std::vector<Section> sections =
+        divide_into_sections(trial.flow, kept_share * budget, budget / transients);
     if (sections.empty() || (kept_share == 0 && !is_one_plain_loop(trial.flow, sections))) continue;
     Sequencer sequencer(std::move(trial), std::move(sections), fuse, budget);
     if (sequencer.bytes() >= least) continue;

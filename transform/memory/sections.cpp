@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "dsl/algebra/linear.h"
@@ -209,6 +210,43 @@ class Divider {
     return bytes;
   }
 
+  /// Whether `inner` cuts the same stages in another way, and so makes the largest transients smaller still.
+  [[nodiscard]] bool may_nest(const Draft& outer, const Draft& inner) const {
+    const auto fits = [&](const auto& entry) {
+      const auto& [position, axis] = entry;
+      if (!outer.axes.contains(position)) return false;
+      const auto is_simple = [&, position = position](const Division& one) {
+        return !one || (one->variable && history_along(flow_.stages[position], *one) == 0);
+      };
+      return (!axis || axis != outer.axes.at(position)) && is_simple(axis) &&
+             is_simple(outer.axes.at(position));
+    };
+    return inner.axes.size() == outer.axes.size() && std::ranges::all_of(inner.axes, fits) &&
+           least_bytes(inner) < least_bytes({1, inner.axes});
+  }
+
+  /// Leaves to later sections the stages that keep the first of `drafts` from nesting with any other.
+  void keep_common_stages(std::vector<Draft>& drafts) const {
+    const auto nests = [&](const Draft& other) { return may_nest(drafts.front(), other); };
+    if (std::any_of(drafts.begin() + 1, drafts.end(), nests)) return;
+    for (Draft inner : std::span(drafts).subspan(1)) {
+      Draft outer = drafts.front();
+      std::erase_if(outer.axes, [&](const auto& entry) { return !inner.axes.contains(entry.first); });
+      std::erase_if(inner.axes, [&](const auto& entry) { return !outer.axes.contains(entry.first); });
+      if (!may_nest(outer, inner)) continue;
+      drafts = {outer, inner};
+      return;
+    }
+  }
+
+  static Cut cut_of(const Draft& draft) {
+    Cut cut{draft.extent};
+    for (const auto& [position, axis] : draft.axes) {
+      if (axis) cut.axes.emplace(position, *axis);
+    }
+    return cut;
+  }
+
   std::optional<Section> take_cut_stages(size_t first) {
     std::vector<Draft> drafts;
     for (const CutAxis& axis : axes_to_cut(first)) {
@@ -224,22 +262,15 @@ class Divider {
       return std::tuple(is_small_enough(draft), std::ranges::none_of(draft.axes, differs), draft.axes.size(),
                         kThickChunk * least_bytes(draft) <= budget_bytes_);
     });
+    if (least_bytes(drafts.front()) > budget_bytes_) keep_common_stages(drafts);
     Section section;
     for (const auto& [position, axis] : drafts.front().axes) section.stages.insert(position);
-    for (const Draft& draft : drafts) {
-      const auto cuts_alike = [&](const auto& entry) {
-        return section.stages.contains(entry.first) &&
-               (!entry.second || entry.second != drafts.front().axes.at(entry.first));
-      };
-      const bool may_nest = section.cuts.size() == 1 && !accumulates_somewhere(draft) &&
-                            !accumulates_somewhere(drafts.front()) &&
-                            draft.axes.size() == section.stages.size() &&
-                            std::ranges::all_of(draft.axes, cuts_alike);
-      if (!section.cuts.empty() && !may_nest) continue;
-      Cut& cut = section.cuts.emplace_back(Cut{draft.extent});
-      for (const auto& [position, axis] : draft.axes) {
-        if (axis) cut.axes.emplace(position, *axis);
-      }
+    section.cuts.push_back(cut_of(drafts.front()));
+    for (const Draft& draft : std::span(drafts).subspan(1)) {
+      if (!may_nest(drafts.front(), draft)) continue;
+      if (!section.inner_cut) section.inner_cut = cut_of(draft);
+      if (section.cuts.size() == 1 && !accumulates_somewhere(draft) && !accumulates_somewhere(drafts.front()))
+        section.cuts.push_back(cut_of(draft));
     }
     earlier_.insert(drafts.front().axes.begin(), drafts.front().axes.end());
     for (const size_t position : section.stages) is_done_[position] = is_kept_[position];

@@ -35,6 +35,8 @@ struct Cut {
 struct Section {
   std::set<size_t> stages;  ///< Positions in the flow.
   std::vector<Cut> cuts;    ///< Up to two, along which it may run in chunks.
+  /// Can run inside the first cut, if that has chunks of one point, although stages accumulate along them.
+  std::optional<Cut> inner_cut;
 };
 
 /// Whether each chunk along `axis` adds to all of the stage's tensor, rather than computes a part of it.
