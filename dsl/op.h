@@ -32,6 +32,7 @@ enum class Op : uint8_t {
   likely,    ///< Its operand, a `bool` that is nearly always true.
   fallback,  ///< `Flow::fallbacks[id]`, with the operands as the values of its variables.
   exact_div, exact_sqrt, exact_rsqrt, exact_cbrt, exact_rcbrt,  ///< Correctly rounded.
+  unless_gap,       ///< The second operand, but 0 where that is NaN and the first is 0.
   checked_product,  ///< NaN where the product underflows.
   roots,            ///< The work that the next two share. Only they take it as an operand.
   root_of_roots, inverse_of_roots,  ///< `sqrt` and `rsqrt` of the operand of `roots`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "dsl/algebra/floating.h"
@@ -10,6 +11,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/statement.h"
 #include "polyhedral/dataflow/flow.h"
+#include "polyhedral/gradient/gaps.h"
 #include "polyhedral/gradient/shares.h"
 #include "polyhedral/gradient/symmetries.h"
 #include "polyhedral/gradient/transpose.h"
@@ -22,11 +24,9 @@ using dsl::Adjoint;
 /// The gradient by one tensor, while its readers add to it.
 struct Gradient {
   std::vector<Expr> parts;  ///< In terms of the tensor's `element_variables`.
-  /// Per dimension, the first whose subscript equalled its own in every read. Off that diagonal all parts are
-  /// 0.
+  /// Per dimension, the first that had the same subscript in every read. Off that diagonal all parts are 0.
   std::vector<size_t> twins;
-  /// Some elements may have no gradient at all, such as those that only an arm that is not taken reads.
-  bool has_gaps = true;
+  Expr reach = dsl::make_boolean(false);  ///< The elements that are certainly no gaps.
   TensorId total = kNoTensor;
 };
 
@@ -35,22 +35,17 @@ struct Site {
   std::vector<Expr> points;
   Expr value;
   Adjoint adjoint;
-  /// A factor of the adjoint whose zeros may stand for gaps, or null.
-  Expr gappy;
+  Expr gradient;  ///< The factor of the adjoint that is 0 in the gaps.
   bool has_gaps = false;
 };
 
-/// `value`, but 0 where a zero of `factor` has met a slope that is not finite. Being `value` wherever that is
-/// a number, it has the right derivatives.
-Expr zero_in_gaps(const Expr& value, const Expr& factor) {
-  Factors factors = factors_of(value);
-  std::erase(factors.numerators, factor);
-  const auto is_number = [](const Expr& other) { return other->kind == Kind::constant; };
-  if (std::ranges::all_of(factors.numerators, is_number) && std::ranges::all_of(factors.divisors, is_number))
-    return value;
-  const Expr zero = real(value->type, 0);
-  const Expr is_gap = compute(Op::equal, {factor, real(factor->type, 0)});
-  return select(all_of({is_gap, compute(Op::isnan, {value})}), zero, value);
+/// `left + right`, with a last factor that they share taken once, as a softmax's exponential.
+Expr factored_sum(const Expr& left, const Expr& right) {
+  if (!is_apply(left, Op::multiply) || !is_apply(right, Op::multiply) ||
+      left->operands[1] != right->operands[1])
+    return compute(Op::add, {left, right});
+  return compute(Op::multiply,
+                 {compute(Op::add, {left->operands[0], right->operands[0]}), left->operands[1]});
 }
 
 class Reverser {
@@ -66,7 +61,8 @@ class Reverser {
     }
     for (const Seed& seed : seeds) {
       results_.insert(seed.tensor);
-      if (varying_.contains(seed.tensor)) add_part(writer_.read(seed.tensor), {{}, seed.value}, false);
+      if (varying_.contains(seed.tensor))
+        add_part(writer_.read(seed.tensor), {{{}, seed.value}, dsl::make_boolean(true)});
     }
     for (size_t position = versions_.all().size(); position-- > 0;) undo(position);
     std::vector<TensorId> totals;
@@ -91,14 +87,15 @@ class Reverser {
   }
 
   [[nodiscard]] Expr sum_of_parts(TensorId tensor) const {
-    return gradients_.contains(tensor) ? fold(Op::add, gradients_.at(tensor).parts)
-                                       : real(dsl::held_type(writer_.info_of(tensor).type), 0);
+    if (!gradients_.contains(tensor)) return real(dsl::held_type(writer_.info_of(tensor).type), 0);
+    const std::vector<Expr>& parts = gradients_.at(tensor).parts;
+    return std::accumulate(parts.begin() + 1, parts.end(), parts.front(), factored_sum);
   }
 
   /// Adds `part`, which the readers of `read` give to each element, to the gradient by its tensor.
-  void add_part(const Expr& read, const Adjoint& part, bool has_gaps) {
+  void add_part(const Expr& read, const Part& part) {
     constexpr size_t kMostParts = 32;  // Keeps expressions shallow, however many readers there are.
-    const Adjoint plain = simplified(part);
+    const Adjoint plain = simplified(part.adjoint);
     if (is_false(all_of(plain.conditions))) return;
     Gradient& gradient = gradients_[read->id];
     gradient.twins.resize(read->operands.size());
@@ -107,7 +104,7 @@ class Reverser {
       size_t& twin = gradient.twins[d];
       while (before[twin] != before[d] || read->operands[twin] != read->operands[d]) ++twin;
     }
-    gradient.has_gaps = gradient.has_gaps && (has_gaps || !plain.conditions.empty());
+    gradient.reach = either_reach(gradient.reach, part.reach);
     if (gradient.parts.size() == kMostParts) {
       const TensorId sum =
           writer_.define(name_for(read->id), writer_.shape_of(read->id), sum_of_parts(read->id));
@@ -116,14 +113,8 @@ class Reverser {
     gradient.parts.push_back(simplify(plain.or_zero()));
   }
 
-  /// What `points` hand to each element of the tensor of `read`. Sets `has_gaps` if some may get nothing.
-  Adjoint transpose(const std::vector<Expr>& points, const Expr& read, const Adjoint& adjoint,
-                    bool& has_gaps) {
-    const std::optional<PendingSum> sum = gather_at_element(writer_, points, read, adjoint);
-    has_gaps = has_gaps || !sum || !sum->terms.conditions.empty();
-    if (!sum)
-      return {{}, writer_.read(scatter_to_elements(writer_, name_for(read->id), points, read, adjoint))};
-    return add_up(writer_, name_for(read->id), element_variables(writer_.shape_of(read->id)), *sum);
+  [[nodiscard]] Expr guarded(const Expr& value, const Expr& gradient) const {
+    return use_ == Use::as_values ? zero_in_gaps(value, gradient) : value;
   }
 
   /// The operand of a 16-bit product is rounded, as the forward pass's operands were.
@@ -152,7 +143,8 @@ class Reverser {
         version.statement.times.empty() ? total_for(version) : run_backwards(version, shares.of_term);
     if (version.old && varying_.contains(*version.old)) {
       const Expr value = compute(Op::multiply, {writer_.read(gradient.total), shares.of_old.value});
-      add_part(writer_.read(*version.old), {shares.of_old.conditions, value}, gradient.has_gaps);
+      const Expr reach = all_of({gradient.reach, reach_of(shares.of_old.conditions)});
+      add_part(writer_.read(*version.old), {{shares.of_old.conditions, value}, reach});
     }
     if (count_of(version.statement.indices) == 0) return;
     std::set<TensorId> sources = version.sources();
@@ -161,9 +153,10 @@ class Reverser {
     });
     Site site = site_of(version, shares.of_term, gradient.total);
     if (version.statement.times.empty()) keep_to_diagonal(site, version, gradient.twins);
-    site.has_gaps = gradient.has_gaps;
+    const std::vector<Expr> element = element_variables(writer_.shape_of(version.tensor));
+    site.has_gaps = !is_reached(site.points, substitute(gradient.reach, element, site.gradient->operands));
     // A contraction stays plain, so that it can be mapped as one.
-    if (!site.has_gaps || version.is_contraction) site.gappy = nullptr;
+    if (version.is_contraction) site.gradient = nullptr;
     descend(site, sources, version.tensor);
   }
 
@@ -185,7 +178,7 @@ class Reverser {
         continue;
       std::erase(site.points, index);
       site.adjoint.conditions = substitute(site.adjoint.conditions, {index}, {twin});
-      for (Expr* part : {&site.value, &site.adjoint.value, &site.gappy})
+      for (Expr* part : {&site.value, &site.adjoint.value, &site.gradient})
         *part = substitute(*part, {index}, {twin});
     }
   }
@@ -209,18 +202,16 @@ class Reverser {
       const Expr& node = reached.node;
       Adjoint adjoint = simplified(reached.adjoint);
       if (is_false(all_of(adjoint.conditions))) continue;
-      if (site.gappy && use_ == Use::as_values) adjoint.value = zero_in_gaps(adjoint.value, site.gappy);
-      bool has_gaps = site.has_gaps;
+      if (site.has_gaps && site.gradient) adjoint.value = guarded(adjoint.value, site.gradient);
       if (node->kind == Kind::read) {
-        const Adjoint part = transpose(site.points, node, adjoint, has_gaps);
-        add_part(node, part, has_gaps);
+        const Part part = transpose(writer_, name_for(node->id), site.points, node, adjoint);
+        add_part(node, {part.adjoint, site.has_gaps ? dsl::make_boolean(false) : part.reach});
         continue;
       }
-      const std::vector<Expr> points = used_by(node, site.points);
-      const Adjoint sum =
-          add_up(writer_, name_for(owner) + "_part", points, {unused_by(node, site.points), adjoint});
-      has_gaps = has_gaps || sum.conditions.size() < adjoint.conditions.size();
-      descend({points, node, sum, has_gaps ? sum.value : nullptr, has_gaps}, sources, owner);
+      const Adjoint sum = add_up(writer_, name_for(owner) + "_part", used_by(node, site.points),
+                                 {unused_by(node, site.points), adjoint});
+      const bool has_gaps = site.has_gaps || sum.conditions != adjoint.conditions;
+      descend({used_by(node, site.points), node, sum, sum.value, has_gaps}, sources, owner);
     }
   }
 
@@ -272,25 +263,25 @@ class Reverser {
     if (!is_broadcast(tensor) && !leads_to_broadcast(reader)) return false;
     const auto proportions = proportions_to(writer_, versions_, tensor, reader, bearings());
     if (!proportions) return false;
-    for (const Proportion& proportion : *proportions) {
-      const Gradient& gradient = gradients_.at(proportion.sum);
-      const Expr product =
-          compute(Op::multiply, {writer_.read(gradient.total), writer_.read(proportion.sum)});
-      const Expr term = gradient.has_gaps && use_ == Use::as_values
-                            ? zero_in_gaps(product, writer_.read(gradient.total))
-                            : product;
-      bool has_gaps = gradient.has_gaps;
-      Adjoint part = transpose(element_variables(writer_.shape_of(proportion.sum)), proportion.element,
-                               {{}, simplify(term)}, has_gaps);
-      const Expr sum = part.value;
-      part.value = compute(Op::multiply, {sum, real(sum->type, proportion.power)});
-      if (!proportion.is_exponential)
-        part.value = compute(Op::divide, {part.value, cast(sum->type, writer_.read(tensor))});
-      if (use_ == Use::as_values) part.value = zero_in_gaps(part.value, sum);
-      part.value = cast(proportion.element->type, part.value);
-      add_part(proportion.element, part, has_gaps);
-    }
+    for (const Proportion& proportion : *proportions) add_proportion(proportion);
     return true;
+  }
+
+  void add_proportion(const Proportion& proportion) {
+    const Gradient& gradient = gradients_.at(proportion.sum);
+    const std::vector<Expr> points = element_variables(writer_.shape_of(proportion.sum));
+    const bool has_gaps = !is_reached(points, gradient.reach);
+    const Expr total = simplify(writer_.read(gradient.total));
+    const Expr term = compute(Op::multiply, {total, simplify(writer_.read(proportion.sum))});
+    const Expr& element = proportion.element;
+    Part part = transpose(writer_, name_for(element->id), points, element,
+                          {{}, has_gaps ? guarded(term, total) : term});
+    const Expr sum = cast(element->type, part.adjoint.value);
+    Expr value = compute(Op::multiply, {sum, real(sum->type, proportion.power)});
+    if (!proportion.is_exponential) value = compute(Op::divide, {value, writer_.read(element->id)});
+    // A row that is masked as a whole may have a sum of 0.
+    part.adjoint.value = guarded(value, sum);
+    add_part(element, {part.adjoint, has_gaps ? dsl::make_boolean(false) : part.reach});
   }
 
   /// As for `Inverse(i) = 1 / Sum(i)`.

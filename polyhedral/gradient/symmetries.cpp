@@ -88,6 +88,8 @@ Effect of_operation(const Expr& node, const std::vector<Effect>& operands) {
     case Op::min:
     case Op::max:
       return of_choice(node, 0, operands);
+    case Op::unless_gap:
+      return first.form == Form::shift ? kUnknown : operands[1];
     case Op::cast:
       return first;
     case Op::exp:

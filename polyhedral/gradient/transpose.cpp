@@ -9,6 +9,7 @@
 #include "dsl/algebra/simplify.h"
 #include "polyhedral/dataflow/flow.h"
 #include "polyhedral/dataflow/preimage.h"
+#include "polyhedral/gradient/gaps.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -39,6 +40,20 @@ void pad_factors(const Writer& writer, dsl::Adjoint& terms) {
   if (!std::ranges::all_of(inside, is_given)) return;
   for (const Expr& condition : inside) std::erase(terms.conditions, condition);
   terms.value = replace({terms.value}, stray, {dsl::Adjoint{inside, stray.front()}.or_zero()}).front();
+}
+
+TensorId scatter_to_elements(Writer& writer, std::string name, const std::vector<Expr>& points,
+                             const Expr& read, const dsl::Adjoint& adjoint) {
+  const TensorId tensor = writer.add_tensor(std::move(name), read->type, writer.shape_of(read->id));
+  // A point without a gradient is sent out of range, where an unchecked target drops it.
+  std::vector<Expr> subscripts = read->operands;
+  Expr& from_data = *std::ranges::find_if_not(subscripts, dsl::is_affine);
+  from_data = select(all_of(adjoint.conditions), from_data, integer(-1));
+  writer.write({.indices = points,
+                .target = dsl::make_read(tensor, read->type, subscripts, adjoint.conditions.empty()),
+                .reduction = Op::add,
+                .value = adjoint.value});
+  return tensor;
 }
 
 }  // namespace
@@ -78,26 +93,24 @@ std::optional<PendingSum> gather_at_element(const Writer& writer, const std::vec
   if (!from_data.empty() && !sum.summed.empty()) return std::nullopt;
 
   sum.terms = {substitute(adjoint.conditions, indices, values), substitute(adjoint.value, indices, values)};
-  sum.terms.conditions.insert(sum.terms.conditions.end(), {preimage.is_covered, preimage.is_point});
+  sum.terms.conditions.push_back(preimage.is_covered);
   for (const size_t d : from_data)
     sum.terms.conditions.push_back(
         compute(Op::equal, {element[d], substitute(read->operands[d], indices, values)}));
+  sum.reach = reach_of(sum.terms.conditions);
+  if (!used_by(sum.reach, sum.summed).empty()) sum.reach = dsl::make_boolean(false);
+  sum.terms.conditions.push_back(preimage.is_point);
   sum.terms = simplified(sum.terms);
   return sum;
 }
 
-TensorId scatter_to_elements(Writer& writer, std::string name, const std::vector<Expr>& points,
-                             const Expr& read, const dsl::Adjoint& adjoint) {
-  const TensorId tensor = writer.add_tensor(std::move(name), read->type, writer.shape_of(read->id));
-  // A point without a gradient is sent out of range, where an unchecked target drops it.
-  std::vector<Expr> subscripts = read->operands;
-  Expr& from_data = *std::ranges::find_if_not(subscripts, dsl::is_affine);
-  from_data = select(all_of(adjoint.conditions), from_data, integer(-1));
-  writer.write({.indices = points,
-                .target = dsl::make_read(tensor, read->type, subscripts, adjoint.conditions.empty()),
-                .reduction = Op::add,
-                .value = adjoint.value});
-  return tensor;
+Part transpose(Writer& writer, std::string name, const std::vector<Expr>& points, const Expr& read,
+               const dsl::Adjoint& adjoint) {
+  const std::optional<PendingSum> sum = gather_at_element(writer, points, read, adjoint);
+  if (sum)
+    return {add_up(writer, std::move(name), element_variables(writer.shape_of(read->id)), *sum), sum->reach};
+  return {{{}, writer.read(scatter_to_elements(writer, std::move(name), points, read, adjoint))},
+          dsl::make_boolean(false)};
 }
 
 dsl::Adjoint add_up(Writer& writer, std::string name, const std::vector<Expr>& indices,
@@ -105,13 +118,12 @@ dsl::Adjoint add_up(Writer& writer, std::string name, const std::vector<Expr>& i
   if (count_of(sum.summed) == 1) return sum.terms;
   dsl::Adjoint total;
   dsl::Adjoint terms = sum.terms;
-  // Taken everywhere, a sum that reads out of range would hold values that are not specified.
-  if (range_conditions(writer, terms.value).empty()) {
-    for (const Expr& condition : sum.terms.conditions) {
-      if (!used_by(condition, sum.summed).empty()) continue;
-      total.conditions.push_back(condition);
-      std::erase(terms.conditions, condition);
-    }
+  // One that may keep a read in range stays inside as well, or the sum would hold unspecified values.
+  const std::vector<Expr> straying = used_by(all_of(range_conditions(writer, terms.value)), indices);
+  for (const Expr& condition : sum.terms.conditions) {
+    if (!used_by(condition, sum.summed).empty()) continue;
+    total.conditions.push_back(condition);
+    if (used_by(condition, straying).empty()) std::erase(terms.conditions, condition);
   }
   pad_factors(writer, terms);
   total.value = writer.tabulate(std::move(name), indices, simplify(terms.or_zero()), sum.summed);

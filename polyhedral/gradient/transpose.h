@@ -13,6 +13,7 @@ namespace tc::polyhedral {
 struct PendingSum {
   std::vector<Expr> summed;
   dsl::Adjoint terms;
+  Expr reach;  ///< Where it certainly has a term (polyhedral/gradient/gaps.h).
 };
 
 /// What the `points` that evaluate `read` hand to one element of its tensor, in terms of that tensor's
@@ -22,9 +23,15 @@ struct PendingSum {
                                                           const std::vector<Expr>& points, const Expr& read,
                                                           const dsl::Adjoint& adjoint);
 
-/// The same for a read with a subscript that is not affine, by a scatter into a new tensor.
-[[nodiscard]] TensorId scatter_to_elements(Writer& writer, std::string name, const std::vector<Expr>& points,
-                                           const Expr& read, const dsl::Adjoint& adjoint);
+/// What some readers give to each element of a tensor, in terms of its `element_variables`.
+struct Part {
+  dsl::Adjoint adjoint;
+  Expr reach;
+};
+
+/// The same for any read, and added up: by a sum for each element if it can be, else by a scatter.
+[[nodiscard]] Part transpose(Writer& writer, std::string name, const std::vector<Expr>& points,
+                             const Expr& read, const dsl::Adjoint& adjoint);
 
 /// Takes `sum` for each point of `indices`. As far as it can, the statement is a plain sum of products:
 /// conditions stay outside, or pad the factor that they keep in range.

@@ -1,5 +1,5 @@
-add_library(tc_fuzz OBJECT buffer.cpp draft.cpp hard_steps.cpp main.cpp sample.cpp shrink.cpp steps.cpp term.cpp
-                           trial.cpp)
+add_library(tc_fuzz OBJECT buffer.cpp draft.cpp gradients.cpp hard_steps.cpp main.cpp sample.cpp shrink.cpp
+                           steps.cpp term.cpp trial.cpp)
 target_compile_options(tc_fuzz PRIVATE -O0)
 target_link_libraries(tc_fuzz PUBLIC tc_api tc_error_bounds)
 
@@ -11,6 +11,8 @@ target_link_libraries(fuzz_programs_asan PRIVATE tc_fuzz)
 target_link_options(fuzz_programs_asan PRIVATE -fsanitize=address)
 
 add_test(NAME random_programs COMMAND fuzz_programs_asan --count 50 --shrink 0)
+add_test(NAME random_gradients COMMAND fuzz_programs --gradients --device reference --count 60 --shrink 0)
+add_test(NAME random_gradient_kernels COMMAND fuzz_programs_asan --gradients --seed 60 --count 15 --shrink 0)
 foreach(theme ranges logits spikes quotients slopes transforms)
   add_test(NAME random_${theme} COMMAND fuzz_programs_asan --theme ${theme} --count 8 --shrink 0)
 endforeach()

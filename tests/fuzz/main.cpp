@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "dsl/text.h"
+#include "tests/fuzz/gradients.h"
 #include "tests/fuzz/shrink.h"
 #include "tests/fuzz/trial.h"
 
@@ -25,6 +26,7 @@ constexpr const char* kUsage = R"(usage: fuzz_programs [OPTION]...
   --theme NAME       passes over the seeds of other themes
   --rolls TEXT       one shrunk program instead
   --device NAME      cpu or cuda:N (cpu)
+  --gradients        tries each program's derivatives; with --device reference, no kernels
   --jobs N           processes at once (1)
   --shrink N         attempts to simplify each failure (100)
   --failures N       stops after so many (10)
@@ -85,7 +87,7 @@ std::optional<std::string> try_out(Dice dice, const Bench& bench) {
   alarm(kMostSecondsPerProgram);
   const Sample sample = generate(dice);
   if (bench.prints_plan) fmt::print("{}", describe(sample));
-  return fault_in(sample, bench);
+  return bench.differentiates ? fault_in_gradients(sample, bench) : fault_in(sample, bench);
 }
 
 std::string text_of(const Rolls& rolls) {
@@ -187,6 +189,8 @@ void apply(Campaign& campaign, int flag, const std::string& value) {
     campaign.rolls = parse_rolls(value);
   else if (flag == 'd')
     campaign.bench.device = value;
+  else if (flag == 'g')
+    campaign.bench.differentiates = true;
   else if (flag == 'j')
     campaign.jobs = std::stoi(value);
   else if (flag == 'k')
@@ -203,11 +207,12 @@ void apply(Campaign& campaign, int flag, const std::string& value) {
 }
 
 Campaign parse(int count, char** words) {
-  const std::array<option, 11> flags = {{{"seed", required_argument, nullptr, 's'},
+  const std::array<option, 12> flags = {{{"seed", required_argument, nullptr, 's'},
                                          {"count", required_argument, nullptr, 'c'},
                                          {"theme", required_argument, nullptr, 't'},
                                          {"rolls", required_argument, nullptr, 'r'},
                                          {"device", required_argument, nullptr, 'd'},
+                                         {"gradients", no_argument, nullptr, 'g'},
                                          {"jobs", required_argument, nullptr, 'j'},
                                          {"shrink", required_argument, nullptr, 'k'},
                                          {"failures", required_argument, nullptr, 'f'},

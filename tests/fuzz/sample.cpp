@@ -63,12 +63,6 @@ const std::vector<Theme> kThemes = {
     {"slopes", 1, 2, 20'000, {recur_on_course, pointwise}, {recur_on_course}},
     {"transforms", 1, 3, 8000, {filter, filter, add_spikes, pointwise}, {add_spikes, filter}, true}};
 
-std::string declaration_of(const Parameter& parameter) {
-  const std::string type = parameter.shape.empty() ? std::string(name_of(parameter.type))
-                                                   : describe(parameter.type, parameter.shape);
-  return type + " " + parameter.name;
-}
-
 class Generator {
  public:
   explicit Generator(Dice& dice)
@@ -119,6 +113,7 @@ class Generator {
     }
     sample.theme = theme_.name;
     sample.takes_transforms = theme_.takes_transforms;
+    sample.is_hard = !theme_.opening.empty();
     sample.unit = draft_.arithmetic.unit();
     sample.parameters = draft_.parameters;
     sample.source = fmt::format("{}def f({}) -> ({}) {{\n{}}}\n", callees_,
@@ -167,6 +162,12 @@ Sample settings_from(Dice& dice) {
 }
 
 }  // namespace
+
+std::string declaration_of(const Parameter& parameter) {
+  const std::string type = parameter.shape.empty() ? std::string(name_of(parameter.type))
+                                                   : describe(parameter.type, parameter.shape);
+  return type + " " + parameter.name;
+}
 
 Sample generate(Dice& dice) {
   dice.start_group();

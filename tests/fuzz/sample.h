@@ -43,6 +43,7 @@ struct Sample {
   std::vector<Result> results;
   bool is_strict = false;
   bool takes_transforms = false;  ///< Whether convolutions that can go through an FFT do so.
+  bool is_hard = false;           ///< Its data is near overflow, or cancels, or grows, on purpose.
   double unit = 0;                ///< The relative error of one rounding.
   int architecture = 0;           ///< Of the typical card to plan for. Zero stands for the device itself.
   /// A small device, or little shared or scratch memory, has small tensors mapped as large ones are. Zero
@@ -56,5 +57,7 @@ struct Sample {
 };
 
 [[nodiscard]] Sample generate(Dice& dice);
+/// As a definition's header has it.
+[[nodiscard]] std::string declaration_of(const Parameter& parameter);
 
 }  // namespace tc::fuzz

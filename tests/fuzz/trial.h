@@ -13,6 +13,7 @@ enum class Sabotage : uint8_t { none, drop_barrier, loosen_guard };
 struct Bench {
   std::string device = "cpu";
   Sabotage sabotage = Sabotage::none;
+  bool differentiates = false;
   bool prints_plan = false;
   bool prints_kernels = false;
 };

@@ -51,7 +51,7 @@ class Tensors(Framework):
         return self.scratches[device]
 
     def has_recorder(self) -> bool:
-        """Whether a tracer, a mode or a transform is active. It asks PyTorch's C++ directly, which is quick."""
+        """Whether a tracer, a mode or a transform is active. Asking PyTorch's C++ directly is quick."""
         internals = torch._C
         return bool(
             internals._len_torch_dispatch_stack()

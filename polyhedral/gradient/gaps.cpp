@@ -1,0 +1,45 @@
+#include "polyhedral/gradient/gaps.h"
+
+#include <algorithm>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/guard.h"
+#include "polyhedral/sets/index_space.h"
+#include "polyhedral/sets/watchdog.h"
+
+namespace tc::polyhedral {
+
+Expr reach_of(const std::vector<Expr>& conditions) {
+  const Expr all = simplify(all_of(conditions));
+  const bool is_affine = dsl::collect({all}, Kind::read).empty() && !dsl::guard_of(all).is_opaque;
+  return is_affine ? all : dsl::make_boolean(false);
+}
+
+Expr either_reach(const Expr& first, const Expr& second) {
+  constexpr int kMostNodes = 200;  // Keeps isl quick.
+  const Expr both = compute(Op::logical_or, {first, second});
+  int nodes = 0;
+  dsl::visit({both}, [&](const Expr& /*node*/) { ++nodes; });
+  return nodes <= kMostNodes ? both : first;
+}
+
+bool is_reached(const std::vector<Expr>& indices, const Expr& reach) {
+  const Expr affine = reach_of({reach});
+  if (is_true(affine) || is_false(affine)) return is_true(affine);
+  return ask_isl([&] {
+    const IndexSpace space(indices);
+    return space.box().is_subset(space.to_set(affine));
+  });
+}
+
+Expr zero_in_gaps(const Expr& value, const Expr& gradient) {
+  Factors factors = factors_of(value);
+  std::erase(factors.numerators, gradient);
+  const auto is_number = [](const Expr& factor) { return factor->kind == Kind::constant; };
+  if (std::ranges::all_of(factors.numerators, is_number) && std::ranges::all_of(factors.divisors, is_number))
+    return value;
+  return make_apply(Op::unless_gap, {cast(value->type, gradient), value});
+}
+
+}  // namespace tc::polyhedral
