@@ -46,6 +46,12 @@ std::optional<Adjoint> times(Adjoint adjoint, Expr slope) {
   return adjoint;
 }
 
+/// Whether `other` comes from the first arm of a choice, and `one` from the second.
+bool is_opposite(const Adjoint& one, const Adjoint& other) {
+  return other.conditions.size() == 1 &&
+         one.conditions == std::vector{make_apply(Op::logical_not, other.conditions)};
+}
+
 /// The conditions that both have stay outside the sum.
 Adjoint plus(Adjoint left, Adjoint right) {
   Adjoint sum;
@@ -53,6 +59,11 @@ Adjoint plus(Adjoint left, Adjoint right) {
     if (std::erase(right.conditions, condition) == 0) continue;
     std::erase(left.conditions, condition);
     sum.conditions.push_back(condition);
+  }
+  if (is_opposite(left, right)) std::swap(left, right);
+  if (is_opposite(right, left)) {
+    sum.value = make_apply(Op::select, {left.conditions.front(), left.value, right.value});
+    return sum;
   }
   if (!left.conditions.empty() && !right.conditions.empty())
     sum.conditions.push_back(make_either(conjunction(left.conditions), conjunction(right.conditions)));

@@ -27,7 +27,7 @@ struct Gradient {
   /// Per dimension, the first that had the same subscript in every read. Off that diagonal all parts are 0.
   std::vector<size_t> twins;
   Expr reach = dsl::make_boolean(false);  ///< The elements that are certainly no gaps.
-  TensorId total = kNoTensor;
+  Expr total;                             ///< Their sum, once all are there.
 };
 
 /// An expression that is evaluated at some points, and the gradient by it.
@@ -117,16 +117,30 @@ class Reverser {
     return use_ == Use::as_values ? zero_in_gaps(value, gradient) : value;
   }
 
+  /// Whether `sum` is a short formula of the sums over some rows. Without a tensor of its own, it does not
+  /// keep those from sharing a kernel with the pass over the rows that follows, as in a normalisation.
+  [[nodiscard]] bool is_row_formula(const Expr& sum) const {
+    constexpr int kMostNodes = 40;
+    int nodes = 0;
+    bool reads_row_sum = false;
+    dsl::visit({sum}, [&](const Expr& node) {
+      ++nodes;
+      reads_row_sum = reads_row_sum || (node->kind == Kind::read && row_sums_.contains(node->id));
+    });
+    return reads_row_sum && nodes <= kMostNodes;
+  }
+
   /// The operand of a 16-bit product is rounded, as the forward pass's operands were.
-  TensorId total_for(const Version& version) {
+  Expr total_for(const Version& version) {
     Expr sum = sum_of_parts(version.tensor);
-    const bool is_copy = sum->kind == Kind::read &&
-                         writer_.shape_of(sum->id) == writer_.shape_of(version.tensor) &&
+    const Shape shape = writer_.shape_of(version.tensor);
+    const bool is_copy = sum->kind == Kind::read && writer_.shape_of(sum->id) == shape &&
                          sum == simplify(writer_.read(sum->id));
     const std::optional<Type> narrow = version.operand_type;
-    if (is_copy && (!narrow || writer_.info_of(sum->id).type == narrow)) return sum->id;
+    if (is_copy && (!narrow || writer_.info_of(sum->id).type == narrow)) return sum;
+    if (!version.is_contraction && is_broadcast(version.tensor) && is_row_formula(sum)) return sum;
     if (narrow) sum = cast(sum->type, cast(*narrow, sum));
-    return writer_.define(name_for(version.tensor), writer_.shape_of(version.tensor), sum);
+    return simplify(writer_.read(writer_.define(name_for(version.tensor), shape, sum)));
   }
 
   void undo(size_t position) {
@@ -142,7 +156,7 @@ class Reverser {
     gradient.total =
         version.statement.times.empty() ? total_for(version) : run_backwards(version, shares.of_term);
     if (version.old && varying_.contains(*version.old)) {
-      const Expr value = compute(Op::multiply, {writer_.read(gradient.total), shares.of_old.value});
+      const Expr value = compute(Op::multiply, {gradient.total, shares.of_old.value});
       const Expr reach = all_of({gradient.reach, reach_of(shares.of_old.conditions)});
       add_part(writer_.read(*version.old), {{shares.of_old.conditions, value}, reach});
     }
@@ -152,16 +166,22 @@ class Reverser {
       return !varying_.contains(source) || exchange_sums(source, position);
     });
     Site site = site_of(version, shares.of_term, gradient.total);
-    if (version.statement.times.empty()) keep_to_diagonal(site, version, gradient.twins);
-    const std::vector<Expr> element = element_variables(writer_.shape_of(version.tensor));
-    site.has_gaps = !is_reached(site.points, substitute(gradient.reach, element, site.gradient->operands));
+    Expr reach = at_target(version, gradient.reach);
+    if (version.statement.times.empty()) keep_to_diagonal(site, reach, version, gradient.twins);
+    site.has_gaps = !is_reached(site.points, reach);
     // A contraction stays plain, so that it can be mapped as one.
     if (version.is_contraction) site.gradient = nullptr;
-    descend(site, sources, version.tensor);
+    descend(site, sources, version);
   }
 
-  [[nodiscard]] Site site_of(const Version& version, const Adjoint& share, TensorId total) const {
-    const Expr element = writer_.read(total, version.statement.target->operands);
+  /// `value`, which is in terms of the version's elements, at a point of its statement.
+  [[nodiscard]] Expr at_target(const Version& version, const Expr& value) const {
+    return substitute(value, element_variables(writer_.shape_of(version.tensor)),
+                      version.statement.target->operands);
+  }
+
+  [[nodiscard]] Site site_of(const Version& version, const Adjoint& share, const Expr& total) const {
+    const Expr element = at_target(version, total);
     return {version.statement.indices,
             version.statement.value,
             {share.conditions, compute(Op::multiply, {element, share.value})},
@@ -169,7 +189,8 @@ class Reverser {
   }
 
   /// Leaves out the points whose elements nothing reads.
-  static void keep_to_diagonal(Site& site, const Version& version, const std::vector<size_t>& twins) {
+  static void keep_to_diagonal(Site& site, Expr& reach, const Version& version,
+                               const std::vector<size_t>& twins) {
     for (size_t d = 0; d < twins.size(); ++d) {
       const Expr& index = version.written[d];
       const Expr& twin = version.written[twins[d]];
@@ -178,7 +199,7 @@ class Reverser {
         continue;
       std::erase(site.points, index);
       site.adjoint.conditions = substitute(site.adjoint.conditions, {index}, {twin});
-      for (Expr* part : {&site.value, &site.adjoint.value, &site.gradient})
+      for (Expr* part : {&site.value, &site.adjoint.value, &site.gradient, &reach})
         *part = substitute(*part, {index}, {twin});
     }
   }
@@ -195,7 +216,7 @@ class Reverser {
   }
 
   /// Hands the gradient at `site` to the `sources` that it reads.
-  void descend(const Site& site, const std::set<TensorId>& sources, TensorId owner) {
+  void descend(const Site& site, const std::set<TensorId>& sources, const Version& owner) {
     const auto varies = [&](const Expr& read) { return sources.contains(read->id); };
     const auto stops = [&](const Expr& node) { return is_shared(node, site.points); };
     for (const dsl::Reached& reached : dsl::pull_back(site.value, site.adjoint, varies, stops)) {
@@ -205,22 +226,28 @@ class Reverser {
       if (site.has_gaps && site.gradient) adjoint.value = guarded(adjoint.value, site.gradient);
       if (node->kind == Kind::read) {
         const Part part = transpose(writer_, name_for(node->id), site.points, node, adjoint);
+        note_sum(part.adjoint.value, owner);
         add_part(node, {part.adjoint, site.has_gaps ? dsl::make_boolean(false) : part.reach});
         continue;
       }
-      const Adjoint sum = add_up(writer_, name_for(owner) + "_part", used_by(node, site.points),
+      const Adjoint sum = add_up(writer_, name_for(owner.tensor) + "_part", used_by(node, site.points),
                                  {unused_by(node, site.points), adjoint});
+      note_sum(sum.value, owner);
       const bool has_gaps = site.has_gaps || sum.conditions != adjoint.conditions;
       descend({used_by(node, site.points), node, sum, sum.value, has_gaps}, sources, owner);
     }
   }
 
+  void note_sum(const Expr& sum, const Version& reader) {
+    if (sum->kind == Kind::read && !reader.is_contraction) row_sums_.insert(sum->id);
+  }
+
   /// The gradient by a recurrence is one too: each element also gets what the later ones that read it hand
   /// back.
-  TensorId run_backwards(const Version& version, const Adjoint& share) {
+  Expr run_backwards(const Version& version, const Adjoint& share) {
     const dsl::TensorInfo info = writer_.info_of(version.tensor);
     const TensorId total = writer_.add_tensor(name_for(version.tensor), info.type, info.shape);
-    const Site site = site_of(version, share, total);
+    const Site site = site_of(version, share, writer_.read(total));
     std::vector<PendingSum> sums;
     int64_t longest = 1;
     const auto is_own = [&](const Expr& read) { return read->id == version.tensor; };
@@ -246,7 +273,7 @@ class Reverser {
     }
     statement.value = fold(Op::add, terms);
     writer_.write_recurrence(statement);
-    return total;
+    return simplify(writer_.read(total));
   }
 
   [[nodiscard]] bool is_broadcast_by(TensorId tensor, size_t reader) const {
@@ -271,7 +298,7 @@ class Reverser {
     const Gradient& gradient = gradients_.at(proportion.sum);
     const std::vector<Expr> points = element_variables(writer_.shape_of(proportion.sum));
     const bool has_gaps = !is_reached(points, gradient.reach);
-    const Expr total = simplify(writer_.read(gradient.total));
+    const Expr& total = gradient.total;
     const Expr term = compute(Op::multiply, {total, simplify(writer_.read(proportion.sum))});
     const Expr& element = proportion.element;
     Part part = transpose(writer_, name_for(element->id), points, element,
@@ -294,6 +321,7 @@ class Reverser {
   Use use_;
   std::set<TensorId> varying_;  ///< The floating tensors that depend on the inputs, and have elements.
   std::set<TensorId> results_;
+  std::set<TensorId> row_sums_;             ///< The sums that undo a broadcast.
   std::map<TensorId, Gradient> gradients_;  ///< Of the tensors that have any.
 };
 

@@ -109,7 +109,7 @@ TEST(Derivatives, MatchFiniteDifferences) {
   std::mt19937 random(2);
   for (const OpInfo& row : all_ops()) {
     for (size_t k = 0; row.slopes != nullptr && k < row.operands.size(); ++k) {
-      if (row.operands[k].type) continue;
+      if (row.operands[k].type || row.op == Op::with_slope) continue;
       int compared = 0;
       for (int trial = 0; trial < 200; ++trial) {
         const Numbers point = random_point(row, random);
@@ -139,14 +139,14 @@ TEST(Derivatives, StayInTheTypeOfTheOperands) {
   }
 }
 
-TEST(Derivatives, AreMissingOnlyWhereTheyNeedAnotherFunctionOrNoneIsAskedFor) {
+TEST(Derivatives, AreMissingOnlyWhereNoProgramCanAskForThem) {
   std::set<Op> missing;
   for (const OpInfo& row : all_ops()) {
     if (row.slopes == nullptr && !row.stands_for) missing.insert(row.op);
   }
-  EXPECT_EQ(missing, (std::set{Op::lgamma, Op::tgamma, Op::pad, Op::fallback, Op::bit_xor, Op::pack_half,
-                               Op::pack_bfloat16, Op::word_product}));
-  EXPECT_EQ(partials_of(applied(Op::lgamma, {2})), std::nullopt);
+  EXPECT_EQ(missing, (std::set{Op::pad, Op::fallback, Op::bit_xor, Op::pack_half, Op::pack_bfloat16,
+                               Op::word_product}));
+  EXPECT_EQ(partials_of(applied(Op::pad, {2, 2})), std::nullopt);
 }
 
 TEST(Derivatives, ShareTiesAndPassOverNan) {

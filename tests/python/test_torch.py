@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import tensor_comprehensions as tc
 
@@ -53,17 +54,15 @@ def test_make_autograd_gives_pytorchs_gradients(inputs: Any) -> None:
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_a_gradient_is_never_lost_silently(inputs: Any) -> None:
-    x, w, _ = inputs
-    result = OPS.weigh(*inputs)
-    torch.testing.assert_close(result, weigh(*inputs))
-    with pytest.raises(tc.Error, match="`weigh` has no gradient"):
-        (result.sum() + x.sum()).backward()
+    w = inputs[1]
+    torch.testing.assert_close(value_and_gradients(OPS.weigh, inputs), value_and_gradients(weigh, inputs))
     with pytest.raises(tc.ArgumentError, match="gradient"):
         OPS.negate(w, outputs=w.detach().clone())
     with pytest.raises(tc.ArgumentError, match="`O` requires a gradient"):
         OPS.negate(w.detach(), outputs=w * 1)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        OPS.negate(torch.autograd.forward_ad.make_dual(w.detach(), w.detach()))
+    with forward_ad.dual_level():
+        result = OPS.negate(forward_ad.make_dual(w.detach(), w.detach()))
+        torch.testing.assert_close(forward_ad.unpack_dual(result).tangent, -w)
 
 
 def test_a_backward_must_cover_each_input_that_needs_it(inputs: Any) -> None:
@@ -71,9 +70,12 @@ def test_a_backward_must_cover_each_input_that_needs_it(inputs: Any) -> None:
     joined = tc.make_autograd(OPS.weigh, OPS.weigh_backward)
     with pytest.raises(tc.ArgumentError, match="2 gradients"):
         joined(x, w, torch.tensor(0.5, dtype=torch.double, requires_grad=True)).sum().backward()
-    (first,) = torch.autograd.grad(joined(*inputs).sin().sum(), x, create_graph=True)
-    with pytest.raises(tc.Error, match="`weigh_backward` has no gradient"):
-        first.sum().backward()
+
+
+def test_a_written_backward_has_a_derived_gradient(inputs: Any) -> None:
+    assert torch.autograd.gradgradcheck(
+        tc.make_autograd(OPS.weigh, OPS.weigh_backward), inputs, fast_mode=True
+    )
 
 
 def test_autograd_notices_a_buffer_that_was_overwritten(inputs: Any) -> None:

@@ -174,11 +174,13 @@ class Divider {
     Draft draft{axis.extent};
     if (!add(draft, first, axis)) return std::nullopt;
     std::vector<bool> shares(flow_.stages.size());
-    for (size_t position = 0; position < flow_.stages.size(); ++position) {
+    // A stage may bring in transients that an earlier one needs too, so all are tried twice.
+    for (size_t turn = 0; turn < 2 * flow_.stages.size(); ++turn) {
+      const size_t position = turn % flow_.stages.size();
       shares[position] =
           draft.axes.contains(position) ||
           std::ranges::any_of(sources_[position], [&](size_t source) { return shares[source]; });
-      if (position == first || !shares[position] || !is_pending(position) ||
+      if (draft.axes.contains(position) || !shares[position] || !is_pending(position) ||
           !are_done(readers_before_[position]))
         continue;
       for (const CutAxis& own : axes_to_cut(position)) {

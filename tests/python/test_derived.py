@@ -1,0 +1,315 @@
+"""Derived gradients in PyTorch's autograd, against finite differences and PyTorch's own."""
+
+import math
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import tensor_comprehensions as tc
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*torch.jit.*deprecated", "ignore:There is a performance drop"
+)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+LIBRARY = tc.library(device="reference")
+RANDOM = torch.Generator().manual_seed(0)
+
+
+def real(*shape: int, dtype: torch.dtype = torch.double) -> torch.Tensor:
+    return torch.randn(shape, generator=RANDOM, dtype=dtype)
+
+
+def learning(*values: Any, device: str = "cpu") -> list[Any]:
+    return [
+        value.detach().to(device).requires_grad_(value.is_floating_point())
+        if torch.is_tensor(value)
+        else value
+        for value in values
+    ]
+
+
+def function(parameters: str, body: str, outputs: str = "O", device: str | None = "reference") -> tc.Function:
+    return tc.define(f"def f<T>({parameters}) -> ({outputs}) {{ {body} }}", device=device).f
+
+
+def gradients(f: Callable[..., Any], *values: Any) -> list[Any]:
+    """Of the sum of the only output."""
+    inputs = learning(*values)
+    f(*inputs).sum().backward()
+    return [value.grad for value in inputs if getattr(value, "requires_grad", False)]
+
+
+ATTENTION = (
+    "T(N,D) Q, T(N,D) K, T(N,D) V",
+    """S(i,j) +=! Q(i,d) * K(j,d)
+       Seen(i,j) = j <= i ? S(i,j) / sqrt(D) : -INFINITY where exists S(i,j)
+       Top(i) max=! Seen(i,j)
+       Sum(i) +=! exp(Seen(i,j) - Top(i))
+       O(i,d) +=! T(exp(Seen(i,j) - Top(i)) / Sum(i)) * V(j,d)""",
+)
+ZEROS = torch.tensor([[1, 1, 1, 1], [1, 0, 1, 1], [0, 1, 0, 1]])
+IDS = torch.tensor([2, 0, 2, 2, 1])
+PROGRAMS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
+    "attention": (ATTENTION, (real(5, 2), real(5, 2), real(5, 2))),
+    "log_sum_exp": (
+        ("T(N,D) X, T(D) V", "L(i) +=! exp(X(i,j))  M(i) = log(L(i))  O(i) +=! exp(X(i,j) - M(i)) * V(j)"),
+        (real(3, 4), real(4)),
+    ),
+    "shift_that_stays": (("T(N,D) X", "M(i) max=! X(i,j)  O(i) +=! exp(X(i,j) - M(i))"), (real(3, 4),)),
+    "sum_that_is_also_an_output": (
+        ("T(N,D) X, T(D) V", "S(i) +=! exp(X(i,j))  R(i) = 1 / S(i)  O(i) +=! exp(X(i,j)) * R(i) * V(j)", "O, S"),
+        (real(3, 4), real(4)),
+    ),
+    "broadcast": (("T(...) X, T(...) Y, T s", "O(...) = s * X(...) * tanh(Y(...))"), (real(2, 3), real(2, 1), real(1))),
+    "strided_window": (
+        ("T(C,H) X, T(K,C,R) W", "O(k,h) +=! pad(X(c,2*h+3*r-2), 0) * W(k,c,r) where h in 0:5"),
+        (real(2, 9), real(3, 2, 3)),
+    ),
+    "divided": (("T(N) X, T(G) Y", "O(i) = X(i) * Y(i/2) * Y(i%3)"), (real(6), real(3))),
+    "triangle": (("T(N) X", "O(i) +=! sin(X(j) * X(i)) where j in 0:i+1"), (real(4),)),
+    "reflected": (("T(N) X", "O(i) +=! square(X(abs(i+k))) where i in 0:N-1, k in -1:2"), (real(5),)),
+    "picked": (("T(N,C) X, int64(N) I", "O(n) = I(n) > 0 ? exp(X(n,I(n)-1)) : 0"), (real(5, 2), IDS)),
+    "padded_gather": (("T(E) X, int64(N) I", "O(n) = square(pad(X(I(n)), 1))"), (real(2), IDS)),
+    "scattered_maximum": (("T(N) X, int64(N) I", "O(I(n)) max=! sin(X(n))", "T(3) O"), (real(5), IDS)),
+    "scattered_product": (
+        ("T(N) X, int64(N) I", "O(I(n)) *=! X(n)", "T(3) O"),
+        (real(5) * torch.tensor([0, 1, 1, 0, 1]), IDS),
+    ),
+    "scattered_assignment": (
+        ("T(N) X, T(4) Y, int64(N) I", "O(i) = exp(Y(i))  O(I(n)) = X(I(n)) * O(I(n))", "T(4) O"),
+        (real(5), real(4), IDS),
+    ),
+    "slices": (
+        ("T(N) X, T(M) Y", "O(i) = sin(X(i))  P(j) = O(j+1)  O(2*j+1) = O(2*j+1) * Y(j)  O(0) = P(1)"),
+        (real(7), real(3)),
+    ),
+    "continued": (
+        ("T(B,N) X, T(B) Y", "O(b) = Y(b)  O(b) *= X(b,i)  O(b) min= X(b,i) + 0.1  O(b) += X(b,i)"),
+        (real(3, 4), real(3)),
+    ),
+    "product": (("T(B,N) X", "O(b) *=! X(b,i)"), (real(3, 4) * ZEROS,)),
+    "both_ways": (
+        ("T(L,2) X", "O(t,d) = tanh(X(t,d) * (d == 0 ? pad(O(t-1,d), 1) : pad(O(t+1,d), 1)))"),
+        (real(4, 2),),
+    ),
+    "dense_recurrence": (
+        ("T(L,D) X, T(D,D) W", "O(t,i) +=! W(i,j) * tanh(X(t,j) + pad(O(t-1,j), 0)) + pad(O(t-2,i), 0) / 4"),
+        (real(4, 3), real(3, 3)),
+    ),
+    "best_path": (
+        ("T(L,D) X, T(D,D) A", "O(t,i) max=! pad(O(t-1,j), 0) + A(j,i) * X(t,i)"),
+        (real(4, 3), real(3, 3)),
+    ),
+    "started_recurrence": (
+        ("T(L) X, T s", "O(0) = s  O(t+1) = sin(O(t)) * X(t)"),
+        (real(4), real()),
+    ),
+    "grid": (
+        ("T(H,W) C", "O(y,x) = C(y,x) + sin(pad(O(y-1,x), 0)) * cos(pad(O(y,x+1), 1))"),
+        (real(3, 4),),
+    ),
+    "gamma": (("T(N) X", "O(i) = lgamma(X(i)) + tgamma(X(i))"), (torch.tensor([-1.5, 0.3, 0.5, 2, 4.5]).double(),)),
+    "integer_output": (
+        ("T(N) X, int k", "Count +=! X(i) > 0  O(i) = X(i+k) * X(i) * Count", "O, Count"),
+        (real(5), 2),
+    ),
+    "empty": (("T(N,M) X, T(N) Y", "O(i) +=! X(i,j) * Y(i)  O(i) += square(Y(i))"), (real(2, 0), real(2))),
+    "one_step": (("T(L,D) X", "O(t,d) = sin(X(t,d) + pad(O(t-1,d), 1))"), (real(1, 1),)),
+    "formula": (("T(N) X", "O(i) = grad(gelu)(X(i), X(i)) + jvp(grad(mish, X))(X(i), 2, X(i), 1)"), (real(3),)),
+}  # fmt: skip
+
+
+def check_derivatives(f: Callable[..., Any], inputs: list[Any]) -> None:
+    assert torch.autograd.gradcheck(f, inputs, check_forward_ad=True, nondet_tol=1e-10)
+    assert torch.autograd.gradgradcheck(f, inputs, check_fwd_over_rev=True, nondet_tol=1e-10)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_two_orders_in_both_modes_match_finite_differences(name: str) -> None:
+    text, values = PROGRAMS[name]
+    check_derivatives(function(*text), learning(*values))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("name", ["attention", "padded_gather", "product", "best_path", "broadcast"])
+def test_the_kernels_give_the_interpreters_gradients(name: str, device: str) -> None:
+    text, values = PROGRAMS[name]
+    inputs = learning(*values, device=device)
+    function(*text, device=None)(*inputs).square().sum().backward()
+    actual = [value.grad.cpu() for value in inputs if value.requires_grad]
+    torch.testing.assert_close(actual, gradients(lambda *x: function(*text)(*x).square(), *values))
+
+
+@needs_gpu
+def test_a_scalar_on_the_host_gets_its_gradient_there() -> None:
+    x, gain = torch.ones(3, device="cuda"), torch.tensor(2.0, requires_grad=True)
+    function("T(N) X, T s", "O(i) = s * X(i)", device=None)(x, gain).sum().backward()
+    torch.testing.assert_close(gain.grad, torch.tensor(3.0))
+
+
+@pytest.mark.parametrize(
+    ("body", "values", "expected"),
+    [
+        ("O max=! X(i)", [1, 3, 3, 3], [0, 1 / 3, 1 / 3, 1 / 3]),
+        ("O = X(0)  O min= X(i+1)", [1, 1, 1, math.nan], [1 / 3, 1 / 3, 1 / 3, 0]),
+        ("O(i) = max(X(i), 1)", [0, 1, 2], [0, 0.5, 1]),
+        ("O(i) = X(i) > 0 ? sqrt(X(i)) : 0", [-1, 0, 4], [0, 0, 0.25]),
+        ("Y(i) = sqrt(X(i))  Z(i) = exp(Y(i) - 2)  O(i) = X(i) > 0 ? Z(i) : 0", [-1, 0, 4], [0, 0, 0.25]),
+        ("Y(i) = log(X(i))  O(i) = Y(i+1)", [0, 2], [0, 0.5]),
+        ("S +=! X(i) * X(i)  L = sqrt(S)  O(i) = L > 0 ? X(i) / L : 0", [0, 0], [0, 0]),
+        ("O(i) = sqrt(X(i))", [0, 4], [math.inf, 0.25]),
+        ("O *=! X(i)", [1e-200, 1e-200, 1e300], [1e100, 1e100, 0]),
+        ("O(i) = floor(X(i)) + half(X(i)) + int(X(i))", [0.3, 2.5], [1, 1]),
+        ("O(i) = X(i) * detach(X(i))", [2, 3], [2, 3]),
+        ("Y = detach(X)  O(i) = Y(i) + with_slope(round(X(i)), X(i), 2)", [0.2, 3], [2, 2]),
+        ("O(i) = relu(X(i)) + 10 * softplus(X(i)) + sign(X(i))", [0], [5]),
+    ],
+)
+def test_the_rules_at_ties_gaps_and_jumps(body: str, values: list[float], expected: list[float]) -> None:
+    (actual,) = gradients(function("T(N) X", body), torch.tensor(values, dtype=torch.double))
+    torch.testing.assert_close(actual, torch.tensor(expected, dtype=torch.double))
+
+
+def test_detach_holds_in_every_order() -> None:
+    x = real(3)
+    hessian = torch.func.hessian(function("T(N) X", "O +=! X(i) * X(i) * detach(X(i))"))(x)
+    torch.testing.assert_close(hessian, torch.diag(2 * x))
+
+
+def test_an_output_that_is_not_used_adds_no_nan() -> None:
+    f = function("T(N) X", "A(i) = 2 * X(i)  B(i) = sqrt(X(i))", "A, B")
+    assert gradients(lambda x: f(x)[0], torch.zeros(2))[0].tolist() == [2, 2]
+    assert gradients(lambda x: f(x, outputs=[None, tc.SKIP])[0], torch.zeros(2))[0].tolist() == [2, 2]
+
+
+def test_huge_scores_keep_their_gradient() -> None:
+    """A row that is masked by a huge number has equal weights, which its log-sum-exp alone would lose."""
+    f = function(
+        "T(N,M) S, T(M) V",
+        "Top(i) max=! S(i,j)  Sum(i) +=! exp(S(i,j) - Top(i))  O(i) +=! exp(S(i,j) - Top(i)) / Sum(i) * V(j)",
+    )
+    values = (torch.full((2, 64), -1e30), real(64, dtype=torch.float))
+    torch.testing.assert_close(gradients(f, *values), gradients(lambda s, v: s.softmax(1) @ v, *values))
+
+
+def saved_by(f: tc.Function, *inputs: Any) -> list[tuple[tuple[int, ...], torch.dtype]]:
+    """What takes memory of its own, apart from the inputs."""
+    saved: list[torch.Tensor] = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor), lambda _: None):
+        f(*inputs)
+    own = [one for one in saved if 0 not in one.stride() and all(one is not value for value in inputs)]
+    return [(tuple(one.shape), one.dtype) for one in own]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half, torch.float])
+@pytest.mark.parametrize("length", [24, 200])
+def test_attention_saves_its_output_and_the_statistics_of_its_rows(dtype: torch.dtype, length: int) -> None:
+    inputs = learning(*real(3, length, 8, dtype=dtype))
+    rows = ((length,), torch.float)
+    assert saved_by(function(*ATTENTION), *inputs) == [((length, 8), dtype), rows, rows]
+
+
+def test_a_long_product_is_saved_and_a_map_is_not() -> None:
+    f = function(
+        "T(M,D) X, T(F,D) W", "A(m,f) +=! X(m,d) * W(f,d)  B(m,f) = gelu(A(m,f))  O(m,f) = B(m,f) * B(m,f)"
+    )
+    assert saved_by(f, *learning(*real(2, 8, 1024, dtype=torch.bfloat16))) == [((8, 8), torch.bfloat16)]
+
+
+def test_only_a_change_to_what_is_saved_is_an_error() -> None:
+    f = function("T(N) X, T(N) Y", "O(i) = X(i) + exp(Y(i))")
+    leaves = learning(real(3), real(3))
+    x, y = (1 * leaf for leaf in leaves)
+    result = f(x, y).sum()
+    x += 1
+    torch.testing.assert_close(torch.autograd.grad(result, leaves, retain_graph=True)[1], y.exp())
+    y += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.backward()
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_works_under_checkpointing(is_reentrant: bool) -> None:
+    f, values = function(*ATTENTION), real(3, 20, 2)
+    actual = gradients(lambda *inputs: checkpoint(f, *inputs, use_reentrant=is_reentrant), *values)
+    torch.testing.assert_close(actual, gradients(f, *values))
+
+
+def test_only_the_needed_gradients_are_compiled() -> None:
+    names = []
+    ops = tc.define(
+        "def f(double(N) X, double(N) Y) -> (O) { O(i) = X(i) * Y(i) }",
+        lambda _, name, *inputs: names.append(name) or {},
+    )
+    x, y = real(3), real(3).requires_grad_()
+    ops.f(x, y).sum().backward()
+    assert names == ["f", "grad(f, Y, O)"]
+    torch.testing.assert_close(y.grad, x)
+
+
+TRANSFORMS: dict[str, Callable[[Any], Any]] = {
+    "grad": lambda f: torch.func.grad(lambda x: f(x).sum()),
+    "jacrev": torch.func.jacrev,
+    "jacfwd": torch.func.jacfwd,
+    "hessian": torch.func.hessian,
+    "reverse_of_forward": lambda f: torch.func.jacrev(torch.func.jacfwd(f)),
+    "forward_of_forward": lambda f: torch.func.jacfwd(torch.func.jacfwd(f)),
+    "third": lambda f: torch.func.jacrev(torch.func.hessian(f)),
+    "per_sample": lambda f: (
+        lambda x: torch.func.vmap(torch.func.grad(lambda y: f(y).sum()))(torch.stack([x, 2 * x]))
+    ),
+    "backward_of_vmap": lambda f: lambda x: gradients(torch.func.vmap(f), torch.stack([x, 2 * x])),
+    "compiled": lambda f: lambda x: gradients(torch.compile(lambda y: 2 * f(y + 1), backend="aot_eager"), x),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know", "ignore:The .grad attribute")
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_give_pytorchs_derivatives(name: str) -> None:
+    f, x = function("T(N) X", "S +=! exp(X(i))  O(i) = sin(X(i)) / S"), real(2)
+    torch.testing.assert_close(TRANSFORMS[name](f)(x), TRANSFORMS[name](lambda y: y.sin() / y.exp().sum())(x))
+
+
+def test_an_operator_without_a_backward_has_the_derived_one() -> None:
+    f, values = function(*ATTENTION), real(3, 4, 2)
+    operator = tc.make_torch_op("derived::attention", f)
+    compiled = torch.compile(lambda *inputs: operator(*inputs), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(gradients(compiled, *values), gradients(f, *values))
+
+
+def test_a_derivative_is_a_function_like_any_other() -> None:
+    ops = tc.define(
+        "def f(double(N) X, int k, double s) -> (O) { O +=! s * pow(X(i), k) }", device="reference"
+    )
+    gradient = pickle.loads(pickle.dumps(ops["grad(f)"]))
+    assert (gradient.parameter_names, gradient.output_names) == (("X", "k", "s", "dO"), ("dX", "ds"))
+    x = real(3)
+    torch.testing.assert_close(gradient(x, 3, 2, 0.1), (0.6 * x**2, 0.1 * (x**3).sum()), rtol=1e-14, atol=0)
+    torch.testing.assert_close(ops["jvp(f, X)"](x.numpy(), 3, 2, x.numpy()).item(), 6 * (x**3).sum().item())
+
+
+@pytest.mark.parametrize("network", ["myrtle5", "myrtle7_gaussian"])
+def test_an_image_network_has_its_gradient_where_cosines_are_one(network: str) -> None:
+    """An image meets itself, and so does each of its pixels."""
+    (images,) = learning(real(2, 4, 4, 2))
+    assert torch.autograd.gradcheck(
+        lambda x: LIBRARY[network](x, x), [images], fast_mode=True, atol=1e-7, rtol=1e-6
+    )
+    assert torch.autograd.gradgradcheck(LIBRARY[network], [images, real(1, 4, 4, 2)], fast_mode=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_black_pixels_leave_an_image_networks_gradient_finite(device: str) -> None:
+    images = real(2, 8, 8, 3)
+    images[0, :5] = images[1] = 0
+    (x,) = learning(images.float(), device=device)
+    tc.library().myrtle5(x, x.detach()).sum().backward()
+    (expected,) = gradients(lambda y: LIBRARY.myrtle5(y, y.detach()), images)
+    assert expected.isfinite().all()
+    torch.testing.assert_close(
+        x.grad.cpu(), expected.float(), rtol=1e-3, atol=1e-3 * expected.abs().max().item()
+    )
