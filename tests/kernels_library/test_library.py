@@ -249,6 +249,7 @@ def add_pointwise_operators() -> None:
         backward(f"{name}_backward", formula, operands, range(2))
 
     counts = np.zeros((3, 2, 4), np.int16)
+    forward("detach", lambda x: x, x)
     forward("cast_like", lambda x, like: x.astype(like.dtype), x, counts)
     forward("full_like", np.full_like, x, 2.5)
     forward("broadcast_like", lambda x, like: np.broadcast_to(x, like.shape), real(2, 1), counts)

@@ -51,6 +51,41 @@ def test_each_pair_of_the_library_gives_the_true_gradient(join: Join, name: str)
     assert torch.autograd.gradcheck(without_states, library_inputs(name), fast_mode=True)
 
 
+@pytest.mark.parametrize("name", PAIRS)
+def test_each_backward_of_the_library_gives_the_derived_gradient(name: str) -> None:
+    inputs = library_inputs(name)
+    learning = [value for value in inputs if getattr(value, "requires_grad", False)]
+
+    def gradients(layer: Callable[..., Any]) -> Any:
+        results = layer(*inputs)
+        results = results[::2] if "Last" in LIBRARY[name].output_names else results
+        loss = sum(one.sin().sum() for one in (results if isinstance(results, tuple) else [results]))
+        return torch.autograd.grad(loss, learning)
+
+    written = tc.make_autograd(LIBRARY[name], LIBRARY[f"{name}_backward"])
+    torch.testing.assert_close(gradients(written), gradients(LIBRARY[name]), rtol=1e-12, atol=1e-12)
+
+
+OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "modulo": "%"}
+OF_BUILT_INS = [
+    name for name in LIBRARY if name.endswith("_backward") and name[:-9] not in [*PAIRS, "semiring_state"]
+]
+
+
+@pytest.mark.parametrize("name", OF_BUILT_INS)
+def test_each_backward_of_a_built_in_gives_the_derived_gradient(name: str) -> None:
+    stem, names = name.removesuffix("_backward"), LIBRARY[name].parameter_names[1:]
+    reads = [f"{one}(...)" for one in names]
+    value = f" {OPERATORS[stem]} ".join(reads) if stem in OPERATORS else f"{stem}({', '.join(reads)})"
+    parameters = ", ".join(f"double(...) {one}" for one in names)
+    derived = tc.define(f"def f({parameters}) -> (O) {{ O(...) = {value} }}", device="reference")["grad(f)"]
+    seed, *inputs = (
+        torch.rand(shape, dtype=torch.double) + (stem == "acosh") for shape in [(2, 3), (2, 3), (3,)]
+    )
+    inputs = inputs[: len(names)]
+    torch.testing.assert_close(LIBRARY[name](seed, *inputs), derived(*inputs, seed), rtol=1e-10, atol=1e-12)
+
+
 def test_an_output_whose_gradient_the_backward_lacks_cannot_be_differentiated(join: Join) -> None:
     outputs, states, _ = join(LIBRARY.sru, LIBRARY.sru_backward)(*library_inputs("sru"))
     with pytest.raises(tc.ArgumentError, match="no gradient for `C`"):
