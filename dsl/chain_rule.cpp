@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <unordered_map>
@@ -24,8 +25,28 @@ Expr conjunction(const std::vector<Expr>& conditions) {
   return std::accumulate(conditions.begin(), conditions.end(), make_boolean(true), make_both);
 }
 
+/// Answers `may_be_infinite` for many expressions that share their parts.
+class Infinities {
+ public:
+  explicit Infinities(const NodeTest& masked) : masked_(masked) {}
+
+  bool operator()(const Expr& expr) {
+    if (!is_floating(expr->type)) return false;
+    if (expr->kind == Kind::constant) return std::isinf(std::get<double>(expr->value));
+    if (expr->kind != Kind::apply) return masked_ && masked_(expr);
+    if (const auto known = known_.find(expr); known != known_.end()) return known->second;
+    const bool is_infinite =
+        applies(expr, trait::kOperator) && std::ranges::any_of(expr->operands, std::ref(*this));
+    return known_[expr] = is_infinite;
+  }
+
+ private:
+  const NodeTest& masked_;
+  std::unordered_map<Expr, bool> known_;
+};
+
 /// `adjoint` times `slope`. Where a choice makes the slope 0, there is no gradient.
-std::optional<Adjoint> times(Adjoint adjoint, Expr slope) {
+std::optional<Adjoint> times(Adjoint adjoint, Expr slope, const NodeTest& is_infinite) {
   while (is_apply(slope, Op::select) &&
          (is_number(slope->operands[1], 0) || is_number(slope->operands[2], 0))) {
     const bool is_first = is_number(slope->operands[2], 0);
@@ -41,7 +62,8 @@ std::optional<Adjoint> times(Adjoint adjoint, Expr slope) {
   } else if (is_apply(slope, Op::divide) && is_number(slope->operands[0], 1)) {
     value = make_apply(Op::divide, {value, slope->operands[1]});
   } else if (!is_number(slope, 1)) {
-    value = make_apply(Op::multiply, {value, slope});
+    const Expr product = make_apply(Op::multiply, {value, slope});
+    value = is_infinite(slope) ? make_apply(Op::unless_gap, {value, product}) : product;
   }
   return adjoint;
 }
@@ -78,8 +100,9 @@ Expr Adjoint::or_zero() const {
   return make_apply(Op::select, {conjunction(conditions), value, make_constant(value->type, 0.0)});
 }
 
-std::vector<Reached> pull_back(const Expr& root, Adjoint seed, const NodeTest& varies,
-                               const NodeTest& stops) {
+std::vector<Reached> pull_back(const Expr& root, Adjoint seed, const NodeTest& varies, const NodeTest& stops,
+                               const NodeTest& masked) {
+  Infinities infinities(masked);
   std::vector<Expr> varying;
   std::unordered_map<Expr, std::optional<Adjoint>> adjoints;
   const auto is_varying = [&](const Expr& node) { return adjoints.contains(node); };
@@ -104,12 +127,14 @@ std::vector<Reached> pull_back(const Expr& root, Adjoint seed, const NodeTest& v
     for (size_t k = 0; k < slopes->size(); ++k) {
       const auto total = adjoints.find((*node)->operands[k]);
       if (total == adjoints.end()) continue;
-      if (const std::optional<Adjoint> part = times(*adjoint, (*slopes)[k]))
+      if (const std::optional<Adjoint> part = times(*adjoint, (*slopes)[k], std::ref(infinities)))
         total->second = total->second ? plus(*total->second, *part) : *part;
     }
   }
   return reached;
 }
+
+bool may_be_infinite(const Expr& expr, const NodeTest& masked) { return Infinities(masked)(expr); }
 
 Expr without_slopes(const Expr& expr) {
   return Rewriter([](const Expr& node) { return is_apply(node, Op::with_slope) ? node->operands[0] : node; })(

@@ -27,8 +27,14 @@ using NodeTest = std::function<bool(const Expr&)>;
 /// Carries `seed`, the gradient by `root`, back to the reads and symbols that `varies` accepts. It ends
 /// earlier at the operations on the way that `stops` accepts. Simplifies nothing. Throws `ProgramError` at an
 /// operation that has no derivative.
+/// Where a slope `may_be_infinite`, as with these `masked` reads, a gradient of 0 stays 0.
 [[nodiscard]] std::vector<Reached> pull_back(const Expr& root, Adjoint seed, const NodeTest& varies,
-                                             const NodeTest& stops = nullptr);
+                                             const NodeTest& stops = nullptr,
+                                             const NodeTest& masked = nullptr);
+
+/// Whether an `INFINITY` that the program writes, as masks do, can be the value of `expr` or a term or factor
+/// of it. `masked` says so of a read, and may be null.
+[[nodiscard]] bool may_be_infinite(const Expr& expr, const NodeTest& masked);
 
 /// `expr` with its value in the place of each `with_slope`.
 [[nodiscard]] Expr without_slopes(const Expr& expr);

@@ -17,7 +17,8 @@ using syntax::Declaration;
 using syntax::Derivation;
 using DerivedKind = Derivation::Kind;
 
-/// Each order makes a program about three times as long.
+/// Each order makes a program about this many times as long.
+constexpr size_t kGrowth = 3;
 constexpr int kMaxOrder = 8;
 
 std::optional<DerivedKind> kind_named(std::string_view word) {
@@ -232,6 +233,8 @@ typed::Definition type_derived(const syntax::Definition& definition,
   typed::Definition result{
       .source = &definition, .tensors = parameters, .size = primal.size, .primal = &primal};
   ++result.size.call_depth;
+  result.size.operations *= kGrowth;
+  result.size.depth = std::min(2 * primal.size.depth, kMaxDepth + 1);
   for (size_t k = 0; k < definition.outputs.size(); ++k) {
     const typed::Tensor model = k < models.size() ? primal.tensors[models[k]] : typed::Tensor{};
     result.outputs.push_back(static_cast<TensorId>(result.tensors.size()));

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/typed.h"
 
@@ -74,6 +75,10 @@ std::string TermWriter::variable(const Node& node) {
 }
 
 std::string TermWriter::built_in(const std::string& text) {
+  if (dsl::is_derived(text)) {
+    write(text);
+    return text;
+  }
   const syntax::Name written = name(text);
   if (names_.is_declared(text)) {
     refuse(written.span, fmt::format("this `{}` is hidden by the input or output of that name", text),

@@ -17,11 +17,9 @@ Expr reach_of(const std::vector<Expr>& conditions) {
 }
 
 Expr either_reach(const Expr& first, const Expr& second) {
-  constexpr int kMostNodes = 200;  // Keeps isl quick.
+  constexpr size_t kMostOperations = 100;  // Keeps isl quick.
   const Expr both = compute(Op::logical_or, {first, second});
-  int nodes = 0;
-  dsl::visit({both}, [&](const Expr& /*node*/) { ++nodes; });
-  return nodes <= kMostNodes ? both : first;
+  return dsl::collect({both}, Kind::apply).size() <= kMostOperations ? both : first;
 }
 
 bool is_reached(const std::vector<Expr>& indices, const Expr& reach) {

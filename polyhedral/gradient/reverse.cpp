@@ -27,7 +27,7 @@ struct Gradient {
   /// Per dimension, the first that had the same subscript in every read. Off that diagonal all parts are 0.
   std::vector<size_t> twins;
   Expr reach = dsl::make_boolean(false);  ///< The elements that are certainly no gaps.
-  Expr total;                             ///< Their sum, once all are there.
+  Expr total;                             ///< The sum of the parts, once all are there.
 };
 
 /// An expression that is evaluated at some points, and the gradient by it.
@@ -120,14 +120,10 @@ class Reverser {
   /// Whether `sum` is a short formula of the sums over some rows. Without a tensor of its own, it does not
   /// keep those from sharing a kernel with the pass over the rows that follows, as in a normalisation.
   [[nodiscard]] bool is_row_formula(const Expr& sum) const {
-    constexpr int kMostNodes = 40;
-    int nodes = 0;
-    bool reads_row_sum = false;
-    dsl::visit({sum}, [&](const Expr& node) {
-      ++nodes;
-      reads_row_sum = reads_row_sum || (node->kind == Kind::read && row_sums_.contains(node->id));
-    });
-    return reads_row_sum && nodes <= kMostNodes;
+    constexpr size_t kMostOperations = 24;
+    const auto is_row_sum = [&](const Expr& read) { return row_sums_.contains(read->id); };
+    return std::ranges::any_of(dsl::collect({sum}, Kind::read), is_row_sum) &&
+           dsl::collect({sum}, Kind::apply).size() <= kMostOperations;
   }
 
   /// The operand of a 16-bit product is rounded, as the forward pass's operands were.
@@ -171,7 +167,9 @@ class Reverser {
     site.has_gaps = !is_reached(site.points, reach);
     // A contraction stays plain, so that it can be mapped as one.
     if (version.is_contraction) site.gradient = nullptr;
+    writer_.narrow_type = version.operand_type;
     descend(site, sources, version);
+    writer_.narrow_type.reset();
   }
 
   /// `value`, which is in terms of the version's elements, at a point of its statement.
@@ -207,7 +205,9 @@ class Reverser {
   /// Whether `node` has one value for many of `points`, so that its gradient had better be summed before it
   /// is carried on. The values of a window would be many more than the elements that it reads.
   [[nodiscard]] bool is_shared(const Expr& node, const std::vector<Expr>& points) const {
-    return count_of(unused_by(node, points)) > 1 &&
+    Expr bare = node;
+    while (is_apply(bare, Op::cast)) bare = Expr(bare->operands[0]);
+    return bare->kind != Kind::read && count_of(unused_by(node, points)) > 1 &&
            std::ranges::all_of(dsl::collect({node}, Kind::read), [&](const Expr& read) {
              const auto is_simple = [](const Expr& subscript) { return subscript->variables.size() < 2; };
              return std::ranges::all_of(read->operands, is_simple) &&
@@ -219,7 +219,8 @@ class Reverser {
   void descend(const Site& site, const std::set<TensorId>& sources, const Version& owner) {
     const auto varies = [&](const Expr& read) { return sources.contains(read->id); };
     const auto stops = [&](const Expr& node) { return is_shared(node, site.points); };
-    for (const dsl::Reached& reached : dsl::pull_back(site.value, site.adjoint, varies, stops)) {
+    for (const dsl::Reached& reached :
+         dsl::pull_back(site.value, site.adjoint, varies, stops, versions_.masked())) {
       const Expr& node = reached.node;
       Adjoint adjoint = simplified(reached.adjoint);
       if (is_false(all_of(adjoint.conditions))) continue;
@@ -251,7 +252,8 @@ class Reverser {
     std::vector<PendingSum> sums;
     int64_t longest = 1;
     const auto is_own = [&](const Expr& read) { return read->id == version.tensor; };
-    for (const dsl::Reached& reached : dsl::pull_back(site.value, site.adjoint, is_own)) {
+    for (const dsl::Reached& reached :
+         dsl::pull_back(site.value, site.adjoint, is_own, nullptr, versions_.masked())) {
       sums.push_back(
           gather_at_element(writer_, site.points, reached.node, simplified(reached.adjoint)).value());
       longest = std::max(longest, count_of(sums.back().summed));
@@ -276,18 +278,17 @@ class Reverser {
     return simplify(writer_.read(total));
   }
 
-  [[nodiscard]] bool is_broadcast_by(TensorId tensor, size_t reader) const {
-    return count_of(versions_.all()[reader].statement.indices) > dsl::element_count(writer_.shape_of(tensor));
-  }
-
   [[nodiscard]] bool is_broadcast(TensorId tensor) const {
-    return std::ranges::any_of(versions_.readers_of(tensor),
-                               [&](size_t reader) { return is_broadcast_by(tensor, reader); });
+    const int64_t elements = dsl::element_count(writer_.shape_of(tensor));
+    return std::ranges::any_of(versions_.readers_of(tensor), [&](size_t reader) {
+      return count_of(versions_.all()[reader].statement.indices) > elements;
+    });
   }
 
   /// Adds all that `tensor` gets through the version at `reader`, if later sums give that more cheaply.
   bool exchange_sums(TensorId tensor, size_t reader) {
-    if (!is_broadcast(tensor) && !leads_to_broadcast(reader)) return false;
+    // The reader may be as small as the tensor, as in `Inverse(i) = 1 / Sum(i)`.
+    if (!is_broadcast(tensor) && !is_broadcast(versions_.all()[reader].tensor)) return false;
     const auto proportions = proportions_to(writer_, versions_, tensor, reader, bearings());
     if (!proportions) return false;
     for (const Proportion& proportion : *proportions) add_proportion(proportion);
@@ -309,11 +310,6 @@ class Reverser {
     // A row that is masked as a whole may have a sum of 0.
     part.adjoint.value = guarded(value, sum);
     add_part(element, {part.adjoint, has_gaps ? dsl::make_boolean(false) : part.reach});
-  }
-
-  /// As for `Inverse(i) = 1 / Sum(i)`.
-  [[nodiscard]] bool leads_to_broadcast(size_t reader) const {
-    return is_broadcast(versions_.all()[reader].tensor);
   }
 
   Writer& writer_;

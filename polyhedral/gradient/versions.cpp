@@ -44,7 +44,8 @@ std::set<TensorId> Version::sources() const {
   return tensors;
 }
 
-Versions::Versions(Writer& writer, const std::vector<dsl::Statement>& statements) {
+Versions::Versions(Writer& writer, const std::vector<dsl::Statement>& statements, bool is_strict)
+    : is_strict_(is_strict) {
   for (const dsl::Statement& statement : statements) add(writer, statement);
 }
 
@@ -55,6 +56,10 @@ TensorId Versions::last_of(TensorId tensor) const {
 const std::set<size_t>& Versions::readers_of(TensorId tensor) const {
   static const std::set<size_t> kNone;
   return readers_.contains(tensor) ? readers_.at(tensor) : kNone;
+}
+
+dsl::NodeTest Versions::masked() const {
+  return [this](const Expr& read) { return masked_.contains(read->id); };
 }
 
 // A tensor's own id stands for the zeros that it starts as.
@@ -94,18 +99,28 @@ void Versions::add(Writer& writer, dsl::Statement statement) {
 
 void Versions::classify(const Writer& writer, Version& version) {
   const dsl::Statement& statement = version.statement;
+  if (dsl::may_be_infinite(statement.value, masked()) || (version.old && masked_.contains(*version.old)))
+    masked_.insert(version.tensor);
   if (!statement.reduction && version.is_plain()) {
     if (const std::optional<Type> type = narrow_type_of(writer, statement.value))
       rounded_[version.tensor] = *type;
   }
   if (statement.reduction != Op::add) return;
-  std::vector<Expr> operands = factors_of(without_padding(statement.value)).numerators;
-  std::erase_if(operands, [](const Expr& factor) { return factor->variables.empty(); });
+  const Factors factors = factors_of(without_padding(statement.value));
+  std::vector<Expr> operands;
+  bool has_scale = false;
+  for (const Expr& factor : factors.numerators) {
+    if (!factor->variables.empty()) operands.push_back(factor);
+    has_scale = has_scale || (factor->variables.empty() && !as_real(factor));
+  }
+  for (const Expr& divisor : factors.divisors) has_scale = has_scale || !as_real(divisor);
   version.is_contraction = operands.size() == 2 &&
                            !std::ranges::includes(operands[0]->variables, operands[1]->variables) &&
                            !std::ranges::includes(operands[1]->variables, operands[0]->variables);
-  if (version.is_contraction && narrow_type_of(writer, operands[0]) == narrow_type_of(writer, operands[1]))
-    version.operand_type = narrow_type_of(writer, operands[0]);
+  // A wide term of 16-bit operands was cast to stay wide, unless a scale explains it.
+  if (!version.is_contraction || is_strict_ || !(statement.narrow_type || has_scale)) return;
+  const std::optional<Type> type = narrow_type_of(writer, operands[0]);
+  if (type == narrow_type_of(writer, operands[1])) version.operand_type = type;
 }
 
 std::optional<Type> Versions::narrow_type_of(const Writer& writer, Expr value) const {

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "dsl/chain_rule.h"
 #include "polyhedral/gradient/writer.h"
 
 namespace tc::polyhedral {
@@ -20,7 +21,7 @@ struct Version {
   std::vector<Expr> written;
   /// It sums the products of two operands, each of which meets many elements of the other.
   bool is_contraction = false;
-  /// Of such operands, if both are of one 16-bit type.
+  /// Of such operands, if both are of one 16-bit type and the gradient may be rounded to it.
   std::optional<Type> operand_type;
 
   /// Whether each element is a function of other tensors, with `written` as its indices.
@@ -34,7 +35,7 @@ struct Version {
 class Versions {
  public:
   /// Has `writer` repeat `statements`, each with a target of its own.
-  Versions(Writer& writer, const std::vector<dsl::Statement>& statements);
+  Versions(Writer& writer, const std::vector<dsl::Statement>& statements, bool is_strict);
 
   /// In order.
   [[nodiscard]] const std::vector<Version>& all() const { return versions_; }
@@ -42,15 +43,19 @@ class Versions {
   [[nodiscard]] TensorId last_of(TensorId tensor) const;
   /// The positions of the versions that depend on `tensor`.
   [[nodiscard]] const std::set<size_t>& readers_of(TensorId tensor) const;
+  /// Accepts the reads of the versions that may hold an `INFINITY` which the program writes.
+  [[nodiscard]] dsl::NodeTest masked() const;
 
  private:
   void add(Writer& writer, dsl::Statement statement);
   void classify(const Writer& writer, Version& version);
   [[nodiscard]] std::optional<Type> narrow_type_of(const Writer& writer, Expr value) const;
 
+  bool is_strict_;
   std::vector<Version> versions_;
   std::map<TensorId, TensorId> latest_;
   std::map<TensorId, std::set<size_t>> readers_;
+  std::set<TensorId> masked_;
   std::map<TensorId, Type> rounded_;  ///< The versions whose values were all cast to a 16-bit type.
 };
 

@@ -55,6 +55,7 @@ void Writer::write(dsl::Statement statement) {
   statement.target = renumber(statement.target);
   statement.value = renumber(simplify(statement.value));
   statement.place = place;
+  statement.narrow_type = statement.reduction == Op::add ? narrow_type : std::nullopt;
   statements.push_back(std::move(statement));
 }
 
@@ -86,7 +87,9 @@ TensorId Writer::define(std::string name, const Shape& shape, const Expr& value)
 
 Expr Writer::tabulate(std::string name, const std::vector<Expr>& indices, const Expr& term,
                       const std::vector<Expr>& summed) {
-  std::vector<Expr> points = used_by(term, indices);
+  std::vector<Expr> points = indices;
+  std::erase_if(points,
+                [&](const Expr& index) { return index->bounds.size() > 1 && !dsl::uses(term, index); });
   const TensorId tensor = add_tensor(std::move(name), term->type, extents_of(points));
   std::vector<Expr> subscripts;
   for (const Expr& index : points) subscripts.push_back(plus(index, -index->bounds.min));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,7 +32,10 @@ class Writer {
   [[nodiscard]] Expr tabulate(std::string name, const std::vector<Expr>& indices, const Expr& term,
                               const std::vector<Expr>& summed = {});
 
-  std::string place;  ///< Of the statements to come.
+  // Of the statements to come.
+  std::string place;
+  std::optional<Type> narrow_type;  ///< For those that are sums.
+
   std::vector<dsl::Statement> statements;
 
  private:

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "dsl/algebra/simplify.h"
 #include "dsl/chain_rule.h"
@@ -42,7 +44,7 @@ class DerivedCall {
         next_parameter_(static_cast<TensorId>(derivation_.primal->parameters.size())) {}
 
   std::vector<Statement> run() {
-    const Versions versions(writer_, inline_primal());
+    const Versions versions(writer_, inline_primal(), elaboration_.is_strict);
     for (TensorId& output : outputs_) output = versions.last_of(output);
     std::vector<TensorId> results;
     switch (derivation_.kind) {
@@ -135,7 +137,8 @@ class DerivedCall {
     backward.place = writer_.place;
     const std::vector<TensorId> totals = reverse(backward, versions, seeds, inputs_, Use::as_linear_map);
     const Versions both(writer_,
-                        needed_for(totals, join(std::exchange(writer_.statements, {}), backward.statements)));
+                        needed_for(totals, join(std::exchange(writer_.statements, {}), backward.statements)),
+                        elaboration_.is_strict);
     std::vector<Seed> tangents;
     for (size_t k = 0; k < totals.size(); ++k)
       tangents.push_back({both.last_of(totals[k]), take_seed(inputs_[k])});

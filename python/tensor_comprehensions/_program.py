@@ -42,7 +42,7 @@ class Function(Signature):
         self, framework: Framework, device: int, inputs: Sequence[Any], requests: list[Request] | None
     ) -> Any:
         """Works on the arrays' memory, unseen by their framework."""
-        function = self._reproducible() if framework.wants_same_bits and framework.wants_same_bits() else self
+        function = self._in_mode(framework)
         call = function._prepare(framework, device, inputs, requests)
         if not call.is_loaded:
             function._load(call, inputs)
@@ -59,8 +59,11 @@ class Function(Signature):
         results = framework.finish(results, device)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _reproducible(self) -> "Function":
-        """In strict mode. The factory stays behind: its options suit other kernels, or depend on timing."""
+    def _in_mode(self, framework: Framework) -> "Function":
+        """This function, or its twin in strict mode if the framework asks for the same bits on every run.
+        The factory then stays behind: its options suit other kernels, or depend on timing."""
+        if not (framework.wants_same_bits and framework.wants_same_bits()):
+            return self
         if self._strict_twin is None:
             source, _, device, strict = self._program._arguments
             self._strict_twin = self if strict else Program(source, None, device, True)[self.__name__]

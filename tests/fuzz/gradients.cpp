@@ -53,11 +53,11 @@ class Slope {
   explicit Slope(const Sample& sample)
       : sample_(sample), program_(define(sample.source, {.device = Device::reference()})) {
     for (const Parameter& parameter : sample.parameters) {
-      inputs_.push_back(data_for(parameter, parameter.type, inputs_.size()));
-      Operand direction = dense("", parameter.shape);
-      direction.scale = parameter.scale;
+      // A view whose elements overlap would have ties.
+      const Operand apart = is_floating(parameter.type) ? dense("", parameter.shape) : Operand(parameter);
+      inputs_.push_back(data_for(apart, parameter.type, inputs_.size()));
       if (is_floating(parameter.type))
-        directions_.push_back(data_for(direction, Type::float64, 100 + inputs_.size()));
+        directions_.push_back(data_for(apart, Type::float64, 100 + inputs_.size()));
     }
     for (const OutputType& output :
          program_["f"].infer(std::vector<Argument>(inputs_.begin(), inputs_.end()))) {
@@ -74,22 +74,23 @@ class Slope {
     return false;
   }
 
-  /// Finite differences judge only where steps of both signs agree, which they do not at a jump or a kink.
+  /// A long step may cross a jump, and a short one drown in rounding, so one of three must agree.
   [[nodiscard]] std::optional<std::string> fault() const {
-    constexpr double kStep = 1e-7;
     const auto [middle, size] = loss_at(0);
-    const double left = (middle - loss_at(-kStep).first) / kStep;
-    const double right = (loss_at(kStep).first - middle) / kStep;
     const auto [reverse, terms] = inner_product(call("grad(f)", inputs_, weights_), directions_);
     const double forward = inner_product(call("jvp(f)", inputs_, directions_), weights_).first;
-    if (!std::isfinite(left + right)) return std::nullopt;
-    const double tolerance = std::abs(left - right) + 1e-6 * std::abs(left) + 1e-14 * size / kStep;
-    if (std::abs(reverse - (left + right) / 2) <= tolerance &&
-        std::abs(reverse - forward) <= 1e-9 * (terms + size))
-      return std::nullopt;
-    return fmt::format(
-        "the slope is {} to the left and {} to the right, but {} by grad and {} by jvp, in\n{}", left, right,
-        reverse, forward, sample_.source);
+    const bool modes_agree = std::abs(reverse - forward) <= 1e-9 * (terms + size);
+    std::string text = fmt::format("the slope is {} by grad and {} by jvp", reverse, forward);
+    for (const double step : {1e-7, 1e-9, 1e-5}) {
+      const double left = (middle - loss_at(-step).first) / step;
+      const double right = (loss_at(step).first - middle) / step;
+      const double tolerance = std::abs(left - right) + 1e-6 * std::abs(left) + 1e-15 * size / step;
+      if (!std::isfinite(left + right) ||
+          (modes_agree && std::abs(reverse - (left + right) / 2) <= tolerance))
+        return std::nullopt;
+      text += fmt::format(", {} and {} by steps of {}", left, right, step);
+    }
+    return text + ", in\n" + sample_.source;
   }
 
   /// The sample whose `f` is this one's gradient. Its `f` is then called `name`.

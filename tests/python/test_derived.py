@@ -55,16 +55,34 @@ ZEROS = torch.tensor([[1, 1, 1, 1], [1, 0, 1, 1], [0, 1, 0, 1]])
 IDS = torch.tensor([2, 0, 2, 2, 1])
 PROGRAMS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
     "attention": (ATTENTION, (real(5, 2), real(5, 2), real(5, 2))),
+    "scaled_mask": (
+        (
+            "T(N,N) X, T s",
+            "Z(i,j) = j <= i ? X(i,j) : -INFINITY where exists X(i,j)  O(i) +=! exp(s * s * Z(i,j))",
+        ),
+        (real(3, 3), real()),
+    ),
+    "infinite_padding": (
+        ("T(N) X", "Gap(i) = square(pad(X(i+1), INFINITY) - X(i))  O(i) = exp(-Gap(i))"),
+        (real(4),),
+    ),
     "log_sum_exp": (
         ("T(N,D) X, T(D) V", "L(i) +=! exp(X(i,j))  M(i) = log(L(i))  O(i) +=! exp(X(i,j) - M(i)) * V(j)"),
         (real(3, 4), real(4)),
     ),
     "shift_that_stays": (("T(N,D) X", "M(i) max=! X(i,j)  O(i) +=! exp(X(i,j) - M(i))"), (real(3, 4),)),
     "sum_that_is_also_an_output": (
-        ("T(N,D) X, T(D) V", "S(i) +=! exp(X(i,j))  R(i) = 1 / S(i)  O(i) +=! exp(X(i,j)) * R(i) * V(j)", "O, S"),
+        (
+            "T(N,D) X, T(D) V",
+            "S(i) +=! exp(X(i,j))  R(i) = 1 / S(i)  O(i) +=! exp(X(i,j)) * R(i) * V(j)",
+            "O, S",
+        ),
         (real(3, 4), real(4)),
     ),
-    "broadcast": (("T(...) X, T(...) Y, T s", "O(...) = s * X(...) * tanh(Y(...))"), (real(2, 3), real(2, 1), real(1))),
+    "broadcast": (
+        ("T(...) X, T(...) Y, T s", "O(...) = s * X(...) * tanh(Y(...))"),
+        (real(2, 3), real(2, 1), real(1)),
+    ),
     "strided_window": (
         ("T(C,H) X, T(K,C,R) W", "O(k,h) +=! pad(X(c,2*h+3*r-2), 0) * W(k,c,r) where h in 0:5"),
         (real(2, 9), real(3, 2, 3)),
@@ -112,15 +130,21 @@ PROGRAMS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
         ("T(H,W) C", "O(y,x) = C(y,x) + sin(pad(O(y-1,x), 0)) * cos(pad(O(y,x+1), 1))"),
         (real(3, 4),),
     ),
-    "gamma": (("T(N) X", "O(i) = lgamma(X(i)) + tgamma(X(i))"), (torch.tensor([-1.5, 0.3, 0.5, 2, 4.5]).double(),)),
+    "gamma": (
+        ("T(N) X", "O(i) = lgamma(X(i)) + tgamma(X(i))"),
+        (torch.tensor([-1.5, 0.3, 0.5, 2, 4.5]).double(),),
+    ),
     "integer_output": (
         ("T(N) X, int k", "Count +=! X(i) > 0  O(i) = X(i+k) * X(i) * Count", "O, Count"),
         (real(5), 2),
     ),
     "empty": (("T(N,M) X, T(N) Y", "O(i) +=! X(i,j) * Y(i)  O(i) += square(Y(i))"), (real(2, 0), real(2))),
     "one_step": (("T(L,D) X", "O(t,d) = sin(X(t,d) + pad(O(t-1,d), 1))"), (real(1, 1),)),
-    "formula": (("T(N) X", "O(i) = grad(gelu)(X(i), X(i)) + jvp(grad(mish, X))(X(i), 2, X(i), 1)"), (real(3),)),
-}  # fmt: skip
+    "formula": (
+        ("T(N) X", "O(i) = grad(gelu)(X(i), X(i)) + jvp(grad(mish, X))(X(i), 2, X(i), 1)"),
+        (real(3),),
+    ),
+}
 
 
 def check_derivatives(f: Callable[..., Any], inputs: list[Any]) -> None:
@@ -197,11 +221,11 @@ def test_huge_scores_keep_their_gradient() -> None:
 
 
 def saved_by(f: tc.Function, *inputs: Any) -> list[tuple[tuple[int, ...], torch.dtype]]:
-    """What takes memory of its own, apart from the inputs."""
+    """Apart from the inputs."""
     saved: list[torch.Tensor] = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor), lambda _: None):
         f(*inputs)
-    own = [one for one in saved if 0 not in one.stride() and all(one is not value for value in inputs)]
+    own = [one for one in saved if all(one is not value for value in inputs)]
     return [(tuple(one.shape), one.dtype) for one in own]
 
 
@@ -239,6 +263,41 @@ def test_works_under_checkpointing(is_reentrant: bool) -> None:
     torch.testing.assert_close(actual, gradients(f, *values))
 
 
+@pytest.mark.parametrize("switches", [(True, True), (False, True), (True, False)])
+def test_strict_mode_may_be_switched_between_the_passes(switches: tuple[bool, bool]) -> None:
+    f = function("T(M,D) X, T(F,D) W", "A(m,f) +=! X(m,d) * W(f,d) / 32  O(m,f) = A(m,f) * A(m,f)")
+    values = real(2, 8, 1024, dtype=torch.bfloat16)
+    inputs = learning(*values)
+    try:
+        torch.use_deterministic_algorithms(switches[0])
+        result = f(*inputs).sum()
+        torch.use_deterministic_algorithms(switches[1])
+        result.backward()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(
+        [one.grad.float() for one in inputs], gradients(f, *values.float()), rtol=0.02, atol=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("term", "is_strict"), [("X(m,d) * W(f,d)", True), ("float(X(m,d)) * W(f,d)", False)]
+)
+def test_strict_mode_and_a_cast_keep_the_gradient_of_a_16_bit_product_wide(
+    term: str, is_strict: bool
+) -> None:
+    """The two gradients by `A` differ by less than `bfloat16` can tell."""
+    source = "def f<T>(T(M,D) X, T(F,D) W, float(F) G) -> (O) { A(m,f) +=! TERM  O +=! A(m,f) * G(f) }"
+    values = (
+        torch.ones(2, 2).bfloat16(),
+        torch.tensor([[1, 1], [-1, -1]]).bfloat16(),
+        torch.tensor([1 + 2**-10, 1]),
+    )
+    rounding = tc.define(source.replace("TERM", "X(m,d) * W(f,d)"), device="reference").f
+    wide = tc.define(source.replace("TERM", term), device="reference", strict=is_strict).f
+    assert [gradients(f, *values)[0][0, 0].item() for f in (rounding, wide)] == [0, 2**-10]
+
+
 def test_only_the_needed_gradients_are_compiled() -> None:
     names = []
     ops = tc.define(
@@ -262,6 +321,7 @@ TRANSFORMS: dict[str, Callable[[Any], Any]] = {
     "per_sample": lambda f: (
         lambda x: torch.func.vmap(torch.func.grad(lambda y: f(y).sum()))(torch.stack([x, 2 * x]))
     ),
+    "vectorized": lambda f: lambda x: torch.autograd.functional.jacobian(f, x, vectorize=True),
     "backward_of_vmap": lambda f: lambda x: gradients(torch.func.vmap(f), torch.stack([x, 2 * x])),
     "compiled": lambda f: lambda x: gradients(torch.compile(lambda y: 2 * f(y + 1), backend="aot_eager"), x),
 }

@@ -29,21 +29,33 @@ def _derive(
     return function._program[f"{kind}({', '.join(words)})"]
 
 
+def _call(function: Function, *values: Any) -> tuple[Any, ...]:
+    """The batches of `is_grads_batched` and `vectorize` look like plain tensors, but need an operator."""
+    is_batched = torch._C._functorch.is_legacy_batchedtensor
+    if any(isinstance(value, torch.Tensor) and is_batched(value) for value in values):
+        return as_tuple(call_as_operator(function, values, None))
+    return as_tuple(function(*values))
+
+
 def _present(values: Iterable[Any], positions: Iterable[int]) -> dict[int, Any]:
     return {position: value for position, value in zip(positions, values, strict=True) if value is not None}
 
 
-def _save(context: Any, values: Sequence[Any]) -> None:
-    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+def _save(context: Any, values: Sequence[Any], stand_ins: dict[int, torch.Tensor]) -> list[torch.Tensor]:
+    """Hands autograd the tensors among `values` that have no stand-in, and gives them."""
+    context.others = [
+        stand_ins.get(position) if isinstance(value, torch.Tensor) else value
+        for position, value in enumerate(values)
+    ]
+    tensors = [value for value, other in zip(values, context.others, strict=True) if other is None]
     context.save_for_backward(*tensors)
-    context.save_for_forward(*tensors)
-    context.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
     context.set_materialize_grads(False)  # An output that nothing depends on then has the gradient None.
+    return tensors
 
 
 def _restore(context: Any) -> list[Any]:
     tensors = iter(context.saved_tensors)
-    return [next(tensors) if number is None else number for number in context.numbers]
+    return [next(tensors) if other is None else other for other in context.others]
 
 
 def _gradients(
@@ -59,7 +71,7 @@ def _gradients(
     if not given or not wanted:
         return entries
     backward = _derive("backward" if saved else "grad", function, wanted, given, len(saved) or None)
-    for position, gradient in zip(wanted, as_tuple(backward(*inputs, *saved, *given.values())), strict=True):
+    for position, gradient in zip(wanted, _call(backward, *inputs, *saved, *given.values()), strict=True):
         like = inputs[position]
         # A scalar has any rank, and may lie on the host.
         entries[position] = (
@@ -97,7 +109,7 @@ class Recomputing(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(context: Any, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         context.selection = arguments[0]
         context.are_floating = [result.is_floating_point() for result in results]
-        _save(context, arguments[1:])
+        context.save_for_forward(*_save(context, arguments[1:], {}))
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
@@ -119,7 +131,7 @@ class Recomputing(torch.autograd.Function):  # type: ignore[misc]
             key=lambda one: one.type != "cpu",
         )
         moved = [tangent.to(device) for tangent in given.values()]
-        results = iter(as_tuple(_derive("jvp", function, given, wanted)(*inputs, *moved)))
+        results = iter(_call(_derive("jvp", function, given, wanted), *inputs, *moved))
         return tuple(next(results) if flag else None for flag in context.are_floating)
 
 
@@ -142,8 +154,11 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
     def forward(context: Any, step: Step, device: int, *inputs: Any) -> tuple[Any, ...]:
         results = as_tuple(step.forward._run(TENSORS, device, inputs, None))
         count = len(step.function.output_names)
-        kept = [step.stand_ins.get(position, value) for position, value in enumerate(inputs)]
-        _save(context, [*kept, *(results[position] for position in step.saved_outputs), *results[count:]])
+        _save(
+            context,
+            [*inputs, *(results[position] for position in step.saved_outputs), *results[count:]],
+            step.stand_ins,
+        )
         context.function = step.function
         return results[:count]
 
@@ -151,7 +166,9 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
         values, count = _restore(context), len(context.function.parameter_names)
         # Autograd does not know how saved temporaries depend on the inputs, which a second derivative needs.
-        saved = () if torch.is_grad_enabled() else values[count:]
+        # And strict mode, if it has been switched on since, would have saved others.
+        starts_anew = torch.is_grad_enabled() or context.function._in_mode(TENSORS) is not context.function
+        saved = () if starts_anew else values[count:]
         given = _present(gradients, range(len(gradients)))
         return (
             None,
@@ -167,7 +184,9 @@ def _step_for(function: Function, device: int, inputs: Sequence[Any]) -> Step:
     step: Step | None = function._steps.get(key)
     if step is not None:
         return step
-    read, outputs, count = range(len(inputs)), [], 0
+    read: Sequence[int] = ()
+    outputs: list[int] = []
+    count = 0
     if any(number in FLOATING for number, _ in call.output_types):
         read, outputs, count = call.saving(_derive("forward", function, learning, saved=0).__name__)
     stand_ins = {
@@ -191,7 +210,7 @@ def call_with_derivatives(function: Function, inputs: Sequence[Any], requests: l
         results = tuple(next(new) if kind == "new" else None for kind in kinds)
     else:
         device = function._place(inputs, None)[1]
-        results = Saving.apply(_step_for(function, device, inputs), device, *inputs)
+        results = Saving.apply(_step_for(function._in_mode(TENSORS), device, inputs), device, *inputs)
     return results[0] if len(results) == 1 else results
 
 
@@ -200,4 +219,4 @@ def register_derived_backward(operator: Any, function: Function) -> None:
         given = _present(gradients, range(len(gradients)))
         return tuple(_gradients(function, _restore(context), context.needs_input_grad, given))
 
-    operator.register_autograd(backward, setup_context=lambda ctx, inputs, output: _save(ctx, inputs))
+    operator.register_autograd(backward, setup_context=lambda ctx, inputs, output: _save(ctx, inputs, {}))
