@@ -166,6 +166,7 @@ Problem pose(const dsl::Module& module, const Syntax& definition, const Settings
   Problem problem{.device = device_for(definition, settings.device, call), .is_strict = settings.strict};
   problem.source_digest = source_digest_of(module, definition);
   problem.signature = signature_of(definition, call);
+  problem.signature.is_strict = settings.strict;
   problem.graph = polyhedral::elaborate(module, definition.name.text, problem.signature);
   for (const Output& output : call.outputs) problem.requests.push_back(output.request());
   problem.views = expected_views(problem);

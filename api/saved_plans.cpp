@@ -12,7 +12,7 @@
 namespace cereal {
 
 TC_ARCHIVE(tc::dsl::ArgumentType, type, shape, value)
-TC_ARCHIVE(tc::dsl::Signature, parameters, starts, buffers)
+TC_ARCHIVE(tc::dsl::Signature, parameters, starts, buffers, is_strict)
 TC_ARCHIVE(tc::plan::Layout, strides, alignment_bytes, is_by_value)
 
 template <class Archive>

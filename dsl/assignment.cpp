@@ -115,6 +115,10 @@ typed::Step type_assignment(const syntax::Statement& statement, Scope& scope) {
   assignment.target = make_read(target, held_type(type), subscripts);
   assignment.value = stored_as(value, type);
   assignment.reduction = reduction_in(statement.reduction, type);
+  const Type term = value.type.type;
+  if (assignment.reduction == Op::add && is_floating(term) && held_type(term) != term &&
+      assignment.value == value.expr)
+    assignment.narrow_type = term;
   std::vector<Expr> roots{assignment.target, assignment.value};
   for (const typed::Index& index : assignment.indices) {
     if (index.lower) roots.insert(roots.end(), {index.lower, index.upper});

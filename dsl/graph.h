@@ -24,6 +24,7 @@ struct Signature {
   std::vector<std::optional<ArgumentType>> starts;
   /// Per output, the shape of the caller's buffer or starting values, if there are any. May be shorter too.
   std::vector<std::optional<Shape>> buffers;
+  bool is_strict = false;
 };
 
 struct TensorInfo {
@@ -43,6 +44,8 @@ struct Statement {
   /// Not empty exactly for a recurrence: affine times, the first most significant, such that each element is
   /// finished at an earlier time than any point that reads it.
   std::vector<Expr> times;
+  /// Of a sum whose term has a 16-bit type in the language, though `value` is held wider.
+  std::optional<Type> narrow_type;
   std::string place;  ///< `FILE:LINE:COLUMN`, for errors at run time.
 };
 

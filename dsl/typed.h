@@ -58,6 +58,7 @@ struct Assignment {
   std::optional<Op> reduction;
   bool restarts = false;
   Expr value;
+  std::optional<Type> narrow_type;  ///< As in `Statement`.
   std::vector<Expr> exists;
   std::vector<Access> accesses;  ///< Where each read is written.
 };

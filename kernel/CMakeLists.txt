@@ -1,5 +1,6 @@
 add_library(tc_kernel STATIC
   accesses.cpp branches.cpp checker.cpp emitter.cpp ir.cpp kernel.cpp primitives.cpp printer.cpp
   reduction_loops.cpp spelling.cpp staging.cpp team.cpp team_walk.cpp
-  product_definitions.cpp ring.cpp warpgroup.cpp)
+  product_definitions.cpp
+  tiles/cores.cpp tiles/global_matrix.cpp tiles/register_tile.cpp tiles/ring.cpp tiles/shared_tile.cpp)
 target_link_libraries(tc_kernel PUBLIC tc_transform)

@@ -106,6 +106,13 @@ Expr Emitter::offset_of(TensorId tensor, const std::vector<Expr>& subscripts) co
   return dot(subscripts, flow_.tensors[tensor].strides);
 }
 
+void Emitter::prefetch(const Expr& read) {
+  const Expr element = lower_reads({read}).front();
+  if (element->kind != Kind::load) return;
+  when(element->operands[1],
+       [&] { call(Primitive::prefetch, {address(element->id, element->operands[0])}); });
+}
+
 void Emitter::store(std::vector<Store> stores) {
   std::erase_if(stores, [](const Store& store) { return store.guard && is_false(store.guard); });
   std::vector<Expr> values;
@@ -145,8 +152,16 @@ void Emitter::store_run(ArrayId array, const Expr& base,
 }
 
 void Emitter::will_write(TensorId tensor) {
-  array_of(tensor).is_mutable = true;
-  std::ranges::find(part_.parameters, tensor, &Part::Parameter::tensor)->is_written = true;
+  Array& array = array_of(tensor);
+  array.is_mutable = part_.parameters[array.base.number].is_written = true;
+}
+
+ir::Address Emitter::address_of_map(TensorId tensor, const TensorMap& map) {
+  std::vector<Part::Parameter>& all = part_.parameters;
+  const auto is_it = [&](const Part::Parameter& known) { return known.tensor == tensor && known.map == map; };
+  const auto number = std::ranges::find_if(all, is_it) - all.begin();
+  if (number == std::ssize(all)) all.push_back({.tensor = tensor, .map = map});
+  return {{ir::Value::Source::parameter, static_cast<int>(number)}};
 }
 
 ir::Address Emitter::address(ArrayId array, const Expr& offset) {

@@ -75,12 +75,16 @@ class Emitter {
   /// Doing this early lets offsets simplify as a whole.
   [[nodiscard]] std::vector<Expr> lower_reads(const std::vector<Expr>& values) const;
   [[nodiscard]] Expr offset_of(TensorId tensor, const std::vector<Expr>& subscripts) const;
+  /// Asks for the second cache to have the element of `read` soon, if there is one.
+  void prefetch(const Expr& read);
   /// Evaluates all the values, then stores them.
   void store(std::vector<Store> stores);
   /// Must come before any load of a tensor that this part writes.
   void will_write(TensorId tensor);
   /// Computes an element's address now, for a primitive.
   ir::Address address(ArrayId array, const Expr& offset);
+  /// The argument by which `Primitive::copy_box` reaches a tensor.
+  ir::Address address_of_map(TensorId tensor, const TensorMap& map);
   /// Says how fallbacks reach the tensors that this part keeps on chip.
   void relocate_fallbacks(std::function<Expr(const Expr&)> relocate) { relocate_ = std::move(relocate); }
 

@@ -15,7 +15,16 @@
 namespace tc::kernel {
 namespace {
 
-std::string declaration(const Flow& flow, const Part::Parameter& parameter, char letter, size_t number) {
+/// Of a kernel's entry, or of the function of one of its parts.
+enum class Side : uint8_t { entry, part };
+
+std::string declaration(const Flow& flow, const Part::Parameter& parameter, Side side, size_t number) {
+  const char letter = side == Side::entry ? 'a' : 'p';
+  if (parameter.map) {
+    return fmt::format("const {} {}{}",
+                       side == Side::entry ? "__grid_constant__ tc_tensor_map" : "tc_tensor_map*", letter,
+                       number);
+  }
   const Tensor& tensor = flow.tensors[parameter.tensor];
   const std::string_view type = cuda_type(ir::memory_type(tensor.type));
   if (tensor.is_by_value) return fmt::format("{} {}{}", type, letter, number);
@@ -26,7 +35,7 @@ std::string declaration(const Flow& flow, const Part::Parameter& parameter, char
 std::string function_text(const Flow& flow, const Part& part) {
   std::string text = "(int block";
   for (size_t k = 0; k < part.parameters.size(); ++k)
-    text += ", " + declaration(flow, part.parameters[k], 'p', k);
+    text += ", " + declaration(flow, part.parameters[k], Side::part, k);
   text += part.reports() ? ", tc_fault* fault) {\n" : ") {\n";
   if (part.is_reversed) text += fmt::format("  block = {} - block;\n", part.blocks - 1);
   return text + print_cuda(part.body) + "}\n";
@@ -49,7 +58,8 @@ std::string call_text(const Run& run, const std::string& name, int64_t first_blo
     for (int64_t copy = 0; copy < copies; ++copy) {
       if (copy + 1 < copies)
         call += fmt::format("blockIdx.x < {} ? ", first_block + (copy + 1) * part.blocks);
-      call += fmt::format("a{}{}", run.first_arguments[copy] + k, copy + 1 < copies ? " : " : "");
+      call += fmt::format("{}a{}{}", part.parameters[k].map ? "&" : "", run.first_arguments[copy] + k,
+                          copy + 1 < copies ? " : " : "");
     }
   }
   call += part.reports() ? ", fault);" : ");";
@@ -70,7 +80,7 @@ Kernel write_kernel(const Flow& flow, const std::vector<Part>& parts, const Targ
     if (!repeats) runs.push_back({std::move(function), &part});
     runs.back().first_arguments.push_back(declarations.size());
     for (const Part::Parameter& parameter : part.parameters)
-      declarations.push_back(declaration(flow, parameter, 'a', declarations.size()));
+      declarations.push_back(declaration(flow, parameter, Side::entry, declarations.size()));
     kernel.threads = std::max(kernel.threads, part.threads);
     kernel.shared_bytes = std::max(kernel.shared_bytes, shared_bytes(part.body));
     kernel.is_cooperative |= part.is_cooperative();

@@ -13,7 +13,8 @@ namespace tc::kernel {
 struct Part {
   struct Parameter {
     TensorId tensor = 0;
-    bool is_written = false;  ///< A written tensor may be read too.
+    bool is_written = false;       ///< A written tensor may be read too.
+    std::optional<TensorMap> map;  ///< The kernel takes this in place of the address.
   };
 
   ir::Function body;

@@ -9,15 +9,21 @@ namespace tc::kernel {
 /// which are known at compile time.
 enum class Primitive : uint8_t {
   barrier,
-  shuffle,         ///< A value, and the lane to take it from.
-  shuffle_xor,     ///< A value, and the bits in which that lane differs.
-  shuffle_up,      ///< A value, and how far below that lane is.
-  take_pending,    ///< A register of flags. Clears one in the warp: gives `32 * bit + lane`, or -1.
-  copy,            ///< A count; a shared address, a global one, and a `bool` without which it copies zeros.
-  commit_copies,   ///< Closes a group of copies.
-  await_copies,    ///< How many groups may still be in flight.
-  multiply_tiles,  ///< The element type; four registers to add to, four words of rows and two of columns.
-  atomic_add,      ///< The type; an address and a value. So too the next three.
+  shuffle,        ///< A value, and the lane to take it from.
+  shuffle_xor,    ///< A value, and the bits in which that lane differs.
+  shuffle_up,     ///< A value, and how far below that lane is.
+  take_pending,   ///< A register of flags. Clears one in the warp: gives `32 * bit + lane`, or -1.
+  copy,           ///< A count; a shared address, a global one, and a `bool` without which it copies zeros.
+  commit_copies,  ///< Closes a group of copies.
+  await_copies,   ///< How many groups may still be in flight.
+  prefetch,       ///< A global address that will soon be loaded.
+  take_limbs,     ///< Two `float` registers. Takes their nearest `bfloat16` values out, and gives those as a
+                  ///< word.
+  load_matrices,  ///< Whether to transpose; the address of four words, and this lane's shared one.
+  multiply_fragments,  ///< The element type; the addresses of four totals, four left words and two right
+                       ///< ones.
+  multiply_tiles,      ///< The element type; four registers to add to, four words of rows and two of columns.
+  atomic_add,          ///< The type; an address and a value. So too the next three.
   atomic_multiply,
   atomic_min,
   atomic_max,
@@ -26,15 +32,17 @@ enum class Primitive : uint8_t {
   arrive,       ///< The address of a counter, which goes up once this thread's stores are visible.
   report,       ///< The number of a fault's message, and the value for it.
 
-  // Of sm_90. A phased barrier is a `uint64` in shared memory. The first argument of the next four is one.
-  start_phases,           ///< How many arrivals end each phase.
-  end_phase,              ///< One arrival.
-  hold_phase_for_copies,  ///< The phase does not end before this thread's copies have.
-  await_phase,            ///< The parity of the phase that must have ended.
-  release_registers,      ///< How many each thread of this warpgroup keeps.
-  claim_registers,        ///< How many it needs.
-  show_to_products,       ///< Lets products read what this thread sees in shared memory.
-  describe_tile,          ///< A shared address, and the bytes of a panel. Gives a `uint64`.
+  // Of sm_90. A phased barrier is a `uint64` in shared memory. The first argument of the next five is one.
+  start_phases,            ///< How many arrivals end each phase.
+  end_phase,               ///< One arrival.
+  end_phase_after_copies,  ///< One arrival, once this thread's copies have ended.
+  expect_bytes,            ///< So many must come by `copy_box` before the phase ends.
+  await_phase,             ///< The parity of the phase that must have ended.
+  copy_box,           ///< A shared address, a phased barrier, a tensor map, and the coordinates of the box.
+  release_registers,  ///< How many each thread of this warpgroup keeps.
+  claim_registers,    ///< How many it needs.
+  show_to_engines,    ///< Lets products and `copy_box` see what this thread sees in shared memory.
+  describe_tile,      ///< A shared address, and the bytes of a panel. Gives a `uint64`.
   begin_products,
   /// The element type, the columns, and whether the left and the right factor are transposed; the totals'
   /// address, whether to add to them, the right descriptor, and the left one or four words.

@@ -2,6 +2,6 @@ add_library(tc_plan STATIC
   knobs.cpp library_calls.cpp options.cpp target.cpp
   prelude/prelude.cpp)
 target_link_libraries(tc_plan PUBLIC tc_dsl)
-foreach(header values memory float_math double_math tensor_cores warpgroups)
+foreach(header values memory float_math double_math barriers tensor_cores warpgroups)
   tc_embed(tc_plan prelude/${header}.cuh)
 endforeach()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -8,6 +9,7 @@
 
 #include "plan/library_calls.h"
 #include "plan/options.h"
+#include "plan/tensor_map.h"
 
 namespace tc::plan {
 
@@ -25,6 +27,7 @@ struct Operand {
   int64_t offset_bytes = 0;
   /// Per chunk loop around the step: how far its address moves with each element that a chunk starts later.
   std::vector<int64_t> chunk_stride_bytes;
+  std::optional<TensorMap> map;  ///< The step gets this map of the address, in place of the address.
 };
 
 /// Kernels use only `threadIdx.x` and `blockIdx.x`, and only dynamic shared memory.

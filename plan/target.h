@@ -52,19 +52,23 @@ struct Rates {
     bool operator==(const Library&) const = default;
   } library;
 
-  /// Of sweeps on sm_90, for one multiprocessor. All but the first are fitted to attention and losses.
-  struct Warpgroups {
-    double multiply_adds_per_cycle = 2048;  ///< Of 16-bit operands. The peak.
+  /// Of sweeps, for one multiprocessor. All but the first are fitted to attention, losses and dense layers.
+  struct Sweeps {
+    double multiply_adds_per_cycle = 2048;  ///< Of 16-bit operands. The peak, which takes warpgroups.
+    double warp_multiply_adds_per_cycle = 1280;
+    double warp_issue_share =
+        0.3;  ///< Of the time of a warp's product, what starting its instructions takes.
     double copied_bytes_per_cycle = 48;
-    double contention =
-        0.3;  ///< The share of the lesser of the cores' and the threads' work that is not hidden.
+    /// The share of the lesser of the cores' and the threads' work that is not hidden.
+    double contention = 0.3;
     double lone_warp_cycles = 2.5;  ///< For each instruction of a warp that no other takes turns with.
+    double load_cycles = 500;       ///< For a thread's own loads of a chunk.
     double chunk_cycles = 30;
     double step_cycles = 300;
     double tile_cycles = 2000;
 
-    bool operator==(const Warpgroups&) const = default;
-  } warpgroups;
+    bool operator==(const Sweeps&) const = default;
+  } sweeps;
 
   bool operator==(const Rates&) const = default;
 };

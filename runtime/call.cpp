@@ -59,14 +59,18 @@ void* Frame::address_of(const Operand& operand) const {
   return address;
 }
 
-void** Frame::parameters_of(const plan::Step& step, std::vector<void*>& storage) const {
+void** Frame::parameters_of(const plan::Step& step, ParameterStorage& storage, MapEncoder encode) const {
   const size_t count = step.operands.size();
-  if (storage.size() < 2 * count) storage.resize(2 * count);
-  void** const parameters = storage.data();
+  if (storage.maps.size() < count) storage = {std::vector<void*>(2 * count), std::vector<EncodedMap>(count)};
+  void** const parameters = storage.pointers.data();
   void** const addresses = parameters + count;
   for (size_t i = 0; i < count; ++i) {
     addresses[i] = address_of(step.operands[i]);
     parameters[i] = is_passed_by_value(step.operands[i]) ? addresses[i] : &addresses[i];
+    if (const std::optional<plan::TensorMap>& map = step.operands[i].map) {
+      encode(*map, static_cast<uint16_t*>(addresses[i]) + map->offset, storage.maps[i]);
+      parameters[i] = &storage.maps[i];
+    }
   }
   return parameters;
 }

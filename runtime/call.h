@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -25,6 +26,18 @@ struct Fault {
 /// If a kernel has filled `fault`, clears it and gives its message.
 [[nodiscard]] std::optional<std::string> take_fault(Fault& fault, const std::vector<std::string>& messages);
 
+/// A `plan::TensorMap` of some address, in the device's own form.
+struct alignas(128) EncodedMap {
+  std::array<std::byte, 128> bytes;
+};
+using MapEncoder = void (*)(const plan::TensorMap&, void* first, EncodedMap&);
+
+/// Room for a kernel's parameters.
+struct ParameterStorage {
+  std::vector<void*> pointers;
+  std::vector<EncodedMap> maps;
+};
+
 /// What the operands of one call's steps refer to.
 struct Frame {
   Slots slots;
@@ -35,7 +48,8 @@ struct Frame {
   /// For an operand that is passed by value, the host address of the value.
   [[nodiscard]] void* address_of(const plan::Operand& operand) const;
   /// A pointer to each of a kernel's parameters, kept in `storage`.
-  [[nodiscard]] void** parameters_of(const plan::Step& step, std::vector<void*>& storage) const;
+  [[nodiscard]] void** parameters_of(const plan::Step& step, ParameterStorage& storage,
+                                     MapEncoder encode) const;
 };
 
 /// The scratch memory of `plan`, from `allocator`, for the length of a scope.

@@ -18,9 +18,11 @@ add_library(tc_schedule STATIC
   gpu/scatter/repeatable.cpp
   gpu/streams/box_window.cpp gpu/streams/chains.cpp gpu/streams/form_streams.cpp gpu/streams/grid.cpp
   gpu/streams/map_stream.cpp gpu/streams/members.cpp gpu/streams/pooling.cpp gpu/streams/tile.cpp
-  gpu/sweeps/computing.cpp gpu/sweeps/cone.cpp gpu/sweeps/copying.cpp gpu/sweeps/form_sweeps.cpp
-  gpu/sweeps/map_sweep.cpp gpu/sweeps/masks.cpp gpu/sweeps/matrices.cpp gpu/sweeps/narrow_products.cpp
-  gpu/sweeps/normal_form.cpp gpu/sweeps/sweep.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp
+  gpu/sweeps/axes.cpp gpu/sweeps/computing.cpp gpu/sweeps/cone.cpp gpu/sweeps/factors.cpp gpu/sweeps/feeding.cpp
+  gpu/sweeps/find_sweep.cpp gpu/sweeps/form_sweeps.cpp gpu/sweeps/joining.cpp gpu/sweeps/map_sweep.cpp
+  gpu/sweeps/masks.cpp gpu/sweeps/matrix_products.cpp gpu/sweeps/multiplier.cpp gpu/sweeps/normal_form.cpp
+  gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/scores.cpp gpu/sweeps/sweep.cpp
+  gpu/sweeps/sweep_estimate.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp gpu/sweeps/weighing.cpp
   groups/group.cpp groups/pieces.cpp groups/riders.cpp groups/siblings.cpp
   lower.cpp trace.cpp)
 target_link_libraries(tc_schedule PUBLIC tc_kernel)

@@ -19,6 +19,7 @@
 #include "transform/numerics/exact_rounding.h"
 #include "transform/numerics/index_doubles.h"
 #include "transform/numerics/one_value.h"
+#include "transform/numerics/roundings.h"
 #include "transform/numerics/short_math.h"
 
 namespace tc::schedule {
@@ -71,6 +72,8 @@ constexpr auto kCallPasses = std::to_array<Pass<Call>>({
     {{"layout", "gives each tensor its strides"}, [](Call& call) { lay_out(call.flow, call.layouts); }},
     {{"name-indices", "numbers the indices of reductions"},
      [](Call& call) { change_all(call.flow, name_bound_variables); }},
+    {{"round-at-source", "rounds a temporary whose readers all round it"},
+     [](Call& call) { round_at_source(call.flow); }},
     {{"index-doubles", "replaces double arithmetic on indices by float"},
      [](Call& call) { change_all(call.flow, narrow_index_doubles); },
      Mode::not_strict},
@@ -93,7 +96,7 @@ constexpr auto kFusionPasses = std::to_array<Pass<Section>>({
        section.streams = form_streams(section);
        if (!section.streams.empty()) inline_elementwise(section);
      }},
-    {{"sweeps", "keeps 16-bit products on chip, with the maps, reductions and products that follow them"},
+    {{"sweeps", "keeps matrix products on chip, with the maps, reductions and products that follow them"},
      [](Section& section) { section.sweeps = form_sweeps(section, members_in(section.streams)); },
      Mode::not_strict},
     {{"inline", "inlines the temporaries that cost less to compute again than to store"},

@@ -7,6 +7,7 @@ add_library(tc_transform STATIC
   fusion/running_reductions.cpp fusion/shifted_sums.cpp fusion/tables.cpp
   memory/chunks.cpp memory/lifetimes.cpp memory/live_steps.cpp memory/memory.cpp memory/sections.cpp
   numerics/exact_rounding.cpp numerics/index_doubles.cpp numerics/one_value.cpp numerics/rare_cases.cpp
+  numerics/roundings.cpp
   numerics/short_math.cpp
   products/convolution.cpp products/factoring.cpp products/guards.cpp products/product.cpp products/wide_numbers.cpp)
 target_link_libraries(tc_transform PUBLIC tc_plan tc_polyhedral PRIVATE Boost::headers)

@@ -54,6 +54,19 @@ Factors factors_of(const Expr& expr, bool sees_through_roundings) {
   return factors;
 }
 
+Scaled without_scale(const Expr& expr) {
+  if (is_apply(expr, Op::rounded)) return without_scale(expr->operands[0]);
+  if (!is_apply(expr, Op::multiply) && !is_quotient(expr)) return {expr};
+  for (const size_t side : {1, 0}) {
+    const double constant = as_real(expr->operands[side]).value_or(0);
+    if (!(constant > 0) || (side == 0 && is_quotient(expr))) continue;
+    const Scaled inner = without_scale(expr->operands[1 - side]);
+    const double scale = is_quotient(expr) ? inner.scale / constant : inner.scale * constant;
+    if (scale >= 0x1p-60 && scale <= 0x1p60) return {inner.rest, scale};
+  }
+  return {expr};
+}
+
 Expr rounded(const Expr& value) {
   return is_apply(value, Op::rounded) ? value : make_apply(Op::rounded, {value});
 }

@@ -29,6 +29,14 @@ struct Factors {
 /// Takes products and quotients apart, also under roundings to 16 bits if `sees_through_roundings`.
 [[nodiscard]] Factors factors_of(const Expr& expr, bool sees_through_roundings = false);
 
+/// A value as `rest` times a positive constant, up to rounding.
+struct Scaled {
+  Expr rest;
+  double scale = 1;
+};
+/// Takes out the positive constants that multiply or divide `expr`, while their product stays moderate.
+[[nodiscard]] Scaled without_scale(const Expr& expr);
+
 /// `value` itself, which no rewrite looks into from outside: a product is rounded before a sum takes it.
 [[nodiscard]] Expr rounded(const Expr& value);
 [[nodiscard]] Expr multiply_add(const Expr& left, const Expr& right, const Expr& addend);

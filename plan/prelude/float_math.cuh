@@ -20,6 +20,20 @@ TC_APPROXIMATION(tc_approximate_sqrt, "sqrt", sqrt(x))
 TC_APPROXIMATION(tc_approximate_rsqrt, "rsqrt", 1 / sqrt(x))
 TC_APPROXIMATION(tc_approximate_exp2, "ex2", exp2(x))
 
+/// Subtracting the bits from a constant gives the inverse to 5%, and a cubic step to 2^-13. From that
+/// constant on, the result is 0.
+TC_INLINE float tc_rough_inverse(float x) {
+  constexpr unsigned kBits = 0x7EF311C7;
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(x), "f"(tc_float(kBits)));
+#else
+  if (x > tc_float(kBits)) x = tc_float(kBits);
+#endif
+  const float guess = tc_float(kBits - tc_bit_cast<unsigned>(x));
+  const float error = fmaf(-x, guess, 1);
+  return fmaf(guess, fmaf(error, error, error), guess);
+}
+
 template <class T>
 struct tc_root_pair {
   T root;

@@ -62,8 +62,8 @@ TC_INLINE T* tc_shared(int byte_offset) {
 
 /// Starts to copy N elements, 4, 8 or 16 aligned bytes, from global to shared memory, or to write zeros
 /// there.
-template <int N, class T>
-TC_INLINE void tc_copy(T* shared, const T* global, bool is_present) {
+template <int N, class Shared, class T>
+TC_INLINE void tc_copy(Shared* shared, const T* global, bool is_present) {
 #if __CUDA_ARCH__ >= 800
   constexpr int kBytes = N * sizeof(T);
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
@@ -75,7 +75,16 @@ TC_INLINE void tc_copy(T* shared, const T* global, bool is_present) {
                  "n"(kBytes));
   }
 #else
-  tc_store_vector<N>(shared, is_present ? tc_load_vector<N>(global) : tc_vector<T, N>{});
+  tc_store_vector<N>(reinterpret_cast<T*>(shared),
+                     is_present ? tc_load_vector<N>(global) : tc_vector<T, N>{});
+#endif
+}
+
+/// Asks for the second cache to have the element soon.
+template <class T>
+TC_INLINE void tc_prefetch([[maybe_unused]] const T* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
 

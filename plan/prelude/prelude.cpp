@@ -16,6 +16,8 @@ constexpr const char* kHeaders =
 //
 #include "double_math.cuh.inc"
 //
+#include "barriers.cuh.inc"
+//
 #include "tensor_cores.cuh.inc"
 //
 #include "warpgroups.cuh.inc"

@@ -1,62 +1,4 @@
-// Barriers in shared memory, and the products that four warps start together on sm_90.
-
-#ifdef __CUDA_ARCH__
-TC_INLINE unsigned tc_shared_address(const void* pointer) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
-#else
-TC_INLINE unsigned tc_shared_address(const void* pointer) {
-  return static_cast<unsigned>(static_cast<const char*>(pointer) - tc_host_shared());
-}
-
-struct tc_host_barrier {
-  short count;
-  short pending;
-  int parity;
-};
-#endif
-
-// All here are templates, so that a kernel that uses none compiles as quickly, and for any card.
-
-template <class Word>
-TC_INLINE void tc_start_phases(Word* barrier, int count) {
-#ifdef __CUDA_ARCH__
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(tc_shared_address(barrier)), "r"(count)
-               : "memory");
-#else
-  *reinterpret_cast<tc_host_barrier*>(barrier) = {static_cast<short>(count), static_cast<short>(count), 0};
-#endif
-}
-
-template <class Word>
-TC_INLINE void tc_end_phase(Word* barrier) {
-#ifdef __CUDA_ARCH__
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(tc_shared_address(barrier)) : "memory");
-#else
-  auto& state = *reinterpret_cast<tc_host_barrier*>(barrier);
-  if (--state.pending == 0) state = {state.count, state.count, state.parity ^ 1};
-#endif
-}
-
-template <class Word>
-TC_INLINE void tc_hold_phase_for_copies([[maybe_unused]] Word* barrier) {
-#ifdef __CUDA_ARCH__
-  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(tc_shared_address(barrier)) : "memory");
-#endif
-}
-
-template <class Word>
-TC_INLINE void tc_await_phase(Word* barrier, int parity) {
-#ifdef __CUDA_ARCH__
-  asm volatile(
-      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; "
-      "}" ::"r"(tc_shared_address(barrier)),
-      "r"(parity)
-      : "memory");
-#else
-  tc_host_await_change(&reinterpret_cast<tc_host_barrier*>(barrier)->parity, parity);
-#endif
-}
+// The products that four warps start together on sm_90. All here are templates, as in barriers.cuh.
 
 template <int kRegisters>
 TC_INLINE void tc_release_registers() {
@@ -72,9 +14,9 @@ TC_INLINE void tc_claim_registers() {
 #endif
 }
 
-// The tensor cores read shared memory by another path than the one by which threads write it.
+// The tensor cores and the copy engine reach shared memory by another path than threads do.
 template <int = 0>
-TC_INLINE void tc_show_to_products() {
+TC_INLINE void tc_show_to_engines() {
 #ifdef __CUDA_ARCH__
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif

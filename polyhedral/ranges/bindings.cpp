@@ -130,6 +130,7 @@ Draft Bindings::draft(const dsl::typed::Assignment& assignment, const dsl::Span&
                             .reduction = assignment.reduction,
                             .restarts = assignment.restarts,
                             .value = instantiate(assignment.value),
+                            .narrow_type = assignment.narrow_type,
                             .place = span.place()},
               .span = span};
   for (const dsl::typed::Index& index : assignment.indices) {

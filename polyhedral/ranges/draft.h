@@ -18,10 +18,12 @@ inline constexpr int64_t kOpenExtent = -1;
 
 /// What all the inlined calls of one graph share.
 struct Elaboration {
-  explicit Elaboration(const dsl::Signature& signature) : scalars(graph, signature) {}
+  explicit Elaboration(const dsl::Signature& signature)
+      : scalars(graph, signature), is_strict(signature.is_strict) {}
 
   dsl::Graph graph;
   Scalars scalars;
+  bool is_strict;
   Solver solver;
   Saving saving;  ///< If the outermost call is a pass of a training step.
 };

@@ -9,6 +9,7 @@
 #include "polyhedral/dependences/recurrence.h"
 #include "polyhedral/ranges/exactness.h"
 #include "polyhedral/ranges/frame.h"
+#include "polyhedral/ranges/operands.h"
 #include "polyhedral/ranges/proof.h"
 
 namespace tc::polyhedral {
@@ -53,6 +54,7 @@ class Sequencer {
       });
       if (!step.draft) add_call(step, source);
     }
+    if (!elaboration_.is_strict) round_operands(graph_, statements_);
     return std::move(statements_);
   }
 

@@ -30,6 +30,27 @@ bool starts_early(const plan::Kernel& kernel, int architecture) {
   return architecture >= 90 && kernel.awaits_earlier_kernels;
 }
 
+void encode_map(const plan::TensorMap& map, void* first, EncodedMap& encoded) {
+  static_assert(sizeof(EncodedMap) == sizeof(CUtensorMap) && alignof(EncodedMap) >= alignof(CUtensorMap));
+  constexpr size_t kMost = plan::TensorMap::kMostDimensions;
+  std::array<cuuint64_t, kMost> extents{};
+  std::array<cuuint64_t, kMost> stride_bytes{};
+  std::array<cuuint32_t, kMost> box{};
+  std::array<cuuint32_t, kMost> spacings{};
+  for (size_t d = 0; d < map.dimensions.size(); ++d) {
+    extents[d] = map.dimensions[d].extent;
+    stride_bytes[d] = map.dimensions[d].stride * sizeof(uint16_t);
+    box[d] = map.dimensions[d].box;
+    spacings[d] = 1;
+  }
+  check(
+      driver().cuTensorMapEncodeTiled(
+          reinterpret_cast<CUtensorMap*>(&encoded), CU_TENSOR_MAP_DATA_TYPE_UINT16, map.dimensions.size(),
+          first, extents.data(), &stride_bytes[1], box.data(), spacings.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "describe a tensor to the copy engine");
+}
+
 struct EntryPoint {
   CUfunction function;
   bool starts_early;
@@ -123,8 +144,9 @@ class CudaExecutable final : public Executable {
                                    .hStream = stream,
                                    .attrs = &early_start,
                                    .numAttrs = entry.starts_early ? 1U : 0U};
-    thread_local std::vector<void*> storage;  // Keeps its capacity, so that a warm call allocates none.
-    check(driver().cuLaunchKernelEx(&config, entry.function, frame.parameters_of(step, storage), nullptr),
+    thread_local ParameterStorage storage;  // Keeps its capacity, so that a warm call allocates none.
+    check(driver().cuLaunchKernelEx(&config, entry.function, frame.parameters_of(step, storage, encode_map),
+                                    nullptr),
           "launch a kernel");
   }
 

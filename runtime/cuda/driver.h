@@ -82,6 +82,7 @@ struct Driver {
   TC_DRIVER_IMPORT(cuStreamEndCapture);
   TC_DRIVER_IMPORT(cuStreamSynchronize);
   TC_DRIVER_IMPORT(cuStreamWaitEvent);
+  TC_DRIVER_IMPORT(cuTensorMapEncodeTiled);
   TC_DRIVER_IMPORT(cuThreadExchangeStreamCaptureMode);
 
   using ElapsedTime = CUresult (*)(float*, CUevent, CUevent);

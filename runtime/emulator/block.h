@@ -28,6 +28,16 @@ struct Block {
   unsigned threads;
 };
 
+/// A `plan::TensorMap` of the elements from `first` on. The dimensions that it lacks have an extent of 1.
+struct HostTensorMap {
+  const unsigned short* first;
+  struct {
+    long long stride;
+    int extent;
+    int box;
+  } dimensions[5];  // NOLINT(modernize-avoid-c-arrays): nothing is included.
+};
+
 /// Runs `count` threads of a block to their ends, one after another, from `first` in steps of `step`.
 using KernelEntry = void (*)(const Block& block, int first, int count, int step);
 

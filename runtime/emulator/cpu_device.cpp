@@ -5,8 +5,10 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "dsl/fork.h"
+#include "plan/hardware.h"
 #include "runtime/call.h"
 #include "runtime/compilers/kernel_cache.h"
 #include "runtime/device.h"
@@ -32,6 +34,21 @@ class HostAllocator final : public Allocator {
 
   void release(void* block, Stream /*stream*/) noexcept override { std::free(block); }
 };
+
+/// Refuses what the driver would.
+void encode_map(const plan::TensorMap& map, void* first, EncodedMap& encoded) {
+  HostTensorMap host{static_cast<const uint16_t*>(first), {}};
+  bool is_legal = reinterpret_cast<uintptr_t>(first) % plan::kVectorBytes == 0;
+  for (size_t d = 0; d < plan::TensorMap::kMostDimensions; ++d) {
+    const auto [extent, stride, box] =
+        d < map.dimensions.size() ? map.dimensions[d] : plan::TensorMap::Dimension{1, 0};
+    is_legal = is_legal && std::in_range<int>(extent) && box <= plan::TensorMap::kMostBoxExtent &&
+               (d == 0 || (stride >= 0 && stride * sizeof(uint16_t) % plan::kVectorBytes == 0));
+    host.dimensions[d] = {stride, static_cast<int>(extent), static_cast<int>(box)};
+  }
+  if (!is_legal) throw InternalError("the copy engine cannot take a tensor's map");
+  std::memcpy(&encoded, &host, sizeof host);
+}
 
 struct CpuModule final : Module {
   explicit CpuModule(SharedLibrary opened) : library(std::move(opened)) {}
@@ -75,9 +92,9 @@ class CpuExecutable final : public Executable {
 
  private:
   void carry_out(const plan::Launch& launch, const plan::Step& step, const Frame& frame) const {
-    std::vector<void*> storage;
+    ParameterStorage storage;
     run_grid(plan().kernels[launch.kernel], entries_[launch.kernel], launch.blocks,
-             frame.parameters_of(step, storage), checks_.reverses_threads);
+             frame.parameters_of(step, storage, encode_map), checks_.reverses_threads);
   }
 
   void carry_out(const auto& call, const plan::Step& step, const Frame& frame) const {

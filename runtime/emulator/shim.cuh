@@ -4,6 +4,7 @@
 #define __device__
 #define __global__
 #define __constant__
+#define __grid_constant__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -92,6 +93,26 @@ inline unsigned __ballot_sync(unsigned mask, int condition) {
 
 inline int __any_sync(unsigned mask, int condition) { return __ballot_sync(mask, condition) != 0; }
 inline int __all_sync(unsigned mask, int condition) { return __ballot_sync(mask, !condition) == 0; }
+
+/// Copies the box at `at` to byte `to` of shared memory, and gives its size in bytes.
+inline unsigned tc_host_copy_box(unsigned to, const void* encoded, const int (&at)[5]) {
+  const auto& map = *static_cast<const tc::runtime::HostTensorMap*>(encoded);
+  int count = 1;
+  for (const auto& dimension : map.dimensions) count *= dimension.box;
+  for (int k = 0; k < count; ++k) {
+    long long offset = 0;
+    bool is_inside = true;
+    for (int d = 0, rest = k; d < 5; rest /= map.dimensions[d++].box) {
+      const int place = at[d] + rest % map.dimensions[d].box;
+      is_inside = is_inside && place >= 0 && place < map.dimensions[d].extent;
+      offset += place * map.dimensions[d].stride;
+    }
+    const unsigned byte = to + 2 * k;
+    *reinterpret_cast<unsigned short*>(tc_host_shared() + (byte ^ (byte >> 3 & 0x70))) =
+        is_inside ? map.first[offset] : 0;
+  }
+  return 2 * count;
+}
 
 // Atomics. Each returns the old value.
 

@@ -32,8 +32,10 @@ Step step_of(const Context& context, const Bundle& bundle, const Scratch& scratc
   if (first_step > 0) step.after.push_back(first_step - 1);
   for (const int earlier : bundle.after) step.after.push_back(first_step + earlier);
   for (const Part& part : bundle.parts) {
-    for (const Part::Parameter& parameter : part.parameters)
+    for (const Part::Parameter& parameter : part.parameters) {
       step.operands.push_back(operand_for(context, parameter.tensor, scratch));
+      step.operands.back().map = parameter.map;
+    }
     step.scopes.insert(step.scopes.end(), part.scopes.begin(), part.scopes.end());
   }
   if (std::ranges::any_of(bundle.parts, &Part::reports)) step.operands.push_back({Operand::Space::fault});

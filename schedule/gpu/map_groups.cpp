@@ -95,7 +95,8 @@ Parts map_groups(Context& context, const std::vector<Stream>& streams, const Swe
   groups = update_in_place(context, std::move(groups));
   for (const Group& group : groups) {
     if (const Stage& stage = group.stages.front(); std::holds_alternative<Swept>(stage.form)) {
-      parts = joined(std::move(parts), map_sweep(context, stage, sweeps.at(stage.tensor)));
+      if (sweeps.contains(stage.tensor))
+        parts = joined(std::move(parts), map_sweep(context, sweeps.at(stage.tensor)));
       continue;
     }
     for (Part& part : map_group(context, group, on_chip)) {

@@ -185,6 +185,9 @@ MOCK_NOTHING(cuEventElapsedTime, float*, CUevent, CUevent)
 MOCK_NOTHING(cuEventRecord, CUevent, CUstream)
 MOCK_NOTHING(cuEventSynchronize, CUevent)
 MOCK_NOTHING(cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)
+MOCK_NOTHING(cuTensorMapEncodeTiled, CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
+             const cuuint64_t*, const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
+             CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)
 MOCK_NOTHING(cuGraphDestroy, CUgraph)
 MOCK_NOTHING(cuGraphExecDestroy, CUgraphExec)
 MOCK_NOTHING(cuGraphInstantiateWithFlags, CUgraphExec*, CUgraph, unsigned long long)

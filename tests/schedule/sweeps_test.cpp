@@ -1,11 +1,9 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <array>
 #include <cmath>
-#include <random>
 
-#include "tests/support/programs.h"
+#include "tests/schedule/sweep_examples.h"
 
 namespace tc::test {
 namespace {
@@ -15,41 +13,6 @@ using testing::Each;
 using testing::HasSubstr;
 
 TC_DEVICE_SUITE(Sweeps);
-
-/// A weight that is rounded before its row's sum divides it differs by up to an ulp of 16 bits.
-constexpr double kRounding = 1.0 / 128;
-
-std::vector<Input> inputs_of(const std::vector<Shape>& shapes, Type type = Type::bfloat16) {
-  std::vector<Input> inputs;
-  inputs.reserve(shapes.size());
-  for (const Shape& shape : shapes)
-    inputs.emplace_back(random_between(-2, 2, type, shape, inputs.size() + 1));
-  return inputs;
-}
-
-std::vector<std::string> steps_of(const Example& example, const plan::Target& target = {}) {
-  std::vector<std::string> steps;
-  for (const plan::Step& step : plan_of(example, target).steps) steps.push_back(step.description);
-  return steps;
-}
-
-/// Sets each option called `knob` to 1, from the last stage on.
-Example where_offered(const std::string& knob, Example example) {
-  for (bool has_changed = true; std::exchange(has_changed, false);) {
-    for (const plan::Decision& decision : plan_of(example).decisions) {
-      has_changed = decision.name.ends_with("." + knob) && example.options.emplace(decision.name, 1).second;
-      if (has_changed) break;
-    }
-  }
-  return example;
-}
-
-/// Small examples would not choose their sweeps.
-Example swept(Example example) {
-  example = where_offered("sweep", std::move(example));
-  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep"))) << example.source;
-  return example;
-}
 
 /// `score` is in terms of `S(b,i,j)`.
 std::string attention(const std::string& score, const std::string& more = "") {
@@ -76,10 +39,12 @@ TEST(SweepPlans, KeepAttentionInOneKernelAndNoMemory) {
   }
 }
 
-TEST(SweepPlans, AreNotForStrictModeOrOtherCards) {
+TEST(SweepPlans, AreForAllCardsWithTensorCoresButNotForStrictMode) {
   Example example{attention("S(b,i,j)"), inputs_of({{4, 1024, 64}, {4, 1024, 64}, {4, 1024, 64}})};
   EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep")));
-  EXPECT_THAT(steps_of(example, plan::typical_target(80)), Each(Not(HasSubstr("a sweep"))));
+  EXPECT_THAT(steps_of(example, plan::typical_target(75)), Each(Not(HasSubstr("a sweep"))));
+  for (const int architecture : {80, 86, 120})
+    EXPECT_THAT(steps_of(example, plan::typical_target(architecture)), Contains(HasSubstr("by warps")));
   example.is_strict = true;
   EXPECT_THAT(steps_of(example), Each(Not(HasSubstr("a sweep"))));
 }
@@ -92,20 +57,38 @@ TEST_P(Sweeps, AttendWithAnySizes) {
 }
 
 TEST_P(Sweeps, AttendWithAnyLayoutOfBlocks) {
-  const Example example = attending("j <= i + 20 ? S(b,i,j) : -INFINITY", 200, 230, 16, 8);
-  for (const std::string knob : {"groups", "columns"})
-    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, knob));
+  const Example example = attending("j <= i + 20 ? S(b,i,j) : -INFINITY", 140, 150, 16, 8);
+  for (const int64_t warpgroups : {0, 1}) {
+    const Example by_engine = where_offered("splits", with("warpgroups", example, warpgroups));
+    for (const std::string knob : {".groups", "columns"})
+      EXPECT_TRUE(matches_for_each_choice(GetParam(), by_engine, knob));
+    const Example narrow = with("columns", with("groups", by_engine, 2), 32);
+    for (const char* knob :
+         warpgroups == 0 ? std::vector{"strips", "slots"} : std::vector{"strips", "overlap", "turns", "tma"})
+      EXPECT_TRUE(matches_for_each_choice(GetParam(), narrow, knob));
+  }
+}
+
+TEST_P(Sweeps, TakeManyTilesInOneBlock) {
+  for (const std::string score : {"S(b,i,j)", "j <= i ? S(b,i,j) : -INFINITY"}) {
+    const Example example = swept(
+        {attention(score), inputs_of({{140, 70, 8}, {140, 40, 8}, {140, 40, 8}}), {}, false, kRounding});
+    const Example persistent = with("persistent", with("groups", with("warpgroups", example, 1), 1), 1);
+    EXPECT_TRUE(matches_reference(GetParam(), persistent)) << score;
+  }
 }
 
 TEST_P(Sweeps, SkipTheTilesThatAMaskEmpties) {
-  for (const std::string score : {"j <= i && i - j < 50 ? S(b,i,j) : -INFINITY",
-                                  "2 * j < i || j > 200 + 40 * b ? -INFINITY : S(b,i,j)"}) {
+  for (const std::string score :
+       {"j <= i && i - j < 50 ? S(b,i,j) : -INFINITY", "2 * j < i || j > 200 + 40 * b ? -INFINITY : S(b,i,j)",
+        "i / 50 == j / 50 ? S(b,i,j) : -INFINITY", "S(b,i,j) + (abs(i - j) < 40 ? 0 : -INFINITY)",
+        "j < 4 || (j <= i && i - j < 30) ? S(b,i,j) : -INFINITY"}) {
     const Example example = with("columns", attending(score, 260, 260, 8, 8), 32);
     EXPECT_THAT(steps_of(example), Contains(HasSubstr("skipping"))) << score;
     EXPECT_TRUE(matches_reference(GetParam(), example)) << score;
   }
-  // A low score is not an empty one, and blocks are not half-planes.
-  for (const std::string score : {"j <= i ? S(b,i,j) : -1", "i / 50 == j / 50 ? S(b,i,j) : -INFINITY"})
+  // A low score is not an empty one, and data may say anything.
+  for (const std::string score : {"j <= i ? S(b,i,j) : -1", "j <= i || K(b,j,0) > 0 ? S(b,i,j) : -INFINITY"})
     EXPECT_TRUE(matches_reference(GetParam(), with("columns", attending(score, 150, 150, 8, 8), 32)))
         << score;
 }
@@ -186,7 +169,7 @@ TEST_P(Sweeps, ReduceOverAllPairs) {
          Best(a,b,i) min=! Shift(j) - 2 * S(a,b,i,j) })",
                                           inputs_of({{5, 19, 32}, {140, 64, 32}, {64}})}};
   for (const Example& example : examples) {
-    EXPECT_EQ(plan_of(where_offered("pieces", swept(example))).temporary_bytes, 0) << example.source;
+    EXPECT_EQ(plan_of(where_offered("splits", swept(example))).temporary_bytes, 0) << example.source;
     EXPECT_TRUE(matches_reference(GetParam(), swept(example))) << example.source;
   }
 }
@@ -254,6 +237,126 @@ TEST_P(Sweeps, AStoredProductKeepsTheCheckOfItsScale) {
   EXPECT_THAT(values_of(run(GetParam(), example).front()), Each(testing::DoubleNear(85.9, 0.3)));
 }
 
+TEST_P(Sweeps, AReducedProductKeepsTheCheckOfItsScale) {
+  const Tensor large = random_between(4e18, 5e18, Type::bfloat16, {2, 70, 64});
+  for (const double sign : {1, -1}) {
+    const Tensor other = random_between(sign * 4e18, sign * 5e18, Type::bfloat16, {2, 70, 64}, 2);
+    const Example example{
+        "def f<T>(T(B,N,D) X, T(B,M,D) Y) -> (float O) { S(b,i,j) +=! X(b,i,d) * Y(b,j,d) / D  O(b,i) max=! "
+        "S(b,i,j) }",
+        {large, other}};
+    EXPECT_THAT(values_of(run(GetParam(), swept(example)).front()),
+                Each(testing::DoubleNear(sign * 2e37, 3e36)));
+    EXPECT_TRUE(matches_reference(GetParam(), swept(example)));
+  }
+}
+
+TEST_P(Sweeps, TwoOutputsShareOneSum) {
+  const Example example =
+      swept({R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (float O, float L, float Total) {
+      S(i,j) +=! Q(i,d) * K(j,d)
+      Top(i) max=! S(i,j)
+      Total(i) +=! exp(S(i,j) - Top(i))
+      Again(i,e) +=! T(exp(S(i,j) - Top(i))) * V(j,e)
+      O(i,e) = Again(i,e) * 0 + Total(i)
+      L(i) = Top(i) + log(Total(i)) })",
+             inputs_of({{70, 16}, {300, 16}, {300, 8}})});
+  for (const int64_t splits : {1, 5}) {
+    const Example chosen = with("splits", with("columns", with("warpgroups", example, 1), 64), splits);
+    EXPECT_TRUE(matches_reference(GetParam(), chosen));
+  }
+  const std::vector<Tensor> outputs = run(GetParam(), example);
+  const std::vector<double> repeated = values_of(outputs.front());
+  const std::vector<double> totals = values_of(outputs.back());
+  for (size_t k = 0; k < repeated.size(); ++k) ASSERT_EQ(repeated[k], totals[k / 8]) << k;
+}
+
+TEST_P(Sweeps, ReduceAndStoreARowAtOnce) {
+  for (const std::string rest :
+       {"Mean(m) +=! A(m,f) / F\nVar(m) +=! (A(m,f) - Mean(m)) * (A(m,f) - Mean(m)) / F\n"
+        "O(m,f) = (A(m,f) - Mean(m)) * rsqrt(Var(m) + 1e-5) * W(f,0)",
+        "Top(m) max=! A(m,f)\nSum(m) +=! exp(A(m,f) - Top(m))\nO(m,f) = exp(A(m,f) - Top(m)) / Sum(m)"}) {
+    const Example example =
+        swept({"def f<T>(T(M,D) X, T(F,D) W) -> (O) { A(m,f) +=! X(m,d) * W(f,d)\n" + rest + " }",
+               inputs_of({{100, 40}, {72, 40}})});
+    EXPECT_EQ(steps_of(example).size(), 1) << rest;
+    EXPECT_TRUE(matches_reference(GetParam(), example)) << rest;
+  }
+}
+
+TEST_P(Sweeps, ReduceOverRowsAndColumns) {
+  const Example example = swept({R"(def f<T>(T(N,D) X, T(N,D) Y) -> (float Loss) {
+      S(i,j) +=! X(i,d) * Y(j,d)
+      Loss +=! log1p(exp(i == j ? -S(i,j) : S(i,j) - 3)) / N })",
+                                 inputs_of({{1024, 8}, {1024, 8}})});
+  EXPECT_LT(plan_of(example).temporary_bytes, 1024 * 1024);
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Sweeps, KeepAChainOfLayersInRegisters) {
+  const std::string source =
+      R"(def f<T>(T(M,I) X, T(J,I) W1, T(J,I) Gate, T(K,J) W2, T(K) Bias, T(K,L) W3, T(P,L) W4) -> (O) {
+      A(m,j) +=! X(m,i) * W1(j,i)
+      G(m,j) +=! X(m,i) * Gate(j,i)
+      B(m,k) +=! tanh(A(m,j)) * sigmoid(G(m,j)) * W2(k,j)
+      C(m,l) +=! max(B(m,k) + Bias(k), 0) * W3(k,l)
+      O(m,p) +=! sigmoid(C(m,l) / 64) * W4(p,l) })";
+  for (const int64_t width : {5, 300}) {
+    const Example example =
+        swept({source,
+               inputs_of({{150, 72}, {40, 72}, {40, 72}, {48, 40}, {48}, {48, 24}, {width, 24}}),
+               {},
+               false,
+               kRounding});
+    EXPECT_THAT(steps_of(example), Contains(HasSubstr("in a chain"))) << width;
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "warpgroups")) << width;
+  }
+}
+
+TEST_P(Sweeps, ComputeAFactorOnTheWay) {
+  std::vector<Input> packed = inputs_of({{3, 512}, {70, 4}});
+  packed.emplace_back(random_between(0, 256, Type::uint8, {70, 256}));
+  const std::vector<Example> examples = {{R"(def f<T>(T(M,K) X, T(N,G) Scale, uint8(N,P) Packed) -> (O) {
+         W(n,k) = (code - 8) * Scale(n,k/(K/G)) where code = k % 2 == 0 ? Packed(n,k/2) % 16 : Packed(n,k/2) / 16, k in 0:K
+         O(m,n) +=! X(m,k) * W(n,k) })",
+                                          packed},
+                                         {R"(def f<T>(T(M,D) X, T(D) Gain, T(F,D) W) -> (O) {
+         Power(m) +=! X(m,d) * X(m,d) / D
+         O(m,f) +=! X(m,d) * rsqrt(Power(m)) * Gain(d) * W(f,d) })",
+                                          inputs_of({{150, 200}, {200}, {24, 200}}),
+                                          {},
+                                          false,
+                                          kRounding},
+                                         {R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (O) {
+         S(i,j) +=! tanh(Q(i,d)) * K(j,d)
+         O(i,e) +=! sigmoid(S(i,j)) * V(j,e) })",
+                                          inputs_of({{70, 40}, {200, 40}, {200, 8}}),
+                                          {},
+                                          false,
+                                          kRounding}};
+  for (const Example& written : examples) {
+    const Example example = with("prologue", swept(written), 1);
+    EXPECT_THAT(steps_of(example), Contains(HasSubstr("with a prologue"))) << example.source;
+    for (const std::string knob : {"warpgroups", "splits"})
+      EXPECT_TRUE(matches_for_each_choice(GetParam(), example, knob)) << example.source;
+  }
+}
+
+TEST_P(Sweeps, NormaliseWeightsThatHaveNoMaximum) {
+  const std::string source = R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V, float shift) -> (O) {
+      S(i,j) +=! Q(i,d) * K(j,d)
+      Weight(i,j) = T(exp(S(i,j) / 8 + shift))
+      Sum(i) +=! Weight(i,j)
+      O(i,e) +=! T(Weight(i,j) / Sum(i)) * T(V(j,e) * 1000) })";
+  for (const double shift : {0, 80, -90}) {
+    std::vector<Input> inputs = inputs_of({{20, 16}, {40, 16}, {40, 8}});
+    inputs.emplace_back(shift);
+    const Example example = swept({source, inputs, {}, false, kRounding});
+    EXPECT_THAT(steps_of(example), Contains(HasSubstr("a last product")));
+    EXPECT_TRUE(matches_reference(GetParam(), example)) << shift;
+  }
+}
+
 TEST_P(Sweeps, FuseOtherSpellingsOfSoftmax) {
   for (const std::string weight :
        {"exp(S(i,j) - (Top(i) + log(Sum(i))))", "exp(S(i,j) - Top(i) - log(Sum(i)))",
@@ -286,7 +389,8 @@ TEST_P(Sweeps, CopyAFactorThatIsPartOfAnother) {
 TEST_P(Sweeps, CopyAnImageAndNotItsWindows) {
   const std::string source = R"(def f<T>(T(N,C,H,W) X, T(K,C,5,5) F) -> (O) {
       O(n,k,h,w) +=! pad(X(n,c,h+r-2,w+s-2), 0) * F(k,c,r,s) where h in 0:H, w in 0:W })";
-  const Example example = swept({source, inputs_of({{2, 16, 13, 11}, {3, 16, 5, 5}})});
+  const Example example =
+      where_offered("splits", swept({source, inputs_of({{2, 16, 13, 11}, {3, 16, 5, 5}})}));
   EXPECT_LT(plan_of(example).temporary_bytes, 2 * 2 * (2 * 16 * 13 * 11));
   EXPECT_TRUE(matches_reference(GetParam(), example));
 }
@@ -323,7 +427,7 @@ TEST(SweepPlans, StoreProjectionsButNotScores) {
       Sum(i) +=! exp(S(i,j) - Top(i))
       O(i,d) +=! T(exp(S(i,j) - Top(i)) / Sum(i)) * T(V(j,d)) })",
                         inputs_of({{8192, 64}, {3, 64, 64}})};
-  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a second product")));
+  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a last product")));
   EXPECT_LT(plan_of(example).temporary_bytes, 8192 * 8192);
 }
 
@@ -334,107 +438,6 @@ TEST(SweepPlans, StoreAWideHiddenLayerIn16Bits) {
       O(m,d) +=! G(m,f) * U(d,f) })",
                         inputs_of({{4096, 512}, {1024, 512}, {512, 1024}})};
   EXPECT_EQ(plan_of(example).temporary_bytes, 2 * 4096 * 1024);
-}
-
-/// A product, a map of it and something that consumes that, on inputs of any layout.
-class RandomProgram {
- public:
-  explicit RandomProgram(uint64_t seed) : random_(seed), type_(one_of({Type::half, Type::bfloat16})) {}
-
-  Example make() {
-    const auto b = one_of<int64_t>({1, 2});
-    const auto n = one_of<int64_t>({2, 8, 17, 70});
-    const auto m = one_of<int64_t>({8, 33, 72});
-    const auto d = one_of<int64_t>({5, 8, 24});
-    const std::string source = fmt::format(
-        "def f<T>(T(B,N,D) Q, T(B,M,D) K, T(B,M,E) V, T(N,M) Bias, int(N) Y, float c) -> (float O) {{\n"
-        "S(b,i,j) +=! {}\nZ(b,i,j) = {} where exists S(b,i,j)\n{} }}",
-        one_of(kProducts), one_of(kMaps), one_of(kConsumers));
-    return {source,
-            {tensor({b, n, d}), tensor({b, m, d}), tensor({b, m, one_of<int64_t>({3, 8})}), tensor({n, m}),
-             random_between(0, static_cast<double>(m), Type::int32, {n}, random_()), -0.7},
-            {},
-            false,
-            kRounding};
-  }
-
- private:
-  static constexpr std::array kProducts = {
-      "Q(b,i,d) * K(b,j,d)",
-      "Q(b,i,d) * K(b,j,d) / 3",
-      "c * Q(b,i,d) * K(0,j,d)",
-      "-0.5 * Q(b,i,d) * K(b,j,d) where d in 1:D",
-      "T(Q(b,i,d) * c) * K(b,M-1-j,d) where j in 0:M",
-      "K(b,Y(i),d) * K(b,j,d) / 4",
-      "Q(b,i,d) * pad(K(b,j+r,d), 0) / 5 where r in -1:2, j in 0:M",
-      "Q(b,i,d) * K(b,j,d)\nS(b,i,j) += T(abs(Q(b,i,d))) * K(b,j,d)",
-      "Q(b,i,d) * K(b,j,d)\nU(b,j) +=! Q(b,0,d) * K(b,j,d)\nS(b,i,j) += U(b,j)"};
-  static constexpr std::array kMaps = {"S(b,i,j)",
-                                       "S(b,i,j) + S(b,i,j)",
-                                       "S(b,i,j) * c + Bias(i,j)",
-                                       "j <= i ? S(b,i,j) : -INFINITY",
-                                       "j < i - 3 * b ? S(b,i,j) : -INFINITY",
-                                       "j >= 2 * i - 9 && j < i + 40 ? S(b,i,j) : -INFINITY",
-                                       "j + b > i ? S(b,i,j) : 0",
-                                       "j <= Y(i) ? S(b,i,j) : -INFINITY",
-                                       "j > Y(b) ? -INFINITY : tanh(S(b,i,j))",
-                                       "i == 1 && j == 5 ? INFINITY : i == j + 3 ? NAN : S(b,i,j)"};
-  static constexpr std::array kConsumers = {
-      "O(b,j,i) = max(Z(b,i,j), -1)",
-      "O(b,i) +=! Z(b,i,j) where j in 3:M",
-      "O(j,b) max=! Z(b,i,j)",
-      "O(i) min=! Z(b,i,j)",
-      "O(b,i) +=! double(Z(b,i,j))",
-      "C(b,i) +=! Z(b,i,j) > 0.123 ? 1 : 0\nO(b,i) = C(b,i)",
-      "Top(b,i) max=! Z(b,i,j)\nC(b,i) max=! Z(b,i,j) == Top(b,i) ? 1 : 0\nO(b,i) = C(b,i)",
-      "Mean(b,i) +=! Z(b,i,j) / M\nO(b,i) +=! (Z(b,i,j) - Mean(b,i)) * (Z(b,i,j) - Mean(b,i))",
-      "Top(b,i) max=! Z(b,i,j)\nSum(b,i) +=! exp(Z(b,i,j) - Top(b,i))\nO(b,i) = log(Sum(b,i)) + Top(b,i) - "
-      "Z(b,i,Y(i))",
-      "O(b,e,i) +=! T(sigmoid(Z(b,i,j))) * V(b,j,e) where j in 1:M",
-      "Top(b,i) max=! Z(b,i,j)\nSum(b,i) +=! exp(Z(b,i,j) - Top(b,i))\n"
-      "O(b,i,e) +=! T(exp(Z(b,i,j) - Top(b,i)) / Sum(b,i)) * V(b,j,e)",
-      "Top(b,i) max=! Z(b,i,j) where j in 2:M\n"
-      "O(i,b,e) +=! T(exp(Z(b,i,j) - Top(b,i))) * T(V(0,j,e) * c) where j in 2:M"};
-
-  template <class T, size_t Count>
-  T one_of(const std::array<T, Count>& items) {
-    return items[random_() % Count];
-  }
-  template <class T>
-  T one_of(std::initializer_list<T> items) {
-    return items.begin()[random_() % items.size()];
-  }
-
-  /// Perhaps transposed, reversed or unaligned.
-  Tensor tensor(const Shape& shape) {
-    Strides strides = dsl::row_major_strides(shape);
-    const auto whole =
-        std::make_shared<Tensor>(random_between(-1, 1, type_, {shape[0] * strides[0] + 1}, random_()));
-    const size_t rows = shape.size() - 2;
-    if (random_() % 3 == 0) {
-      strides[rows] = 1;
-      strides.back() = shape[rows];
-    }
-    int64_t first = random_() % 6 == 0 ? 1 : 0;
-    if (random_() % 6 == 0) first += (shape[rows] - 1) * std::exchange(strides[rows], -strides[rows]);
-    return {{static_cast<uint16_t*>(whole->data()) + first, type_, shape, strides}, Device::cpu(), whole};
-  }
-
-  std::mt19937_64 random_;
-  Type type_;
-};
-
-/// `--gtest_random_seed` gives other programs.
-TEST_P(Sweeps, ComputeRandomPrograms) {
-  constexpr int kCount = 24;
-  int sweeps = 0;
-  for (int k = 0; k < kCount; ++k) {
-    const Example example =
-        where_offered("sweep", RandomProgram(testing::GTEST_FLAG(random_seed) * kCount + k).make());
-    sweeps += example.options.empty() ? 0 : 1;
-    EXPECT_TRUE(are_right(example, run(GetParam(), example))) << "\nprogram " << k << ": " << example.source;
-  }
-  EXPECT_GT(sweeps, kCount / 2);
 }
 
 }  // namespace

@@ -15,19 +15,6 @@ namespace {
 
 using dsl::is_apply;
 
-bool is_positive(const Expr& expr) {
-  const std::optional<double> constant = as_real(expr);
-  return constant && *constant > 0 && std::isfinite(*constant);
-}
-
-/// What is left of `expr` without its positive constant factors.
-Expr unscaled(const Expr& expr) {
-  if (is_apply(expr, Op::rounded)) return unscaled(expr->operands[0]);
-  const bool is_product = is_apply(expr, Op::multiply);
-  if ((is_product || is_quotient(expr)) && is_positive(expr->operands[1])) return unscaled(expr->operands[0]);
-  return is_product && is_positive(expr->operands[0]) ? unscaled(expr->operands[1]) : expr;
-}
-
 Expr with(const Expr& expr, const Expr& node, const Expr& value) {
   return replace({expr}, {node}, {value}).front();
 }
@@ -48,7 +35,7 @@ class Matcher {
   }
 
   std::optional<ShiftedSum> match() {
-    const Expr core = unscaled(term_);
+    const Expr core = without_scale(term_).rest;
     const bool is_square = (is_apply(core, Op::multiply) && core->operands[0] == core->operands[1]) ||
                            (is_apply(core, Op::pow) && core->operands[1] == number(2));
     if (is_square && take_difference(core->operands[0])) return checked(squares(core));
@@ -59,7 +46,7 @@ class Matcher {
       const bool is_power =
           is_apply(factor, Op::exp) || is_apply(factor, Op::exp2) || is_apply(factor, Op::exp10);
       if (!is_power || std::ranges::count(factors, factor) > 1 ||
-          !take_difference(unscaled(factor->operands[0])))
+          !take_difference(without_scale(factor->operands[0]).rest))
         continue;
       const auto holds_origin = [&](const Expr& other) { return other != factor && holds(other, origin_); };
       if (std::ranges::none_of(factors, holds_origin) &&

@@ -24,20 +24,20 @@ constexpr size_t kMostFactors = 128;
 bool may_leave_a_sum(double scale) { return std::abs(scale) >= 0x1p-60 && std::abs(scale) <= 0x1p8; }
 
 /// A product as a constant times the others, whose brackets stay.
-struct Scaled {
+struct Weighted {
   Expr rest;  ///< Null stands for 1.
   double scale = 1;
 };
 
-Scaled without_constants(const Expr& expr, size_t& budget) {
+Weighted without_constants(const Expr& expr, size_t& budget) {
   if (const std::optional<double> constant = as_real(expr); constant && may_leave_a_sum(*constant))
     return {nullptr, *constant};
   const bool divides = dsl::is_apply(expr, Op::divide);
   if (budget == 0 || !(divides || dsl::is_apply(expr, Op::multiply))) return {expr};
   --budget;
-  const Scaled left = without_constants(expr->operands[0], budget);
-  const Scaled right = divides ? Scaled{nullptr, 1 / as_real(expr->operands[1]).value_or(0)}
-                               : without_constants(expr->operands[1], budget);
+  const Weighted left = without_constants(expr->operands[0], budget);
+  const Weighted right = divides ? Weighted{nullptr, 1 / as_real(expr->operands[1]).value_or(0)}
+                                 : without_constants(expr->operands[1], budget);
   if (!may_leave_a_sum(left.scale * right.scale)) return {expr};
   const Expr rest = left.rest && right.rest ? compute(Op::multiply, {left.rest, right.rest})
                     : left.rest             ? left.rest
@@ -45,7 +45,7 @@ Scaled without_constants(const Expr& expr, size_t& budget) {
   return {rest, left.scale * right.scale};
 }
 
-Scaled without_constants(const Expr& expr) {
+Weighted without_constants(const Expr& expr) {
   size_t budget = kMostFactors;
   return without_constants(expr, budget);
 }
@@ -119,7 +119,7 @@ Expr masked_product(const std::vector<Expr>& parts, Type type) {
 }
 
 std::optional<double> multiple_of(const Expr& base, const Expr& term) {
-  const Scaled scaled = without_constants(term);
+  const Weighted scaled = without_constants(term);
   return scaled.rest == base ? std::optional(scaled.scale) : std::nullopt;
 }
 
@@ -141,7 +141,7 @@ std::optional<Product> find_product(const Context& context, const Stage& stage) 
     product.reduced.push_back(dsl::make_variable(id++, {0, variable->bounds.size() - 1}));
     shifted.push_back(plus(product.reduced.back(), variable->bounds.min));
   }
-  const Scaled term = without_constants(substitute(product.reduction->operands.back(), bound, shifted));
+  const Weighted term = without_constants(substitute(product.reduction->operands.back(), bound, shifted));
   if (!term.rest) return std::nullopt;
   product.scale = term.scale;
   product.factors = multiplicands(term.rest);

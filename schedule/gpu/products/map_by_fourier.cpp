@@ -19,6 +19,9 @@
 namespace tc::schedule {
 namespace {
 
+constexpr int64_t kLeastTaps = 16;
+constexpr std::array<int64_t, 5> kCuts{0, 2, 4, 8, 16};  ///< The choices for `segmented`.
+
 /// Even lengths from `least` on that the library transforms quickly, the shortest first.
 std::vector<int64_t> good_periods(int64_t least) {
   std::vector<int64_t> periods;
@@ -76,6 +79,15 @@ double estimate_us(const Convolution& convolution, const Target& target) {
   if (bytes > static_cast<double>(target.scratch_bytes)) return HUGE_VAL;
   return launches_us(target, 5 + 2 * passes) + memory_us(target, (3.8 + 2 * passes) * bytes) +
          generated_us(target, 2 * results * points * points_of(convolution.channels), type);
+}
+
+int64_t taps_of(const Product& product, const Convolution& convolution) {
+  return count_of(product.reduced) / count_of(convolution.channels);
+}
+
+int64_t best_cut(const Convolution& convolution, const Target& target) {
+  return std::ranges::min(
+      kCuts, {}, [&](int64_t windows) { return estimate_us(segmented(convolution, windows), target); });
 }
 
 class FourierRoute {
@@ -172,21 +184,24 @@ class FourierRoute {
 
 }  // namespace
 
+double fourier_us(const Product& product, const Target& target) {
+  const OrDeclined<Convolution> convolution = find_convolution(product);
+  if (!convolution || taps_of(product, *convolution) < kLeastTaps) return HUGE_VAL;
+  return estimate_us(segmented(*convolution, best_cut(*convolution, target)), target);
+}
+
 Mapped map_by_fourier(Context& context, const Stage& stage, const Product& product) {
-  constexpr int64_t kLeastTaps = 16;
   const OrDeclined<Convolution> convolution = find_convolution(product);
   if (!convolution) return convolution.declined();
-  if (const int64_t taps = count_of(product.reduced) / count_of(convolution->channels); taps < kLeastTaps)
+  if (const int64_t taps = taps_of(product, *convolution); taps < kLeastTaps)
     return Declined(fmt::format("its window has {} points, fewer than {}", taps, kLeastTaps));
   if (context.target.is_strict) return Declined("strict mode takes no FFT");
-  const std::vector<int64_t> cuts = {0, 2, 4, 8, 16};
-  const auto cut_us = [&](int64_t windows) {
-    return estimate_us(segmented(*convolution, windows), context.target);
-  };
-  const int64_t best = std::ranges::min(cuts, {}, cut_us);
-  if (std::isinf(cut_us(best))) return Declined("its transforms would not fit in scratch memory");
-  if (auto declined = decline_library(context, stage, product, "cufft", cut_us(best))) return *declined;
-  const Convolution chosen = segmented(*convolution, context.pick(stage.tensor, "segment", best, cuts));
+  const int64_t best = best_cut(*convolution, context.target);
+  const double own_us = estimate_us(segmented(*convolution, best), context.target);
+  if (std::isinf(own_us)) return Declined("its transforms would not fit in scratch memory");
+  if (auto declined = decline_library(context, stage, product, "cufft", own_us)) return *declined;
+  const Convolution chosen =
+      segmented(*convolution, context.pick(stage.tensor, "segment", best, {kCuts.begin(), kCuts.end()}));
   FourierRoute route(context, stage.tensor, chosen);
   if (route.reserve_workspaces()) return std::move(route).map(stage, product, *convolution);
   return Declined("cuFFT is missing or has no plan for it");

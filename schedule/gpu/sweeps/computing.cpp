@@ -1,16 +1,18 @@
 #include "schedule/gpu/sweeps/computing.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "kernel/team_walk.h"
+#include "schedule/gpu/sweeps/peak.h"
+#include "transform/numerics/rare_cases.h"
 
 namespace tc::schedule::sweeps {
 namespace {
-
-constexpr int64_t kOwnRows = 2;
 
 /// `op` of `terms` in a few chains side by side, since one would wait for itself.
 Expr fold_in_chains(Op op, const std::vector<Expr>& terms) {
@@ -22,230 +24,202 @@ Expr fold_in_chains(Op op, const std::vector<Expr>& terms) {
   return fold(op, chains);
 }
 
-/// One warpgroup's work on one tile.
+/// One group's work on one tile.
 class Computer {
  public:
-  Computer(const TileWalk& walk, const TileWalk::Cursors& cursors, const Results& results, const Tile& tile,
-           const Expr& group)
-      : walk_(walk),
-        cursors_(cursors),
-        sweep_(walk.sweep),
-        layout_(walk.layout),
-        emitter_(walk.emitter),
+  Computer(const Group& group, const Results& results, const Tile& tile)
+      : walk_(group.walk),
+        sweep_(walk_.sweep),
+        layout_(walk_.layout),
+        emitter_(walk_.emitter),
         results_(results),
         tile_(tile),
-        group_row_(times(group, kGroupRows)),
-        q_(emitter_.placeholder(layout_.columns / kQuadLanes)) {
-    for (size_t s = 0; s < sweep_.scores.size(); ++s) scores_.emplace_back(emitter_, layout_.columns);
-    if (sweep_.mix) mix_.emplace(emitter_, layout_.mixed.own);
+        points_(walk_, tile, group.number),
+        multiplier_(group, points_) {
     Tuple identities;
     for (const Member& member : sweep_.members) identities.push_back(identity(member.op, member.term->type));
-    for (int64_t r = 0; r < kOwnRows; ++r) {
-      const Expr row = plus(plus(tile.first_row, group_row_), Accumulator::row(emitter_.thread(), r));
-      rows_.push_back(emitter_.clamp(row, extent_of(sweep_.rows)));
-      totals_.push_back(emitter_.make_registers(identities));
-    }
+    for (int64_t r = 0; r < points_.row_count(); ++r) totals_.push_back(emitter_.make_registers(identities));
+    if (sweep_.mix) mix_.emplace(emitter_, layout_.strips, layout_.phases.back().columns);
   }
 
   void run() {
-    if (cursors_.resident) resident_slot_ = cursors_.resident->take();
-    if (mix_) {
-      sweep_and_mix(*mix_);
+    if (mix_) prefetch_for_results();
+    if (mix_ && layout_.overlaps) {
+      sweep_beside_mix(*mix_);
     } else {
       walk_.for_each_step(tile_, 0, [&](const Expr& step) {
-        load_ahead(step);
-        multiply_in_chunks();
-        sweep_.is_swept ? take_step(step) : store_step(step);
+        multiplier_.compute_scores(step, [&] { load_ahead(step); });
+        if (!sweep_.is_swept) return store(points_.span_of(step));
+        const std::vector<Tuple> before = held_totals();
+        take_step(step);
+        if (mix_) mix_at_once(step, *mix_, before);
       });
-      release_resident();
+      multiplier_.release_resident();
     }
     if (sweep_.is_swept) store_totals();
   }
 
  private:
-  void release_resident() const {
-    if (cursors_.resident) cursors_.resident->release();
+  [[nodiscard]] const RegisterTile& weights() const {
+    return multiplier_.scores()[sweep_.products.back().score];
+  }
+  [[nodiscard]] std::vector<Words> weight_words() const {
+    return words_of(emitter_, sweep_.mix->product, weights().values());
   }
 
-  void await_scores(int64_t running) const {
-    emitter_.call(Primitive::await_products, {}, {running});
-    for (const Accumulator& score : scores_) score.settle();
+  [[nodiscard]] std::vector<Tuple> held_totals() const {
+    std::vector<Tuple> held;
+    for (const Tuple& totals : totals_) held.push_back(emitter_.hold(totals));
+    return held;
   }
 
-  void start_chunk(size_t p, const Expr& slot, const Expr& chunk) const {
-    const Phase& phase = layout_.phases[p];
-    const Expr first_term = phase.is_resident ? times(chunk, phase.chunk) : integer(0);
-    const PlacedTile left = walk_.left_of(p, slot, resident_slot_).from(group_row_, first_term);
-    for (size_t k = 0; k < phase.products.size(); ++k) {
-      const size_t score = sweep_.products[phase.products[k]].score;
-      const Expr adds =
-          first_product_of(score) == phase.products[k] ? at_most(integer(1), chunk) : dsl::make_boolean(true);
-      scores_[score].start(sweep_.element, left, walk_.right_of(p, k, slot), phase.chunk, adds);
-    }
-  }
-
-  [[nodiscard]] size_t first_product_of(size_t score) const {
-    std::vector<size_t> in_order;
-    for (const Phase& phase : layout_.phases)
-      in_order.insert(in_order.end(), phase.products.begin(), phase.products.end());
-    return *std::ranges::find(in_order, score,
-                              [&](size_t product) { return sweep_.products[product].score; });
-  }
-
-  /// A chunk's slot is freed once the next chunk has started.
-  void multiply_in_chunks() const {
-    for (size_t p = 0; p < layout_.phases.size(); ++p) {
-      const Ring::Cursor& cursor = cursors_.phases[p];
-      for (const Accumulator& score : scores_) score.settle();
-      emitter_.loop(layout_.phases[p].chunks, 1, [&](const Expr& chunk) {
-        const Expr slot = cursor.take();
-        emitter_.call(Primitive::show_to_products);
-        emitter_.call(Primitive::begin_products);
-        start_chunk(p, slot, chunk);
-        emitter_.call(Primitive::commit_products);
-        if (as_integer(chunk)) return;
-        emitter_.call(Primitive::await_products, {}, {1});
-        emitter_.when(at_most(integer(1), chunk), [&] { cursor.release(1); });
-      });
-      await_scores(0);
-      cursor.release();
-    }
-  }
-
-  void start_scores() const {
-    std::vector<Expr> slots;
-    for (const Ring::Cursor& cursor : cursors_.phases) slots.push_back(cursor.take());
-    emitter_.call(Primitive::show_to_products);
-    for (const Accumulator& score : scores_) score.settle();
-    emitter_.call(Primitive::begin_products);
-    for (size_t p = 0; p < slots.size(); ++p) start_chunk(p, slots[p], integer(0));
-    emitter_.call(Primitive::commit_products);
-  }
-
-  void finish_scores(int64_t running) const {
-    await_scores(running);
-    for (const Ring::Cursor& cursor : cursors_.phases) cursor.release();
+  void mix_at_once(const Expr& step, const RegisterTile& mix, const std::vector<Tuple>& before) {
+    const bool hands_over = sweep_.mix->product.has_limbs();
+    const RegisterTile running = hands_over ? RegisterTile(emitter_, mix.strips(), mix.columns()) : mix;
+    repair(mix, before);
+    multiplier_.start_mix(step, weight_words(), running, !hands_over);
+    multiplier_.finish_mix(running);
+    if (hands_over) mix.add(running.values());
   }
 
   /// The tensor cores mix one step's weights while the threads weigh the next step's scores.
-  void sweep_and_mix(const Accumulator& mix) {
-    const Ring::Cursor& cursor = cursors_.mixed.value();
-    start_scores();
-    load_ahead(tile_.first_step);
-    finish_scores(0);
+  void sweep_beside_mix(const RegisterTile& mix) {
+    multiplier_.compute_scores(tile_.first_step, [&] { load_ahead(tile_.first_step); });
     take_step(tile_.first_step);
-    const std::vector<Expr> weights = emitter_.make_registers(scores_.front().packed(sweep_.element));
-    const auto start_mix = [&](const Expr& slot) {
-      const PlacedTile right{layout_.mixed, walk_.mixed->array(), slot};
-      mix.settle();
-      emitter_.call(Primitive::begin_products);
-      mix.start(sweep_.element, weights, right);
-      emitter_.call(Primitive::commit_products);
-    };
-    const auto finish_mix = [&] {
-      emitter_.call(Primitive::await_products, {}, {0});
-      mix.settle();
-      cursor.release();
-    };
+    const Words words = emitter_.make_registers(weight_words().front());
     walk_.for_each_step(tile_, 1, [&](const Expr& step) {
-      const Expr slot = cursor.take();
-      start_scores();
-      start_mix(slot);
-      load_ahead(step);
-      finish_scores(1);
-      const std::vector<Tuple> before{emitter_.hold(totals_[0]), emitter_.hold(totals_[1])};
+      multiplier_.compute_scores_and_start_mix(step, {words}, mix, [&] { load_ahead(step); });
+      const std::vector<Tuple> before = held_totals();
       take_step(step);
-      finish_mix();
+      multiplier_.finish_mix(mix);
       repair(mix, before);
-      emitter_.assign(weights, scores_.front().packed(sweep_.element));
+      emitter_.assign(words, weight_words().front());
     });
-    release_resident();
-    const Expr slot = cursor.take();
-    emitter_.call(Primitive::show_to_products);
-    start_mix(slot);
-    finish_mix();
+    multiplier_.release_resident();
+    multiplier_.start_mix(tile_.last_step, {words}, mix, true);
+    multiplier_.finish_mix(mix);
   }
 
-  void repair(const Accumulator& mix, std::vector<Tuple> before) const {
-    std::vector<std::vector<Expr>> rows;
-    for (int64_t r = 0; r < kOwnRows; ++r) {
-      rows.push_back(mix.all_of_row(r));
+  void repair(const RegisterTile& mix, std::vector<Tuple> before) const {
+    TileValues values = mix.values();
+    for (int64_t r = 0; r < points_.row_count(); ++r) {
       before[r].emplace_back();
-      for (Expr& total : rows.back()) {
+      for (Expr& total : values[r]) {
         before[r].back() = total;
         total = with_members(sweep_.mix->repair, before[r], totals_[r]);
       }
     }
-    mix.set(rows);
+    mix.set(values);
   }
 
-  [[nodiscard]] Expr column_of(const Expr& step) const {
-    return walk_.column_at(step, Accumulator::column(emitter_.thread(), q_));
-  }
-
-  [[nodiscard]] std::vector<Expr> in_row(const std::vector<Expr>& roots, int64_t r) const {
-    return flattened(substitute(roots, sweep_.batch, tile_.batch), sweep_.rows, rows_[r].index);
-  }
-
-  /// Each of `roots` at each of this thread's columns in row `r`.
-  [[nodiscard]] std::vector<std::vector<Expr>> at_step(std::vector<Expr> roots, int64_t r,
-                                                       const Expr& step) const {
-    std::vector<Expr> scores;
-    for (const Accumulator& score : scores_) scores.push_back(score.at(r, q_));
-    roots = replace(in_row(roots, r), sweep_.scores, scores);
-    std::vector<std::vector<Expr>> all(roots.size());
-    const Expr column = column_of(step);
-    for (int64_t q = 0; q < q_->bounds.size(); ++q) {
-      const Expr own = substitute(column, {q_}, {integer(q)});
-      const std::vector<Expr> point = flattened(substitute(roots, {q_}, {integer(q)}), sweep_.columns, own);
-      for (size_t k = 0; k < point.size(); ++k) all[k].push_back(point[k]);
-    }
-    return all;
+  /// The reads under `roots` whose subscripts are known before any product is.
+  static std::vector<Expr> early_reads(const std::vector<Expr>& roots) {
+    std::vector<Expr> reads = dsl::collect(roots, Kind::read);
+    std::erase_if(reads, [](const Expr& read) {
+      return depends_on_members(read) || !dsl::collect({read}, Kind::symbol).empty();
+    });
+    return reads;
   }
 
   /// What the terms read from global memory arrives while the products run, if there is room for it.
   void load_ahead(const Expr& step) const {
     constexpr size_t kMostLoads = 64;
-    if (count_of(sweep_.columns) % layout_.columns != 0) return;
-    std::vector<Expr> reads = dsl::collect(sweep_.terms(), Kind::read);
-    std::erase_if(reads, [](const Expr& read) {
-      return depends_on_members(read) || !dsl::collect({read}, Kind::symbol).empty();
-    });
+    if (count_of(sweep_.columns) % layout_.columns != 0 || (!sweep_.is_swept && layout_.splits > 1)) return;
     std::vector<Expr> wanted;
-    for (int64_t r = 0; r < kOwnRows; ++r) {
-      for (const std::vector<Expr>& values : at_step(reads, r, step))
+    for (int64_t r = 0; r < points_.row_count(); ++r) {
+      for (const std::vector<Expr>& values :
+           points_.along_row(early_reads(sweep_.terms()), r, points_.span_of(step)))
         wanted.insert(wanted.end(), values.begin(), values.end());
     }
     if (dsl::collect(wanted, Kind::read).size() <= kMostLoads) emitter_.prepare(wanted);
   }
 
+  /// Of a gate or a residual, each lane of a quad asks for a quarter of the row.
+  void prefetch_for_results() const {
+    const Variables& mixed = sweep_.mix->product.right.own;
+    const Expr place = times(floor_modulo(emitter_.thread(), kQuadLanes), count_of(mixed) / kQuadLanes);
+    for (const Expr& read : early_reads({results_.stores.front().value})) {
+      for (int64_t r = 0; r < points_.row_count() && !used_by(read, mixed).empty(); ++r)
+        emitter_.prefetch(flattened(points_.in_own_row({read}, r), mixed, place).front());
+    }
+  }
+
   /// Only a step that a mask or the end of the columns cuts tests its conditions.
   void take_step(const Expr& step) const {
     const int64_t whole_steps = count_of(sweep_.columns) / layout_.columns;
-    const Expr first_row = plus(tile_.first_row, group_row_);
-    const Expr first = times(step, layout_.columns);
-    const Expr is_full = walk_.mask.is_full({first_row, plus(first_row, kGroupRows - 1)},
-                                            {first, plus(first, layout_.columns - 1)});
     const auto full = [&] {
       const bool has_tail = step->bounds.max >= whole_steps;
       add_terms(walk_.mask.in_full_tile(sweep_.terms()),
                 has_tail ? emitter_.declare(step, {0, whole_steps - 1}) : step);
     };
-    emitter_.when(all_of({walk_.in_batch(is_full, tile_), in_range(step, whole_steps)}), full,
-                  [&] { add_terms(sweep_.terms(), step); });
+    emitter_.when(walk_.is_full(tile_, points_.group, step), full, [&] { add_terms(sweep_.terms(), step); });
   }
 
-  /// Leaves the weights of a mix in place of the first scores. The quad of a row agrees on the members that
+  /// Per row, each term at each column, or its identity beyond the last.
+  [[nodiscard]] std::vector<TileValues> place_terms(const std::vector<Expr>& written,
+                                                    const Span& span) const {
+    const std::vector<Expr> terms = multiplier_.scores().with_units(written);
+    const std::optional<Peak> peak = find_peak(sweep_, terms, multiplier_.scores().units());
+    const std::vector<Expr> exists = points_.has_columns(span);
+    std::vector<TileValues> placed;
+    for (int64_t r = 0; r < points_.row_count(); ++r) {
+      std::vector<Expr> roots = peak ? peak->terms : terms;
+      if (peak) roots[peak->member] = peak->x;
+      TileValues& row = placed.emplace_back(points_.along_row(roots, r, span));
+      for (size_t k = 0; k < row.size(); ++k) {
+        for (size_t q = 0; q < exists.size(); ++q)
+          row[k][q] =
+              masked(k < sweep_.members.size() ? sweep_.members[k].op : Op::add, row[k][q], exists[q]);
+      }
+    }
+    if (peak) measure_from_peaks(*peak, placed);
+    return placed;
+  }
+
+  /// A weight that will be rounded to 16 bits can do without a base, unless its exponent then cancels too
+  /// much.
+  void measure_from_peaks(const Peak& peak, std::vector<TileValues>& placed) const {
+    constexpr double kLargestCancelling = 1024;
+    const Expr zero = real(Type::float32, 0);
+    std::vector<Expr> peaks;
+    for (const TileValues& row : placed) peaks.push_back(fold_in_chains(Op::max, row[peak.member]));
+    peaks = emitter_.hold(peaks);
+    std::vector<Expr> bases;
+    std::vector<Expr> are_small{dsl::make_boolean(sweep_.mix && peak.slope && !getenv("NOQUICK"))};
+    for (const Expr& own : peaks) {
+      bases.push_back(compute(Op::max, {own, real(Type::float32, std::numeric_limits<float>::lowest())}));
+      if (peak.slope)
+        are_small.push_back(at_most(size_of(compute(Op::multiply, {own, peak.slope})),
+                                    real(Type::float32, kLargestCancelling)));
+    }
+    const Expr is_small = all_of(are_small);
+    std::vector<Expr> levels;
+    for (size_t r = 0; r < placed.size(); ++r) {
+      for (const Expr& x : placed[r][peak.member]) {
+        const Expr level = compute(Op::subtract, {x, bases[r]});
+        levels.push_back(is_false(is_small) ? level : unless_rare(is_small, x, level));
+      }
+    }
+    if (!is_false(is_small)) levels = emitter_.hold(levels);
+    auto level = levels.begin();
+    for (size_t r = 0; r < placed.size(); ++r) {
+      const Expr base = select(is_small, zero, peaks[r]);
+      for (size_t q = 0; q < placed[r].front().size(); ++q, ++level) {
+        for (std::vector<Expr>& values : placed[r])
+          values[q] = replace({values[q]}, {peak.base, peak.level}, {base, *level}).front();
+      }
+      placed[r][peak.member] = replace({peak.top}, {peak.base}, {peaks[r]});
+    }
+  }
+
+  /// Leaves the weights of a mix in place of the last scores. The quad of a row agrees on the members that
   /// they depend on, which are maxima or minima, and so may be merged again at the end.
   void add_terms(const std::vector<Expr>& terms, const Expr& step) const {
-    const std::vector<Expr> exists = instances(in_range(column_of(step), count_of(sweep_.columns)), {q_});
-    std::vector<std::vector<std::vector<Expr>>> placed;
-    for (int64_t r = 0; r < kOwnRows; ++r) placed.push_back(at_step(terms, r, step));
-    std::vector<Tuple> merged(kOwnRows);
-    const auto values_of = [&](size_t k, int64_t r, Op op) {
+    const std::vector<TileValues> placed = place_terms(terms, points_.span_of(step));
+    std::vector<Tuple> merged(placed.size());
+    const auto values_of = [&](size_t k, size_t r) {
       std::vector<Expr> values;
-      for (const Expr& term : placed[r][k])
-        values.push_back(masked(op, with_members(term, {}, merged[r]), exists[values.size()]));
+      for (const Expr& term : placed[r][k]) values.push_back(with_members(term, {}, merged[r]));
       return values;
     };
     const std::vector<Expr> agreed =
@@ -253,81 +227,74 @@ class Computer {
     for (size_t k = 0; k < sweep_.members.size(); ++k) {
       const Member& member = sweep_.members[k];
       std::vector<Expr> totals;
-      for (int64_t r = 0; r < kOwnRows; ++r) {
+      for (size_t r = 0; r < placed.size(); ++r) {
         totals.push_back(compute(member.op, {with_members(member.repair, totals_[r], merged[r]),
-                                             fold_in_chains(member.op, values_of(k, r, member.op))}));
+                                             fold_in_chains(member.op, values_of(k, r))}));
       }
       const bool is_agreed = std::ranges::count(agreed, static_cast<int>(k), &dsl::Node::id) > 0;
-      totals = reduce_across(emitter_, {is_agreed ? kQuadLanes : 1}, {member.op, member.op}, totals);
-      for (int64_t r = 0; r < kOwnRows; ++r) merged[r].push_back(totals[r]);
+      totals = reduce_across(emitter_, {is_agreed ? kQuadLanes : 1}, std::vector(totals.size(), member.op),
+                             totals);
+      for (size_t r = 0; r < placed.size(); ++r) merged[r].push_back(totals[r]);
     }
-    if (mix_)
-      scores_.front().set({values_of(terms.size() - 1, 0, Op::add), values_of(terms.size() - 1, 1, Op::add)});
-    for (int64_t r = 0; r < kOwnRows; ++r) emitter_.assign(totals_[r], merged[r]);
+    TileValues mixed;
+    for (size_t r = 0; mix_ && r < placed.size(); ++r) mixed.push_back(values_of(terms.size() - 1, r));
+    weights().set(mixed);
+    for (size_t r = 0; r < placed.size(); ++r) emitter_.assign(totals_[r], merged[r]);
   }
 
-  void store_step(const Expr& step) const {
-    const std::vector<Expr> exists = instances(in_range(column_of(step), count_of(sweep_.columns)), {q_});
-    for (int64_t r = 0; r < kOwnRows; ++r) {
-      for (const Store& result : results_.stores) {
-        const auto placed = at_step({result.value, result.offset}, r, step);
-        store_in_batches(result.array, placed[1], placed[0], exists, r);
-      }
-    }
-  }
-
-  /// A few at a time, so that few values wait in registers.
-  void store_in_batches(ArrayId array, const std::vector<Expr>& offsets, const std::vector<Expr>& values,
-                        const std::vector<Expr>& guards, int64_t r) const {
-    constexpr size_t kBatch = 16;
-    std::vector<Store> stores;
-    for (size_t k = 0; k < values.size(); ++k) {
-      stores.push_back({array, offsets[k], values[k], all_of({rows_[r].is_valid, guards[k]})});
-      if (stores.size() == kBatch || k + 1 == values.size()) emitter_.store(std::exchange(stores, {}));
-    }
-  }
-
-  void store_totals() const {
+  void store_totals() {
     std::vector<Share> shares;
     for (const Tuple& totals : totals_) shares.push_back({sweep_.members, totals});
     merge_across(emitter_, {kQuadLanes}, shares);
-    const Expr q = emitter_.placeholder(mix_ ? layout_.mixed.own / kQuadLanes : 1);
-    const Variables mixed = mix_ ? sweep_.mix->right.own : Variables{};
-    const Expr column = Accumulator::column(emitter_.thread(), simplify(q));
-    for (int64_t r = 0; r < kOwnRows; ++r) {
-      Tuple totals = shares[r].merged;
-      if (mix_) totals.push_back(mix_->at(r, q));
-      for (const Store& result : results_.stores) {
-        const Expr offset = substitute(result.offset, {results_.piece}, {tile_.piece});
-        const std::vector<Expr> placed =
-            flattened(in_row({with_members(result.value, totals, {}), offset}, r), mixed, column);
-        store_in_batches(result.array, instances(placed[1], {q}), instances(placed[0], {q}),
-                         instances(in_range(column, count_of(mixed)), {q}), r);
+    std::vector<Tuple> totals;
+    for (const Share& share : shares) totals.push_back(share.merged);
+    if (!mix_)
+      return store(sweep_.stored_column ? points_.span_of(integer(0)) : Span{{}, kQuadLanes}, totals);
+    const Expr symbol = dsl::make_symbol("mix", Type::float32);
+    points_.bind(symbol, *mix_);
+    for (Tuple& row : totals) row.push_back(symbol);
+    store({sweep_.mix->product.right.own, mix_->columns()}, totals);
+  }
+
+  /// A few values at a time, so that few wait in registers. Those that may need a fallback share its code.
+  void store(Span span, const std::vector<Tuple>& totals = {}) const {
+    constexpr size_t kBatch = 16;
+    if (sweep_.stored_column) span.variables = {sweep_.stored_column};
+    for (const Store& result : results_.stores) {
+      const Expr offset = substitute(result.offset, {results_.split}, {tile_.split});
+      const Span own = used_by(offset, span.variables).empty() ? Span{{}, kQuadLanes} : span;
+      const std::vector<Expr> exists = points_.has_columns(own);
+      const bool is_guarded = !innermost({result.value}, has_rare_case).empty();
+      std::vector<Store> stores;
+      for (int64_t r = 0; r < points_.row_count(); ++r) {
+        const Expr value = totals.empty() ? result.value : with_members(result.value, totals[r], {});
+        const TileValues placed = points_.along_row({value, offset}, r, own);
+        for (size_t q = 0; q < exists.size(); ++q) {
+          stores.push_back(
+              {result.array, placed[1][q], placed[0][q], all_of({points_.has_row(r), exists[q]})});
+          if (stores.size() == kBatch && !is_guarded) emitter_.store(std::exchange(stores, {}));
+        }
       }
+      emitter_.store(std::move(stores));
     }
   }
 
   const TileWalk& walk_;
-  const TileWalk::Cursors& cursors_;
   const Sweep& sweep_;
   const SweepLayout& layout_;
   Emitter& emitter_;
   const Results& results_;
   const Tile& tile_;
-  Expr group_row_;  ///< The warpgroup's first, within the tile.
-  Expr q_;          ///< Counts this thread's columns of a step.
-  Expr resident_slot_;
-  std::vector<Position> rows_;
-  std::vector<Accumulator> scores_;
-  std::optional<Accumulator> mix_;
+  Points points_;
+  Multiplier multiplier_;
+  std::optional<RegisterTile> mix_;
   std::vector<Tuple> totals_;  ///< Per row, registers for the members.
 };
 
 }  // namespace
 
-void write_computing(const TileWalk& walk, const Results& results, const Expr& group) {
-  const TileWalk::Cursors cursors(walk);
-  walk.for_each_tile([&](const Tile& tile) { Computer(walk, cursors, results, tile, group).run(); });
+void write_computing(const Group& group, const Results& results) {
+  group.walk.for_each_tile([&](const Tile& tile) { Computer(group, results, tile).run(); });
 }
 
 }  // namespace tc::schedule::sweeps

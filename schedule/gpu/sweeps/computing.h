@@ -1,16 +1,16 @@
 #pragma once
 
-#include "schedule/gpu/sweeps/tile_walk.h"
+#include "schedule/gpu/sweeps/multiplier.h"
 
 namespace tc::schedule::sweeps {
 
-/// What a sweep stores: values as its `result`, at offsets in terms of the stage's indices and of `piece`.
+/// What a sweep stores: values as those of its outputs, at offsets in terms of their indices and of `split`.
 struct Results {
   std::vector<Store> stores;
-  Expr piece;
+  Expr split;
 };
 
-/// The work of the warpgroups that use the rings. This one is number `group`.
-void write_computing(const TileWalk& walk, const Results& results, const Expr& group);
+/// All the work of a group that computes.
+void write_computing(const Group& group, const Results& results);
 
 }  // namespace tc::schedule::sweeps

@@ -1,12 +1,15 @@
 #include "schedule/gpu/sweeps/cone.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
-#include "schedule/gpu/sweeps/narrow_products.h"
+#include "schedule/gpu/sweeps/find_sweep.h"
+#include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 #include "transform/analysis/readers.h"
 
@@ -15,6 +18,8 @@ namespace {
 
 /// How many stages may lie between a sweep and one of its products.
 constexpr int kFarthest = 8;
+/// How many products to go back through at once.
+constexpr std::array kChainLengths{2, 1};
 
 /// The dimension along which `read` picks one element for each of its other subscripts, if it does.
 std::optional<size_t> picked_dimension(const Stage& producer, const Expr& read) {
@@ -31,16 +36,26 @@ std::optional<size_t> picked_dimension(const Stage& producer, const Expr& read) 
   return std::nullopt;
 }
 
+/// `value` with its last product rounded, so that no copy of it fuses with what its reader adds.
+Expr unfused(const Expr& value) {
+  if (!dsl::is_floating(value->type)) return value;
+  if (dsl::is_apply(value, Op::multiply) || is_quotient(value)) return rounded(value);
+  if (!dsl::is_apply(value, Op::select) && !dsl::is_apply(value, Op::negate)) return value;
+  std::vector<Expr> operands = value->operands;
+  std::ranges::transform(operands, operands.begin(), unfused);
+  return rebuild(value, operands);
+}
+
 /// A picked element is taken from the sweep over its row, so that it has the bits that the row's reductions
 /// saw.
 Expr value_of(const Stage& producer, const Expr& read) {
   const std::optional<size_t> picked = picked_dimension(producer, read);
-  if (!picked) return substitute(producer.value, producer.indices, read->operands);
+  if (!picked) return substitute(unfused(producer.value), producer.indices, read->operands);
   std::vector<Expr> subscripts = read->operands;
   const Expr column =
       dsl::make_variable(unused_variable_id({read, producer.value}), producer.indices[*picked]->bounds);
   const Expr is_picked = compute(Op::equal, {column, std::exchange(subscripts[*picked], column)});
-  const Expr value = substitute(producer.value, producer.indices, subscripts);
+  const Expr value = substitute(unfused(producer.value), producer.indices, subscripts);
   return reduce_over(Op::add, {column}, select(is_picked, value, identity(Op::add, value->type)));
 }
 
@@ -64,7 +79,9 @@ class ConeFinder {
       std::ranges::stable_sort(reads, std::greater(),
                                [&](const Expr& read) { return bytes_of(flow_.tensors[read->id]); });
       for (const Expr& read : reads) {
-        if (can_inline(read, 0) && (try_to_inline(read, 2, best) || try_to_inline(read, 1, best)))
+        if (can_inline(read, 0) && std::ranges::any_of(kChainLengths, [&](int products) {
+              return try_to_inline(read, products, best);
+            }))
           has_grown = true;
       }
     }
@@ -78,7 +95,7 @@ class ConeFinder {
     if (!producers_.contains(tensor)) return kFarthest + 1;
     if (const auto known = distances_.find(tensor); known != distances_.end()) return known->second;
     const Stage& stage = *producers_.at(tensor);
-    int distance = has_narrow_product(flow_, stage.value) ? 0 : kFarthest + 1;
+    int distance = has_matrix_sum(flow_, stage.value) ? 0 : kFarthest + 1;
     for (const TensorId source : distance == 0 ? std::set<TensorId>{} : tensors_read(stage))
       distance = std::min(distance, distance_of(source) + 1);
     return distances_[tensor] = distance;

@@ -10,6 +10,7 @@ namespace tc::schedule::sweeps {
 struct Cone {
   Sweep sweep;
   std::set<TensorId> inlined;
+  int sharers = 1;  ///< How many stages would each compute its products.
 };
 
 /// Inlines into the stage at `position` as much as leaves it a sweep that fits `target`, but none of

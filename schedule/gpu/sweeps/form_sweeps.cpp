@@ -5,97 +5,56 @@
 #include <algorithm>
 
 #include "dsl/algebra/floating.h"
-#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
-#include "dsl/bounds.h"
-#include "dsl/op_table.h"
-#include "plan/cost.h"
-#include "schedule/gpu/sweeps/cone.h"
-#include "schedule/gpu/sweeps/matrices.h"
-#include "schedule/gpu/sweeps/narrow_products.h"
-#include "schedule/gpu/sweeps/sweep_layout.h"
+#include "dsl/algebra/simplify.h"
+#include "schedule/gpu/sweeps/factors.h"
+#include "schedule/gpu/sweeps/joining.h"
+#include "schedule/gpu/sweeps/matrix_products.h"
+#include "schedule/gpu/sweeps/weighing.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/numerics/rare_cases.h"
+#include "transform/products/product.h"
 
 namespace tc::schedule {
 namespace {
 
 using sweeps::Cone;
-using sweeps::Factor;
 using sweeps::Sweep;
 
-/// Whether a library call does all of it in one pass: one product, scaled, with an addend or a rectifier.
-bool is_plain_product(const Sweep& sweep) {
-  const auto has_window = [](const Factor* factor) {
-    return factor->depth.size() > 1 && factor->value->kind != Kind::read;
-  };
-  const std::vector<Expr> operations = dsl::collect({sweep.result}, Kind::apply);
-  return !sweep.is_swept && sweep.products.size() == 1 && std::ranges::none_of(sweep.factors(), has_window) &&
-         sweep.products.front().left.depth.size() == 1 &&
-         std::ranges::all_of(operations, [](const Expr& node) {
-           return node->op == Op::add || node->op == Op::max || node->op == Op::multiply ||
-                  node->op == Op::rounded;
-         });
-}
-
-/// How many stages would each compute the products of a cone: its own, and those outside it that read one.
-double sharers_of(const Flow& flow, TensorId tensor, const std::set<TensorId>& inlined) {
-  std::set<TensorId> products;
-  double count = 1;
-  for (const Stage& stage : flow.stages) {
-    if (inlined.contains(stage.tensor)) {
-      if (sweeps::has_narrow_product(flow, stage.value)) products.insert(stage.tensor);
-    } else if (stage.tensor != tensor && !products.empty()) {
-      count += std::ranges::any_of(tensors_read(stage), [&](TensorId id) { return products.contains(id); })
-                   ? 1
-                   : 0;
-    }
-  }
-  return count;
-}
-
-/// For a share of a library call for each product, and a pass over each tensor in between.
-double apart_us(const Flow& flow, TensorId result, const Sweep& sweep, const std::set<TensorId>& inlined,
-                const Target& target) {
-  const auto rows = static_cast<double>(dsl::round_up(count_of(sweep.rows), kGroupRows));
-  const double pairs = points_of(sweep.batch) * rows * points_of(sweep.columns);
-  double us = 0;
-  for (const sweeps::TileProduct& product : sweep.products) {
-    const Rates::Library& library = target.rates.library;
-    const double speed =
-        product.left.depth.size() > 1 ? library.unaligned_narrow_speed : library.narrow_speed;
-    us += launches_us(target, 1) + instructions_us(target, pairs * points_of(product.left.depth) / speed);
-  }
-  us /= sharers_of(flow, result, inlined);
-  if (sweep.mix)
-    us +=
-        instructions_us(target, pairs * points_of(sweep.mix->right.own) / target.rates.library.narrow_speed);
-  for (const TensorId tensor : inlined)
-    us += launches_us(target, 1) + memory_us(target, 2 * bytes_of(flow.tensors[tensor]));
-  return us;
+/// Whether the bits of `stage` depend on the order in which tiles are swept.
+bool has_ordered_sum(const Flow& flow, const Stage& stage) {
+  return std::ranges::any_of(dsl::collect({stage.value}, Kind::reduce), [&](const Expr& node) {
+    return dsl::is_floating(node->type) && node->op != Op::min && node->op != Op::max &&
+           !sweeps::as_matrix_sum(flow, node);
+  });
 }
 
 /// One attempt, from the last stage to the first.
 class Former {
  public:
   Former(Context context, const std::set<TensorId>& streamed, const std::set<TensorId>& stored)
-      : context_(std::move(context)), streamed_(streamed), stored_(stored) {
-    std::vector<Stage>& stages = context_.flow.stages;
-    for (size_t position = stages.size(); position-- > 0;) {
-      const TensorId tensor = stages[position].tensor;
-      if (tensor != kNoTensor && !context_.flow.tensors[tensor].slot && !needed_.contains(tensor)) continue;
-      const size_t added =
-          is_map(stages[position]) && !streamed_.contains(tensor) ? try_to_form(position) : 0;
-      position += added;
-      needed_.merge(tensors_read(stages[position]));
+      : context_(std::move(context)), flow_(context_.flow), stages_(flow_.stages), stored_(stored) {
+    for (size_t position = stages_.size(); position-- > 0;) {
+      const TensorId tensor = stages_[position].tensor;
+      if (tensor != kNoTensor && !flow_.tensors[tensor].slot && !needed_.contains(tensor)) continue;
+      if (is_map(stages_[position]) && !streamed.contains(tensor)) position += try_to_form(position);
+      needed_.merge(tensors_read(stages_[position]));
     }
+    join_sweeps();
   }
 
-  /// Those that stay on chip in one stage, and that another would store by other means.
+  /// The tensors that stay on chip in one kernel, and that another might compute to other bits.
   [[nodiscard]] std::set<TensorId> conflicts() const {
     std::set<TensorId> found;
-    for (const TensorId tensor : inlined_) {
-      if (needed_.contains(tensor) && !(sweeps_.contains(tensor) && sweeps_.at(tensor).is_swept))
+    for (const auto& [tensor, users] : users_) {
+      std::set<TensorId> kernels;
+      for (const TensorId user : users) kernels.insert(host_of(user));
+      const bool is_needed = needed_.contains(tensor) || flow_.tensors[tensor].slot;
+      if (is_needed) kernels.insert(host_of(tensor));
+      const auto sweep = sweeps_.find(host_of(tensor));
+      const bool is_swept = sweep != sweeps_.end() && sweep->second.is_swept;
+      if ((is_needed && !is_swept) || (kernels.size() > 1 && with_ordered_sums_.contains(tensor)))
         found.insert(tensor);
     }
     return found;
@@ -108,115 +67,171 @@ class Former {
   }
 
  private:
+  [[nodiscard]] TensorId host_of(TensorId tensor) const {
+    return hosts_.contains(tensor) ? hosts_.at(tensor) : tensor;
+  }
+
+  [[nodiscard]] ptrdiff_t position_of(TensorId tensor) const {
+    return std::ranges::find(stages_, tensor, &Stage::tensor) - stages_.begin();
+  }
+
+  size_t insert(size_t position, const std::vector<Stage>& earlier) {
+    stages_.insert(stages_.begin() + static_cast<ptrdiff_t>(position), earlier.begin(), earlier.end());
+    return earlier.size();
+  }
+
   /// Gives how many stages it has put before this one.
   size_t try_to_form(size_t position) {
-    std::vector<Stage>& stages = context_.flow.stages;
-    const TensorId tensor = stages[position].tensor;
-    OrDeclined<Cone> cone = sweeps::largest_cone(context_.flow, position, stored_, context_.target);
-    if (const std::optional<Declined> declined = cone ? weigh(tensor, *cone) : cone.declined()) {
+    const TensorId tensor = stages_[position].tensor;
+    OrDeclined<Cone> cone = sweeps::largest_cone(flow_, position, stored_, context_.target);
+    if (cone) count_sharers(*cone);
+    if (const std::optional<Declined> declined = cone ? weigh(context_, *cone) : cone.declined()) {
+      if (!cone && sum_rows_first(position)) return 1;
       note_declined(context_, tensor, "a sweep", *declined);
-      return context_.target.architecture == 90 ? detach_factors(position) : 0;
+      return detach_factors(position);
     }
     Sweep& sweep = sweeps_[tensor] = std::move(cone->sweep);
-    const std::vector<Stage> packs = place_factors(context_, tensor, sweep);
-    stages[position].value = sweep.written;
-    stages[position].form = Swept{};
-    for (const TensorId source : tensors_read(stages[position]))
-      context_.flow.tensors[source].must_be_stored = true;
-    for (const TensorId kept : cone->inlined)
+    const std::vector<Stage> packs = place_factors(context_, sweep);
+    const sweeps::Output& output = sweep.outputs.front();
+    stages_[position].value = is_true(output.is_trusted)
+                                  ? sweep.whole
+                                  : unless_rare(is_finite(sweep.whole), sweep.whole, output.written);
+    stages_[position].form = Swept{};
+    for (const TensorId source : tensors_read(stages_[position])) flow_.tensors[source].must_be_stored = true;
+    for (const TensorId kept : cone->inlined) {
       context_.notes.push_back(
           fmt::format("{} stays on chip in {}", context_.name_of(kept), context_.name_of(tensor)));
-    inlined_.merge(cone->inlined);
-    stages.insert(stages.begin() + static_cast<ptrdiff_t>(position), packs.begin(), packs.end());
-    return packs.size();
+      users_[kept].insert(tensor);
+      if (has_ordered_sum(flow_, stages_[position_of(kept)])) with_ordered_sums_.insert(kept);
+    }
+    return insert(position, packs);
+  }
+
+  /// Counts the stages outside the cone that read one of its products, and so would compute it too.
+  void count_sharers(Cone& cone) const {
+    const TensorId own = cone.sweep.outputs.front().tensor;
+    cone.sweep.is_shared = users_.contains(own);
+    for (const Stage& stage : stages_) {
+      if (cone.inlined.contains(stage.tensor)) {
+        cone.sweep.is_shared =
+            cone.sweep.is_shared || users_.contains(stage.tensor) || flow_.tensors[stage.tensor].slot;
+      } else if (stage.tensor != own) {
+        std::set<TensorId> read = tensors_read(stage);
+        std::erase_if(read, [&](TensorId source) { return !cone.inlined.contains(source); });
+        cone.sweep.is_shared = cone.sweep.is_shared || !read.empty();
+        const auto is_product = [&](TensorId source) {
+          return sweeps::has_matrix_sum(flow_, stages_[position_of(source)].value);
+        };
+        cone.sharers += std::ranges::any_of(read, is_product) ? 1 : 0;
+      }
+    }
+  }
+
+  /// A reduction over both the rows and the columns of a large product becomes one over each, if the first is
+  /// then a sweep.
+  bool sum_rows_first(size_t position) {
+    constexpr double kLeastPairs = 1 << 20;
+    const Stage whole = stages_[position];
+    const std::vector<Expr> reductions = dsl::collect({whole.value}, Kind::reduce);
+    const auto is_wide = [](const Expr& node) { return bound_variables(node).size() > 1; };
+    const auto wide = std::ranges::find_if(reductions, is_wide);
+    if (wide == reductions.end() || has_tuples(*wide) || sweeps::as_matrix_sum(flow_, *wide) ||
+        std::ranges::count(free_reductions({whole.value}), *wide) == 0)
+      return false;
+    const Expr& reduction = *wide;
+    Variables outer = walking_order(flow_, {reduction}, bound_variables(reduction));
+    const Variables kept =
+        joined(used_by(reduction, whole.indices), Variables(outer.begin(), outer.end() - 1));
+    const auto starts_at_0 = [](const Expr& variable) { return variable->bounds.min == 0; };
+    if (points_of(kept) * points_of({outer.back()}) < kLeastPairs || !std::ranges::all_of(kept, starts_at_0))
+      return false;
+    Context trial = context_;
+    const Stage rows = tabulate(trial, whole.tensor, "rows", kept,
+                                reduce_over(reduction->op, {outer.back()}, reduction->operands.back()));
+    outer.pop_back();
+    trial.flow.stages[position].value = name_bound_variables(
+        replace({whole.value}, {reduction},
+                {reduce_over(reduction->op, outer, read_of(trial.flow, rows.tensor, kept))})
+            .front());
+    trial.flow.stages.insert(trial.flow.stages.begin() + static_cast<ptrdiff_t>(position), rows);
+    if (!sweeps::largest_cone(trial.flow, position, stored_, trial.target)) return false;
+    context_ = std::move(trial);
+    return true;
   }
 
   /// Gives a stage of its own to each 16-bit factor that is computed from another product. That one can then
   /// be a sweep which stores the factor alone. If it does not become one, it may be inlined again. A
   /// factor that has a stage already is stored in 16 bits.
   size_t detach_factors(size_t position) {
-    Flow& flow = context_.flow;
-    Stage& stage = flow.stages[position];
+    Stage& stage = stages_[position];
     std::vector<Stage> detached;
     const auto is_product = [&](const Expr& read) {
-      const auto source = std::ranges::find(flow.stages, read->id, &Stage::tensor);
-      return source != flow.stages.end() && !stored_.contains(read->id) &&
-             sweeps::has_narrow_product(flow, source->value);
+      const auto source = stages_.begin() + position_of(read->id);
+      return source != stages_.end() && !stored_.contains(read->id) &&
+             sweeps::has_matrix_sum(flow_, source->value);
     };
     for (const Expr& node : free_reductions({stage.value})) {
-      const std::optional<sweeps::NarrowProduct> product = sweeps::as_narrow_product(flow, node);
-      if (!product) continue;
-      for (const Expr& factor : {product->first, product->second}) {
-        sweeps::narrow_source(flow, factor, product->type);
+      const std::optional<sweeps::MatrixSum> sum = sweeps::as_matrix_sum(flow_, node);
+      if (!sum || sum->precision.has_limbs()) continue;
+      for (const Expr& factor : {sum->first, sum->second}) {
+        sweeps::narrow_source(flow_, factor, sum->precision.element);
         if (!rounding_of(factor) || std::ranges::none_of(dsl::collect({factor}, Kind::read), is_product))
           continue;
-        const Access read = reads_by_size(flow, {factor}).front();
-        const std::vector<Expr> own =
-            in_memory_order(read, used_by(factor, dsl::collect({factor}, Kind::variable)));
+        const Access read = reads_by_size(flow_, {factor}).front();
+        const Variables own = in_memory_order(read, used_by(factor, dsl::collect({factor}, Kind::variable)));
         const bool starts_at_0 = std::ranges::all_of(own, [](const Expr& v) { return v->bounds.min == 0; });
         if (!starts_at_0 || points_of(own) * read.element_bytes > read.bytes) continue;
-        const TensorId tensor = context_.derive_temporary(
-            stage.tensor, fmt::format("factor{}", detached.size()), product->type, extents_of(own));
-        const std::vector<Expr> indices = element_variables(extents_of(own));
-        detached.push_back({tensor, indices, name_bound_variables(substitute(factor, own, indices))});
-        stage.value = replace({stage.value}, {factor}, {read_of(flow, tensor, own)}).front();
+        detached.push_back(
+            tabulate(context_, stage.tensor, fmt::format("factor{}", detached.size()), own, factor));
+        flow_.tensors[detached.back().tensor].type = sum->precision.element;
+        stage.value = replace({stage.value}, {factor}, {read_of(flow_, detached.back().tensor, own)}).front();
       }
     }
-    flow.stages.insert(flow.stages.begin() + static_cast<ptrdiff_t>(position), detached.begin(),
-                       detached.end());
-    return detached.size();
+    return insert(position, detached);
   }
 
-  std::optional<Declined> weigh(TensorId tensor, Cone& cone) {
-    const Target& target = context_.target;
-    const Flow& flow = context_.flow;
-    if (target.architecture != 90) return Declined("only sm_90 has its instructions");
-    if (cone.sweep.lifts_scale && !cone.sweep.is_swept)
-      return Declined("the scale inside its sum needs a check for overflow");
-    double packing_us = 0;
-    double packed_bytes = 0;
-    for (Factor* factor : cone.sweep.factors()) {
-      const std::optional<sweeps::Matrix> matrix = as_matrix(flow, *factor, cone.sweep.element);
-      factor->matrix = matrix.value_or(sweeps::Matrix{});
-      if (matrix) continue;
-      const double bytes = 2 * packed_count(flow, cone.sweep, *factor);
-      packing_us += packing_cost_us(*factor, bytes);
-      packed_bytes += bytes;
+  /// Whether the stage of `guest` can move to just after that of `host`.
+  [[nodiscard]] bool can_follow(TensorId guest, TensorId host) const {
+    const auto from = stages_.begin() + position_of(guest);
+    const auto to = stages_.begin() + position_of(host);
+    const std::set<TensorId> sources = tensors_read(*from);
+    if (from < to)
+      return std::none_of(from, to + 1, [&](const Stage& stage) {
+        return !is_plain(stage) || !reads_of(stage, guest).empty();
+      });
+    return std::none_of(
+        to, from, [&](const Stage& stage) { return !is_plain(stage) || sources.contains(stage.tensor); });
+  }
+
+  /// Other forms may overwrite what an earlier stage has read.
+  static bool is_plain(const Stage& stage) { return !std::holds_alternative<Scatter>(stage.form); }
+
+  void join_sweeps() {
+    for (auto guest = sweeps_.begin(); guest != sweeps_.end();) {
+      const bool has_joined = std::ranges::any_of(sweeps_, [&](auto& host) {
+        if (host.first == guest->first || !can_follow(guest->first, host.first)) return false;
+        std::optional<Sweep> both = with_guest(host.second, guest->second, context_.target);
+        if (!both || !context_.pick_flag(guest->first, "join", true)) return false;
+        host.second = std::move(*both);
+        hosts_[guest->first] = host.first;
+        const Stage stage = stages_[position_of(guest->first)];
+        stages_.erase(stages_.begin() + position_of(guest->first));
+        insert(position_of(host.first) + 1, {stage});
+        return true;
+      });
+      guest = has_joined ? sweeps_.erase(guest) : std::next(guest);
     }
-    const OrDeclined<sweeps::SweepLayout> layout = best_layout(cone.sweep, target);
-    if (!layout) return layout.declined();
-    double bytes = bytes_of(flow.tensors[tensor]);
-    for (const TensorId source : tensors_read({tensor, {}, cone.sweep.written}))
-      bytes += bytes_of(flow.tensors[source]);
-    const double own_us = std::max(layout->estimate_us, memory_us(target, bytes)) + packing_us;
-    const double other_us =
-        apart_us(flow, tensor, cone.sweep, cone.inlined, target) + memory_us(target, bytes);
-    constexpr double kLeastTerms = 1 << 24;
-    const double terms = points_of(cone.sweep.batch) * points_of(cone.sweep.rows) *
-                         points_of(cone.sweep.columns) * points_of(cone.sweep.products.front().left.depth);
-    std::optional<std::string> objection;
-    if (own_us > other_us) objection = estimated_slower(own_us, other_us);
-    constexpr double kFreeBytes = 1 << 28;
-    if (packed_bytes > std::max(kFreeBytes, 4 * bytes))
-      objection = "copies of its factors would take too much memory";
-    if (terms < kLeastTerms) objection = "it is too small";
-    if (is_plain_product(cone.sweep)) objection = "it is a plain product";
-    if (context_.pick_flag(tensor, "sweep", !objection)) return std::nullopt;
-    return turned_off(context_, tensor, "sweep", objection);
-  }
-
-  /// What storing a factor costs beyond the pass that any mapping makes over what it is computed from.
-  [[nodiscard]] double packing_cost_us(const Factor& factor, double bytes) const {
-    const std::vector<Access> reads = reads_by_size(context_.flow, {factor.value});
-    const bool is_converted = !reads.empty() && reads.front().bytes >= 2 * bytes;
-    return is_converted ? 0 : launches_us(context_.target, 1) + memory_us(context_.target, 3 * bytes);
   }
 
   Context context_;
-  const std::set<TensorId>& streamed_;
+  Flow& flow_;
+  std::vector<Stage>& stages_;
   const std::set<TensorId>& stored_;
   std::set<TensorId> needed_;
-  std::set<TensorId> inlined_;
+  std::map<TensorId, std::set<TensorId>>
+      users_;  ///< Per tensor that stays on chip, the sweeps in which it does.
+  std::set<TensorId> with_ordered_sums_;
+  std::map<TensorId, TensorId> hosts_;  ///< Per output of a sweep but the first, the first.
   Sweeps sweeps_;
 };
 
@@ -224,7 +239,7 @@ class Former {
 
 Sweeps form_sweeps(Context& context, const std::set<TensorId>& streamed) {
   const auto has_product = [&](const Stage& stage) {
-    return sweeps::has_narrow_product(context.flow, stage.value);
+    return !streamed.contains(stage.tensor) && sweeps::has_matrix_sum(context.flow, stage.value);
   };
   if (std::ranges::none_of(context.flow.stages, has_product)) return {};
   for (std::set<TensorId> stored = streamed;;) {

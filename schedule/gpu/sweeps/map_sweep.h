@@ -4,7 +4,7 @@
 
 namespace tc::schedule {
 
-/// One kernel for a `Swept` stage, and one more if blocks share its columns.
-[[nodiscard]] Parts map_sweep(Context& context, const Stage& stage, sweeps::Sweep sweep);
+/// One kernel for the `Swept` stages of its outputs, and more if blocks split its sums.
+[[nodiscard]] Parts map_sweep(Context& context, sweeps::Sweep sweep);
 
 }  // namespace tc::schedule

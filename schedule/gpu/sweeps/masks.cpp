@@ -6,99 +6,202 @@
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
-#include "dsl/algebra/simplify.h"
+#include "polyhedral/sets/tile_domain.h"
 
 namespace tc::schedule::sweeps {
 namespace {
 
-/// Folds what the algebra leaves, as it never changes a value: a factor that is 0 by a condition on indices
-/// makes a product 0. The running values count as finite.
-Expr settled(const Expr& node) {
-  if (node->kind == Kind::merged_member) return cast(node->type, integer(0));
-  if (node->kind != Kind::apply || !dsl::is_floating(node->type)) return nullptr;
-  const auto is_zero = [](const Expr& operand) { return as_real(operand) == 0.0; };
-  const double first = as_real(node->operands[0]).value_or(0);
-  if (node->op == Op::rounded) return node->operands[0];
-  if (node->op == Op::approximate_exp2 && first == -HUGE_VAL) return real(node->type, 0);
-  return node->op == Op::multiply && std::ranges::any_of(node->operands, is_zero) ? real(node->type, 0)
-                                                                                  : nullptr;
-}
+using dsl::is_apply;
 
-bool is_void_where(const Sweep& sweep, const Expr& condition, bool value) {
-  const std::vector<Expr> terms =
-      rewrite(replace(sweep.terms(), {condition}, {dsl::make_boolean(value)}), settled);
-  for (size_t k = 0; k < terms.size(); ++k) {
-    if (terms[k] != identity(k < sweep.members.size() ? sweep.members[k].op : Op::add, terms[k]->type))
-      return false;
+// Above the ids of stages' variables and of matrices' axes, and below those of an emitter's.
+constexpr int kRow = 1 << 23;
+constexpr int kColumn = kRow + 1;
+constexpr int kFirstParameter = kRow + 2;
+/// isl may take exponential time in the number of these.
+constexpr int64_t kMostComparisons = 8;
+constexpr int64_t kMostDivisions = 4;
+
+Expr negation(const Expr& condition) { return compute(Op::logical_not, {condition}); }
+Expr either(const Expr& first, const Expr& second) { return compute(Op::logical_or, {first, second}); }
+
+/// A condition under which `term` counts as `value`, which is 0 or infinite. A factor that is 0 makes a
+/// product 0, and likewise an infinite term makes a sum infinite, whatever the other operand is.
+Expr makes(const Expr& term, double value) {
+  const auto operand = [&](size_t k, double wanted) { return makes(term->operands[k], wanted); };
+  if (term->kind != Kind::apply) return dsl::make_boolean(as_real(term) == value);
+  if (term->op == Op::select) {
+    const Expr& condition = term->operands[0];
+    return either(all_of({condition, operand(1, value)}), all_of({negation(condition), operand(2, value)}));
   }
-  return true;
-}
-
-}  // namespace
-
-Mask::Mask(const Sweep& sweep) : rows_(count_of(sweep.rows)), columns_(count_of(sweep.columns)) {
-  if (!sweep.is_swept || sweep.columns.size() != 1) return;
-  const Expr& column = sweep.columns.front();
-  const Expr& row = sweep.rows.back();
-  dsl::visit(sweep.terms(), [&](const Expr& node) {
-    if (!dsl::is_apply(node, Op::less_equal) || node->operands[0]->type != Type::int64 ||
-        !dsl::uses(node, column))
-      return;
-    if (!is_bounded(node->operands[0]) || !is_bounded(node->operands[1])) return;
-    const bool inside = is_void_where(sweep, node, false);
-    if (!inside && !is_void_where(sweep, node, true)) return;
-    const Expr slack = minus(node->operands[1], node->operands[0]);
-    const Expr form = inside ? slack : minus(integer(-1), slack);
-    Side side{node, inside, sweep.rows.size() == 1 ? coefficient_of(form, row) : 0,
-              coefficient_of(form, column)};
-    side.rest =
-        minus(form, dot({row, plus(column, -column->bounds.min)}, {side.row_factor, side.column_factor}));
-    const bool is_plane = !dsl::uses(side.rest, column) && used_by(side.rest, sweep.rows).empty();
-    if (is_plane && dsl::collect({side.rest}, Kind::symbol).empty()) sides_.push_back(side);
-  });
-}
-
-double Mask::density() const {
-  constexpr int64_t kSamples = 16;
-  double total = 0;
-  for (int64_t k = 0; k < kSamples; ++k) {
-    const Expr row = integer((2 * k + 1) * rows_ / (2 * kSamples));
-    const Span span = columns_for({row, row});
-    total += static_cast<double>(Interval{span.first->bounds.min, span.last->bounds.max}.size());
+  if (term->op == Op::cast && term->operands[0]->type == Type::boolean && value == 0)
+    return negation(term->operands[0]);
+  if (term->op == Op::cast) return operand(0, value);
+  if (const Expr rest = without_scale(term).rest; rest != term) return makes(rest, value);
+  if (value == 0) {
+    if (term->op == Op::multiply) return either(operand(0, 0), operand(1, 0));
+    if (is_quotient(term)) return operand(0, 0);
+    if (term->op == Op::rough_inverse) return operand(0, HUGE_VAL);
+    if (term->op == Op::exp || term->op == Op::exp2 || term->op == Op::approximate_exp2 ||
+        term->op == Op::sigmoid)
+      return operand(0, -HUGE_VAL);
+  } else {
+    if (term->op == Op::add) return either(operand(0, value), operand(1, value));
+    if (term->op == Op::subtract) return either(operand(0, value), operand(1, -value));
+    if (term->op == Op::negate || (term->op == Op::multiply && as_real(term->operands[1]).value_or(0) < 0))
+      return operand(0, -value);
+    if (term->op == Op::approximate_exp2 && value > 0) return operand(0, value);
   }
-  return total / static_cast<double>(kSamples * columns_);
+  return dsl::make_boolean(false);
 }
 
-Mask::Span Mask::columns_for(const Span& rows) const {
-  Span columns{integer(0), integer(columns_ - 1)};
-  for (const Side& side : sides_) {
-    const Expr most = plus(times(side.row_factor > 0 ? rows.last : rows.first, side.row_factor), side.rest);
-    const Expr reach = floor_divide(most, std::abs(side.column_factor));
-    if (side.column_factor > 0) {
-      columns.first = compute(Op::max, {columns.first, times(reach, -1)});
-    } else {
-      columns.last = compute(Op::min, {columns.last, reach});
-    }
-  }
-  return columns;
-}
-
-Expr Mask::is_full(const Span& rows, const Span& columns) const {
+Expr void_condition(const Sweep& sweep) {
+  const std::vector<Expr> terms = sweep.terms();
   std::vector<Expr> conditions;
-  for (const Side& side : sides_) {
-    const Expr corner = dot(
-        {side.row_factor > 0 ? rows.first : rows.last, side.column_factor > 0 ? columns.first : columns.last},
-        {side.row_factor, side.column_factor});
-    conditions.push_back(at_most(integer(0), plus(corner, side.rest)));
+  for (size_t k = 0; k < terms.size(); ++k) {
+    const Op op = k < sweep.members.size() ? sweep.members[k].op : Op::add;
+    const std::optional<double> nothing = as_real(identity(op, terms[k]->type));
+    conditions.push_back(nothing && op != Op::multiply ? makes(terms[k], *nothing)
+                                                       : dsl::make_boolean(false));
   }
   return all_of(conditions);
 }
 
-std::vector<Expr> Mask::in_full_tile(const std::vector<Expr>& terms) const {
-  return replace(terms, [&](const Expr& node) {
-    const auto side = std::ranges::find(sides_, node, &Side::condition);
-    return side != sides_.end() ? dsl::make_boolean(side->inside) : nullptr;
+bool is_connective(const Expr& node) {
+  return is_apply(node, Op::logical_and) || is_apply(node, Op::logical_or) || is_apply(node, Op::logical_not);
+}
+
+bool is_comparison(const Expr& node) {
+  return (is_apply(node, Op::less) || is_apply(node, Op::less_equal) || is_apply(node, Op::equal) ||
+          is_apply(node, Op::not_equal)) &&
+         node->operands[0]->type == Type::int64;
+}
+
+bool is_division(const Expr& node) { return divisor_of(node, Op::divide) || divisor_of(node, Op::modulo); }
+
+/// `abs` as isl takes it.
+Expr with_selects(const Expr& node) {
+  if (!is_apply(node, Op::abs) || node->type != Type::int64) return nullptr;
+  const Expr& operand = node->operands[0];
+  return select(at_most(integer(0), operand), operand, times(operand, -1));
+}
+
+bool is_simple(const Expr& condition) {
+  const std::vector<Expr> nodes = dsl::collect({condition}, Kind::apply);
+  return std::ranges::count_if(nodes, is_comparison) <= kMostComparisons &&
+         std::ranges::count_if(nodes, is_division) <= kMostDivisions;
+}
+
+}  // namespace
+
+Mask::Mask(const Sweep& sweep)
+    : sweep_(sweep),
+      row_(dsl::make_variable(kRow, {0, count_of(sweep.rows) - 1})),
+      column_(dsl::make_variable(kColumn, {0, count_of(sweep.columns) - 1})) {
+  if (!sweep.is_swept || sweep.stored_column) return;
+  const Expr is_void = void_condition(sweep);
+  const Expr live = negation(affine_part(is_void, false));
+  if (is_true(live) || is_false(live) || !is_simple(live)) return;
+  live_ = live;
+  std::ignore = replace(sweep.terms(), [&](const Expr& node) -> Expr {
+    const Expr affine = node->type == Type::boolean && !used_by(node, sweep.columns).empty()
+                            ? with_parameters(node)
+                            : nullptr;
+    for (const bool usual : {true, false}) {
+      if (!affine || !is_true(replace({is_void}, {node}, {dsl::make_boolean(!usual)}).front())) continue;
+      conditions_.push_back(node);
+      usual_.push_back(dsl::make_boolean(usual));
+      full_ = all_of({full_, usual ? affine : negation(affine)});
+      return node;
+    }
+    return nullptr;
   });
+}
+
+Expr Mask::with_parameters(const Expr& condition) {
+  const auto is_fixed = [&](const Expr& node) { return used_by(node, {row_, column_}).empty(); };
+  const auto parameter_for = [&](const Expr& value) {
+    const size_t known = std::ranges::find(parameter_values_, value) - parameter_values_.begin();
+    if (known == parameters_.size()) {
+      parameter_values_.push_back(value);
+      parameters_.push_back(dsl::make_variable(kFirstParameter + static_cast<int>(known), value->bounds));
+    }
+    return parameters_[known];
+  };
+  // A bound that is far beyond all indices compares with them as any other that far.
+  const Rule clamp_bounds = [&](const Expr& node) -> Expr {
+    if (!is_comparison(node) || is_bounded(node->operands[0]) == is_bounded(node->operands[1]))
+      return nullptr;
+    std::vector<Expr> sides = node->operands;
+    const size_t far = is_bounded(sides[0]) ? 1 : 0;
+    const Interval near = sides[1 - far]->bounds;
+    if (!is_fixed(sides[far])) return nullptr;
+    sides[far] =
+        compute(Op::max, {compute(Op::min, {sides[far], integer(near.max + 1)}), integer(near.min - 1)});
+    return rebuild(node, sides);
+  };
+  const Expr placed = flattened(flattened({condition}, sweep_.rows, row_), sweep_.columns, column_).front();
+  bool is_affine = true;
+  const Expr result =
+      replace(rewrite(rewrite(placed, with_selects), clamp_bounds), [&](const Expr& node) -> Expr {
+        const bool is_index = node->type == Type::int64 && is_bounded(node);
+        if (node->kind == Kind::constant || is_connective(node) || is_comparison(node) || node == row_ ||
+            node == column_ || (is_index && node->kind == Kind::linear))
+          return nullptr;
+        if (is_index && is_fixed(node) && dsl::collect({node}, Kind::symbol).empty() &&
+            !depends_on_members(node))
+          return parameter_for(node);
+        if (is_index && (is_division(node) || is_apply(node, Op::select))) return nullptr;
+        is_affine = false;
+        return node;
+      });
+  return is_affine ? result : nullptr;
+}
+
+/// `condition` with `otherwise` in place of what is not quasi-affine, so that it implies or follows from the
+/// whole.
+Expr Mask::affine_part(const Expr& condition, bool otherwise) {
+  if (!is_connective(condition)) {
+    const Expr affine = with_parameters(condition);
+    return affine ? affine : dsl::make_boolean(otherwise);
+  }
+  std::vector<Expr> operands;
+  for (const Expr& operand : condition->operands)
+    operands.push_back(affine_part(operand, otherwise != (condition->op == Op::logical_not)));
+  return rebuild(condition, operands);
+}
+
+bool Mask::depends_on_data() const { return !dsl::collect(parameter_values_, Kind::read).empty(); }
+
+/// The samples lie on a lattice, so that no two have one distance from a diagonal.
+double Mask::density() const {
+  constexpr int64_t kSamples = 89;
+  constexpr int64_t kSlope = 34;
+  if (!skips()) return 1;
+  double live = 0;
+  for (int64_t k = 0; k < kSamples; ++k) {
+    const Expr row = integer((2 * k + 1) * row_->bounds.size() / (2 * kSamples));
+    const Expr column = integer((2 * (k * kSlope % kSamples) + 1) * column_->bounds.size() / (2 * kSamples));
+    live += is_false(substitute(live_, {row_, column_}, {row, column})) ? 0 : 1;
+  }
+  return live / kSamples;
+}
+
+Mask::Steps Mask::steps_of(const Expr& row_tile, int64_t rows, const Expr& step, int64_t columns) const {
+  if (!skips()) return {integer(0), integer(step->bounds.max), live_};
+  const TileRange range = tiles_meeting(live_, {row_, row_tile, rows}, {column_, step, columns});
+  const std::vector<Expr> all =
+      substitute({range.first, range.last, range.is_live}, parameters_, parameter_values_);
+  return {all[0], all[1], all[2]};
+}
+
+Expr Mask::is_full(const Expr& row_tile, int64_t rows, const Expr& step, int64_t columns) const {
+  if (is_true(full_)) return full_;
+  return substitute(holds_in_whole_tile(full_, {row_, row_tile, rows}, {column_, step, columns}), parameters_,
+                    parameter_values_);
+}
+
+std::vector<Expr> Mask::in_full_tile(const std::vector<Expr>& terms) const {
+  return replace(terms, conditions_, usual_);
 }
 
 }  // namespace tc::schedule::sweeps

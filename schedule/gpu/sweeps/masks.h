@@ -1,43 +1,50 @@
 #pragma once
 
+#include "dsl/algebra/simplify.h"
 #include "schedule/gpu/sweeps/sweep.h"
 
 namespace tc::schedule::sweeps {
 
-/// The half-planes of rows and columns outside any of which no term of a sweep counts. They say which tiles
-/// are empty, and in which all their conditions are known.
+/// The conditions on indices under which all terms of a sweep are their reductions' identities.
+///
+/// They are quasi-affine in the row, the column and *parameters*: whatever integers are the same for a whole
+/// tile, such as a batch's index or its length in memory.
 class Mask {
  public:
-  /// From `first` to `last`, both included.
-  struct Span {
-    Expr first;
-    Expr last;
-  };
-
   explicit Mask(const Sweep& sweep);
 
-  [[nodiscard]] bool skips() const { return !sides_.empty(); }
+  [[nodiscard]] bool skips() const { return !is_true(live_); }
+  [[nodiscard]] bool depends_on_data() const;
   /// About which share of all pairs count.
   [[nodiscard]] double density() const;
-  /// The columns that count for any of `rows`, perhaps fewer than none. Like the next, it uses the batch.
-  [[nodiscard]] Span columns_for(const Span& rows) const;
-  [[nodiscard]] Expr is_full(const Span& rows, const Span& columns) const;
-  /// `terms` as they are in a full tile.
+
+  /// The steps in which a term may count for the tile of rows `row_tile`, and whether one does at `step`.
+  /// These, and the next, are in terms of the batch.
+  struct Steps {
+    Expr first;
+    Expr last;
+    Expr is_live;
+  };
+  [[nodiscard]] Steps steps_of(const Expr& row_tile, int64_t rows, const Expr& step, int64_t columns) const;
+  /// Whether `in_full_tile` holds for a tile.
+  [[nodiscard]] Expr is_full(const Expr& row_tile, int64_t rows, const Expr& step, int64_t columns) const;
+  /// `terms` without the conditions that a tile in the midst of the mask need not test.
   [[nodiscard]] std::vector<Expr> in_full_tile(const std::vector<Expr>& terms) const;
 
  private:
-  /// Terms count only where `row_factor * row + column_factor * column + rest >= 0`.
-  struct Side {
-    Expr condition;
-    bool inside = true;  ///< The value of `condition` there.
-    int64_t row_factor = 0;
-    int64_t column_factor = 0;
-    Expr rest;
-  };
+  /// Null unless `condition` is quasi-affine.
+  Expr with_parameters(const Expr& condition);
+  Expr affine_part(const Expr& condition, bool otherwise);
 
-  std::vector<Side> sides_;
-  int64_t rows_;
-  int64_t columns_;
+  const Sweep& sweep_;
+  Expr row_;
+  Expr column_;
+  std::vector<Expr> parameters_;
+  std::vector<Expr> parameter_values_;
+  Expr live_ = dsl::make_boolean(true);
+  Expr full_ = live_;
+  std::vector<Expr> conditions_;  ///< As the terms have them.
+  std::vector<Expr> usual_;       ///< Their values in a full tile.
 };
 
 }  // namespace tc::schedule::sweeps

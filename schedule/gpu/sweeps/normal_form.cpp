@@ -2,115 +2,25 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
-#include <unordered_set>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
-#include "schedule/gpu/sweeps/narrow_products.h"
 #include "transform/fusion/shifted_sums.h"
+#include "transform/numerics/short_math.h"
+#include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
 namespace {
 
 using dsl::is_apply;
 
-struct Scaled {
-  double scale = 1;
-  Expr rest;
-};
+bool has_reduction(const Expr& expr) { return !dsl::collect({expr}, Kind::reduce).empty(); }
 
-Expr times_constant(const Expr& value, double scale) {
-  return scale == 1 ? value : compute(Op::multiply, {value, real(value->type, scale)});
-}
-
-Scaled without_scale(const Expr& expr) {
-  if (is_apply(expr, Op::rounded)) return without_scale(expr->operands[0]);
-  if (!is_apply(expr, Op::multiply) && !is_quotient(expr)) return {1, expr};
-  for (const size_t side : {1, 0}) {
-    const double constant = as_real(expr->operands[side]).value_or(0);
-    if (!is_moderate(constant) || constant < 0 || (side == 0 && is_quotient(expr))) continue;
-    const Scaled inner = without_scale(expr->operands[1 - side]);
-    const double scale = is_quotient(expr) ? inner.scale / constant : inner.scale * constant;
-    if (is_moderate(scale)) return {scale, inner.rest};
-  }
-  return {1, expr};
-}
-
-class ScaleLifter {
- public:
-  explicit ScaleLifter(const Flow& flow) : flow_(flow) {}
-
-  Expr operator()(const Expr& node) {
-    if (const std::optional<NarrowProduct> product = as_narrow_product(flow_, node)) {
-      const Expr bare = reduce_over(Op::add, bound_variables(node),
-                                    compute(Op::multiply, {product->first, product->second}));
-      if (product->scalar)
-        return rounded(compute(Op::multiply, {bare, times_constant(product->scalar, product->scale)}));
-      return times_constant(*unscaled_.insert(bare).first, product->scale);
-    }
-    if (node->type != Type::float32 || node->operands.empty()) return nullptr;
-    if (const std::optional<Scaled> own = of_scores(node); own && !is_apply(node, Op::rounded))
-      return times_constant(own->rest, own->scale);
-    if (is_apply(node, Op::subtract)) {
-      const std::optional<Scaled> left = of_scores(node->operands[0]);
-      const std::optional<Scaled> right = of_scores(node->operands[1]);
-      if (left && right && left->scale == right->scale)
-        return times_constant(compute(Op::subtract, {left->rest, right->rest}), left->scale);
-    }
-    if (is_apply(node, Op::add) || is_apply(node, Op::subtract)) return with_rounded_scores(node);
-    if (node->kind == Kind::reduce && node->op == Op::max)
-      return lifted_from(node, node->operands.size() - 1);
-    if (!is_apply(node, Op::select)) return nullptr;
-    const Expr nothing = identity(Op::max, node->type);
-    return node->operands[2] == nothing   ? lifted_from(node, 1)
-           : node->operands[1] == nothing ? lifted_from(node, 2)
-                                          : nullptr;
-  }
-
- private:
-  /// The scale is as a kernel has it, so that it is equal however it was spelt.
-  [[nodiscard]] std::optional<Scaled> of_scores(const Expr& expr) const {
-    const Scaled scaled = without_scale(expr);
-    if (!unscaled_.contains(scaled.rest)) return std::nullopt;
-    return Scaled{static_cast<float>(scaled.scale), scaled.rest};
-  }
-
-  /// A scale must not fuse with the addition of what may have been computed from the scaled score itself.
-  [[nodiscard]] Expr with_rounded_scores(const Expr& sum) const {
-    std::vector<Expr> operands = sum->operands;
-    for (const size_t side : {0, 1}) {
-      const std::optional<Scaled> own = of_scores(operands[side]);
-      if (own && own->scale != 1 && is_computed(operands[1 - side])) operands[side] = rounded(operands[side]);
-    }
-    return rebuild(sum, operands);
-  }
-
-  [[nodiscard]] bool is_computed(const Expr& expr) const {
-    return !dsl::collect({expr}, Kind::reduce).empty() ||
-           std::ranges::any_of(dsl::collect({expr}, Kind::read), [&](const Expr& read) {
-             return std::ranges::count(flow_.stages, read->id, &Stage::tensor) > 0;
-           });
-  }
-
-  Expr lifted_from(const Expr& node, size_t position) {
-    const std::optional<Scaled> operand = of_scores(node->operands[position]);
-    if (!operand) return nullptr;
-    std::vector<Expr> operands = node->operands;
-    operands[position] = operand->rest;
-    const Expr& bare = *unscaled_.insert(rebuild(node, operands)).first;
-    return operand->scale == 1 ? bare : rounded(times_constant(bare, operand->scale));
-  }
-
-  const Flow& flow_;
-  std::unordered_set<Expr> unscaled_;  ///< Bare products, masked or not, and their maxima.
-};
-
-/// The factors of `weight`, with `exp(x - log(s))` as `exp(x) / s`. It is still NaN for a negative `s`.
-Factors factors_of_weight(const Expr& weight) {
-  Factors all = factors_of(weight);
-  std::erase(all.numerators, real(weight->type, 1));
+/// Turns `exp(x - log(s))` among the numerators into `exp(x) / s`. It is still NaN for a negative `s`.
+void take_out_logarithms(Factors& all) {
   for (Expr& factor : all.numerators) {
     if (!is_apply(factor, Op::exp)) continue;
     const Expr exponent = factor->operands[0];
@@ -118,39 +28,71 @@ Factors factors_of_weight(const Expr& weight) {
     all.divisors.push_back(compute(Op::exp, {exponent->operands[1]}));
     factor = compute(Op::exp, {exponent->operands[0]});
   }
-  return all;
 }
 
-/// `sum(T(w / s) * v)` as `sum(T(w) * v) / s`, where `s` comes from another reduction. Null for any other
-/// node.
-Expr with_common_factor_outside(const Expr& node) {
-  if (node->kind != Kind::reduce || node->op != Op::add || !is_apply(node->operands.back(), Op::multiply))
-    return nullptr;
-  const Variables columns = bound_variables(node);
-  const auto is_common = [&](const Expr& factor) {
-    return used_by(factor, columns).empty() && !dsl::collect({factor}, Kind::reduce).empty();
-  };
-  for (const size_t side : {0, 1}) {
-    std::vector<Expr> pair = node->operands.back()->operands;
-    const std::optional<Type> type = rounding_of(pair[side]);
-    if (!type) continue;
-    auto [own, divisors] = factors_of_weight(pair[side]->operands[0]->operands[0]);
-    const auto common = std::stable_partition(own.begin(), own.end(), std::not_fn(is_common));
-    // Only a power that is measured from its maximum is sure to fit the type without them.
-    if (common - own.begin() != 1 || !std::ranges::all_of(divisors, is_common)) continue;
-    pair[side] = cast(node->type, cast(*type, own.front()));
-    Expr total = reduce_over(Op::add, columns, compute(Op::multiply, pair));
-    if (!as_shifted_sum(total, true)) continue;
-    for (auto factor = common; factor != own.end(); ++factor) total = compute(Op::multiply, {total, *factor});
-    for (const Expr& divisor : divisors) total = compute(Op::divide, {total, divisor});
-    return total;
+/// Takes out of `all` the factors and divisors for which `is_wanted` holds.
+Factors take(Factors& all, const std::function<bool(const Expr&)>& is_wanted) {
+  Factors taken;
+  for (const auto list : {&Factors::numerators, &Factors::divisors}) {
+    std::ranges::copy_if(all.*list, std::back_inserter(taken.*list), is_wanted);
+    std::erase_if(all.*list, is_wanted);
   }
-  return nullptr;
+  return taken;
+}
+
+/// `value`, or 1 for null, times and over all `factors`.
+Expr times_all(Expr value, const Factors& factors) {
+  for (const Expr& factor : factors.numerators)
+    value = value ? compute(Op::multiply, {value, factor}) : factor;
+  if (!value) value = real(Type::float32, 1);
+  for (const Expr& divisor : factors.divisors) value = compute(Op::divide, {value, divisor});
+  return value;
+}
+
+bool is_empty(const Factors& factors) { return factors.numerators.empty() && factors.divisors.empty(); }
+
+/// `sum(T(w / s) * v * c)` as `sum(T(w) * v) / s * c`, where `s` comes from another reduction and `c` is a
+/// scalar. The cast may be absent. Adds to `conditions` where that may spoil the sum.
+Expr with_common_factors_outside(const Expr& sum, std::vector<Expr>& conditions) {
+  if (sum->op != Op::add || sum->type != Type::float32 || !has_reduction(sum->operands.back())) return sum;
+  const Variables columns = bound_variables(sum);
+  Factors weight = factors_of(sum->operands.back());
+  Factors others = take(weight, std::not_fn(has_reduction));
+  const Factors scalars = take(others, [](const Expr& factor) { return factor->variables.empty(); });
+  const std::optional<Type> type = weight.numerators.size() == 1 && weight.divisors.empty()
+                                       ? rounding_of(weight.numerators[0])
+                                       : std::nullopt;
+  if (type) weight = factors_of(weight.numerators[0]->operands[0]->operands[0]);
+  std::erase(weight.numerators, real(sum->type, 1));
+  take_out_logarithms(weight);
+  const Factors common = take(
+      weight, [&](const Expr& factor) { return used_by(factor, columns).empty() && has_reduction(factor); });
+  if (weight.numerators.empty() || (is_empty(common) && (is_empty(scalars) || is_empty(others)))) return sum;
+
+  Expr term = times_all(nullptr, weight);
+  if (type) term = cast(sum->type, cast(*type, term));
+  if (!is_empty(others)) term = compute(Op::multiply, {term, times_all(nullptr, others)});
+  const Expr bare = reduce_over(Op::add, columns, term);
+  // A power that is measured from its maximum fits any type by itself. Other weights need the range of
+  // `float`.
+  const bool fits = is_empty(common) || (weight.numerators.size() == 1 && as_shifted_sum(bare, true));
+  if (!fits && type == Type::half) return sum;
+  if (!fits || (!is_empty(scalars) && type != Type::half)) {
+    // A gain that is NaN spoils the row as written too.
+    const Expr gain = times_all(nullptr, common);
+    const Expr is_moderate = compute(Op::less, {size_of(gain), real(sum->type, 0x1p60)});
+    conditions.push_back(compute(
+        Op::logical_or, {all_of({is_finite(bare), is_moderate}), compute(Op::not_equal, {gain, gain})}));
+  }
+  return times_all(times_all(bare, common), scalars);
 }
 
 Expr quick_power(const Expr& exponent, double base_bits) {
   const Scaled scaled = without_scale(exponent);
-  return make_apply(Op::approximate_exp2, {times_constant(scaled.rest, scaled.scale * base_bits)});
+  const double scale = scaled.scale * base_bits;
+  return make_apply(
+      Op::approximate_exp2,
+      {scale == 1 ? scaled.rest : compute(Op::multiply, {scaled.rest, real(exponent->type, scale)})});
 }
 
 /// Null unless `node` is an exponential or a sigmoid.
@@ -160,33 +102,72 @@ Expr quick_form(const Expr& node) {
   if (is_apply(node, Op::exp2)) return quick_power(node->operands[0], 1);
   if (!is_apply(node, Op::sigmoid)) return nullptr;
   return make_apply(
-      Op::approximate_inverse,
+      Op::rough_inverse,
       {compute(Op::add, {real(node->type, 1), quick_power(node->operands[0], -std::numbers::log2e)})});
+}
+
+/// Changes the factors of `term` for which `may_change` holds, since a small error in a factor is as small in
+/// the whole.
+Expr with_quick_factors(const Expr& term, const std::function<bool(const Expr&)>& may_change) {
+  return replace(term, [&](const Expr& node) -> Expr {
+    if (const Expr quick = quick_form(node)) return may_change(node) ? quick : node;
+    if (is_quotient(node))
+      return rebuild(node, {with_quick_factors(node->operands[0], may_change), node->operands[1]});
+    if (is_apply(node, Op::select)) {
+      return select(node->operands[0], with_quick_factors(node->operands[1], may_change),
+                    with_quick_factors(node->operands[2], may_change));
+    }
+    return is_apply(node, Op::multiply) || is_apply(node, Op::rounded) ? nullptr : node;
+  });
 }
 
 }  // namespace
 
-Expr to_normal_form(const Flow& flow, const Expr& value) {
-  Expr normal = rewrite(rewrite(value, ScaleLifter(flow)), with_common_factor_outside);
-  normal = rewrite(normal, [](const Expr& node) -> Expr {
+NormalForm to_normal_form(const Expr& value) {
+  std::vector<Expr> conditions;
+  const Expr moved = replace(value, [&](const Expr& node) {
+    return node->kind == Kind::reduce ? with_common_factors_outside(node, conditions) : nullptr;
+  });
+  const std::vector<Expr> running = rewrite({moved, all_of(conditions)}, [](const Expr& node) -> Expr {
     const std::optional<ShiftedSum> sum =
         node->kind == Kind::reduce ? as_shifted_sum(node, true) : std::nullopt;
-    return sum && !dsl::collect({sum->origin}, Kind::reduce).empty() ? sum->total : nullptr;
+    return sum && has_reduction(sum->origin) ? sum->total : nullptr;
   });
-  return name_bound_variables(normal);
+  return {name_bound_variables(running[0]), name_bound_variables(running[1])};
 }
 
-Expr with_quick_functions(const Expr& term, bool is_weight) {
-  return replace(term, [&](const Expr& node) -> Expr {
-    if (const Expr quick = quick_form(node)) return is_weight || depends_on_members(node) ? quick : node;
-    // A small error in a factor is as small in the whole.
-    if (is_quotient(node))
-      return rebuild(node, {with_quick_functions(node->operands[0], is_weight), node->operands[1]});
-    if (is_apply(node, Op::select)) {
-      return select(node->operands[0], with_quick_functions(node->operands[1], is_weight),
-                    with_quick_functions(node->operands[2], is_weight));
-    }
-    return is_apply(node, Op::multiply) || is_apply(node, Op::rounded) ? nullptr : node;
+void take_quick_functions(Sweep& sweep) {
+  if (sweep.has_limbs()) return;
+  const auto is_running = [](const Expr& node) {
+    return !is_apply(node, Op::sigmoid) && depends_on_members(node);
+  };
+  if (sweep.mix) {
+    // A function that a member needs in full is not computed a second time for the weight.
+    std::vector<Expr> needed;
+    for (const Member& member : sweep.members)
+      needed = joined(needed, dsl::collect({member.term}, Kind::apply));
+    Expr& weight = sweep.mix->product.left.value;
+    if (rounding_of(weight)) weight = Expr(weight->operands[0]->operands[0]);
+    weight = with_quick_factors(
+        weight, [&](const Expr& node) { return is_running(node) || std::ranges::count(needed, node) == 0; });
+    sweep.mix->repair = with_quick_factors(sweep.mix->repair, is_running);
+  }
+  for (Member& member : sweep.members)
+    member = {member.op, with_quick_factors(member.term, is_running),
+              with_quick_factors(member.repair, is_running)};
+}
+
+/// No quotient of two `float` values is so near a boundary of rounding that an error of `double` could cross
+/// it.
+Expr in_short_forms(const Expr& expr) {
+  return rewrite(shorten_math(expr), [](const Expr& node) -> Expr {
+    if (!is_apply(node, Op::exact_div) || node->type != Type::float32) return nullptr;
+    const double divisor = as_real(node->operands[1]).value_or(0);
+    if (!std::isnormal(divisor)) return nullptr;
+    int exponent = 0;
+    const Type type = std::abs(std::frexp(divisor, &exponent)) == 0.5 ? Type::float32 : Type::float64;
+    return cast(node->type,
+                rounded(compute(Op::multiply, {cast(type, node->operands[0]), real(type, 1 / divisor)})));
   });
 }
 

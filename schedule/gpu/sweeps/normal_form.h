@@ -4,16 +4,21 @@
 
 namespace tc::schedule::sweeps {
 
-/// Rewrites `value` so that each 16-bit product is a bare sum of two factors, and no reduction over such
-/// products waits for another where a running value can stand in for it.
-///
-/// A positive constant leaves its product, and goes on past a maximum and a difference. So `c * s - max(c *
-/// s)` takes one multiplication, and is still 0 at the maximum. What divides all weights of a row applies
-/// once, to their mix.
-[[nodiscard]] Expr to_normal_form(const Flow& flow, const Expr& value);
+struct NormalForm {
+  Expr value;
+  Expr is_trusted;  ///< Where this fails, the rewrite may have spoilt the value.
+};
 
-/// Takes the special function unit's own exponential and inverse, where `term` is measured from a running
-/// maximum or, if `is_weight`, is about to be rounded to 16 bits.
-[[nodiscard]] Expr with_quick_functions(const Expr& term, bool is_weight);
+/// Rewrites `value` so that no reduction waits for another where a running value can stand in for it. What
+/// divides all weights of a row applies once, to their sum.
+[[nodiscard]] NormalForm to_normal_form(const Expr& value);
+
+/// Takes the special function unit's own exponential and inverse in the terms that are measured from a
+/// running maximum, and in a weight that is about to be rounded to 16 bits. Limbs keep the usual functions.
+void take_quick_functions(Sweep& sweep);
+
+/// The shorter forms of functions and quotients. None calls a subroutine, for which ptxas would stop products
+/// from running beside the threads.
+[[nodiscard]] Expr in_short_forms(const Expr& expr);
 
 }  // namespace tc::schedule::sweeps

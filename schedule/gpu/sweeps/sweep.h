@@ -1,71 +1,110 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "dsl/algebra/tuples.h"
+#include "kernel/tiles/global_matrix.h"
 #include "schedule/groups/group.h"
 
 namespace tc::schedule::sweeps {
 
 using Variables = std::vector<Expr>;
 
-/// A 16-bit matrix in global memory, one for each point of the batch, that can be copied in aligned vectors.
-struct Matrix {
-  TensorId tensor = kNoTensor;
-  Expr own;  ///< The variables for its two axes.
-  Expr depth;
-  Expr offset;
-  Expr guard;                  ///< Where it fails, the element is 0.
-  bool is_transposed = false;  ///< Vectors run along `own`.
-};
-
 struct Factor {
   Expr value;
   Variables own;  ///< The rows, the columns or the mixed indices.
   Variables depth;
-  Matrix matrix;  ///< `place_factors` sets this.
+  int64_t limbs = 1;
+  /// Of a left factor: each thread works out its own elements, which never pass through shared memory.
+  bool is_computed = false;
+  /// Otherwise one for each limb, from `place_factors` on. Until then they say only how they will lie.
+  std::vector<GlobalMatrix> matrices;
+
+  /// Three limbs are those of the value times this, so that even the least `float` has them exactly.
+  [[nodiscard]] double scale() const { return limbs == 3 ? 0x1p16 : 1; }
+  [[nodiscard]] bool is_transposed() const { return !matrices.empty() && matrices.front().is_transposed; }
 };
 
 struct TileProduct {
+  Type element = Type::bfloat16;
   Factor left;
   Factor right;
   size_t score = 0;  ///< Which one it adds to.
+  /// The terms are shuffled so that a thread that computes the left factor has runs of so many.
+  int64_t run = 2;
+  Expr streamed;            ///< The largest read of a computed left factor, if it runs along the terms.
+  bool is_swapped = false;  ///< The right factor was written first.
+
+  void swap_factors();
+  [[nodiscard]] bool has_limbs() const { return left.limbs + right.limbs > 2; }
+  /// The pairs of a left and a right limb whose products matter, the smallest first.
+  [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> limb_pairs() const;
+  /// With the zeros that fill up whole instructions and whole shuffles.
+  [[nodiscard]] int64_t padded_depth() const;
 };
 
-/// A second product, which sums over the columns.
+/// What products give for each row and column.
+struct Score {
+  Expr symbol;  ///< Stands for their sum times `scale`.
+  Expr scale;
+  /// If the sum can fail to be finite where the score as written is finite, or the reverse, this is that
+  /// score.
+  Expr written;
+  /// It is worked out once, for all its columns, which are the terms of a later product's left factor.
+  bool is_lead = false;
+};
+
+/// A last product, which sums over the columns.
 struct Mix {
-  Expr weight;  ///< Its left factor, before rounding. As a member's term.
-  Factor right;
-  Expr repair;  ///< It counts as the member after the last.
+  TileProduct product;  ///< Its left factor, the *weight*, is as a member's term, and not yet rounded.
+  Expr repair;          ///< It counts as the member after the last.
 };
 
-/// A stage as work on tiles. A block owns some rows. Products give it *scores*, for a tile of columns at a
-/// time. It either stores a function of them, or sweeps all the columns and reduces over them. In each list
-/// of variables the last runs fastest.
+struct Output {
+  TensorId tensor = kNoTensor;
+  Variables indices;
+  /// Over the indices, the scores and each `own_member` as the total of all columns.
+  Expr value;
+  Expr is_trusted;  ///< Likewise. Where it fails, `written` is computed in its place.
+  Expr written;     ///< The same value, as a stage has it.
+};
+
+/// Stages as work on tiles. A block owns some rows. Products give it scores, for a tile of columns at a time.
+/// It stores a function of them, or sweeps all the columns and reduces over them. If one tile has all the
+/// columns, it may do both. In each list of variables the last runs fastest.
 struct Sweep {
-  Type element = Type::bfloat16;
   Variables batch;
   Variables rows;
   Variables columns;
-  bool is_swept = false;     ///< The columns are reduced over, and are not indices of the stage.
-  bool lifts_scale = false;  ///< Out of a sum that could overflow without it.
+  bool is_swept = false;    ///< The columns are reduced over.
+  Expr stored_column;       ///< If it does both, the stage's index for them.
+  bool wants_runs = false;  ///< A thread would load or store in wider vectors if it had runs of columns.
+  /// Another kernel computes one of its products too, so it must add their terms in the one usual order.
+  bool is_shared = false;
 
-  std::vector<TileProduct> products;
-  std::vector<Expr> scores;     ///< Symbols.
+  std::vector<TileProduct> products;  ///< Those of leads come first.
+  std::vector<Score> scores;
   std::vector<Member> members;  ///< One tuple of all reductions over the columns but the mix.
   std::optional<Mix> mix;
-  /// Over the stage's indices, and the scores or else each `own_member` as the total of all columns.
-  Expr result;
-  Expr written;  ///< The same value, as a stage has it.
+  std::vector<Output> outputs;
+  Expr whole;  ///< The first output in terms of the very factors that the products have.
 
+  /// With that of the mix last.
+  [[nodiscard]] std::vector<TileProduct*> all_products();
+  [[nodiscard]] std::vector<const TileProduct*> all_products() const;
   [[nodiscard]] std::vector<Factor*> factors();
   [[nodiscard]] std::vector<const Factor*> factors() const;
+  [[nodiscard]] std::vector<Expr> symbols() const;
   /// What is computed for each row and column.
   [[nodiscard]] std::vector<Expr> terms() const;
+  [[nodiscard]] bool has_leads() const { return scores.front().is_lead; }
+  [[nodiscard]] bool has_limbs() const;
+  /// Changes factors in `whole`, and in the scores as written.
+  void replace_in_written(const std::vector<Expr>& nodes, const std::vector<Expr>& values);
+  /// Numbers the members anew in all that speaks of them. The mix counts as the last.
+  void renumber_members(const std::vector<int>& numbers);
 };
-
-/// `stage` has inlined all that is to stay on chip.
-[[nodiscard]] OrDeclined<Sweep> find_sweep(const Flow& flow, const Stage& stage);
 
 }  // namespace tc::schedule::sweeps

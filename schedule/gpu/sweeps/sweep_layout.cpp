@@ -1,13 +1,13 @@
 #include "schedule/gpu/sweeps/sweep_layout.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
-#include "plan/cost.h"
-#include "schedule/gpu/sweeps/masks.h"
-#include "transform/analysis/traffic.h"
+#include "schedule/cost/occupancy.h"
+#include "schedule/gpu/sweeps/sweep_estimate.h"
 
 namespace tc::schedule::sweeps {
 namespace {
@@ -16,35 +16,26 @@ using dsl::ceil_quotient;
 using dsl::round_up;
 
 constexpr int64_t kMostGroups = 3;
-constexpr int64_t kMostSlots = 6;
-constexpr int64_t kElementBytes = 2;
-/// What a computing thread needs besides its accumulators, and a copying one at least.
+constexpr int64_t kMostSlots = 8;
+constexpr int64_t kMostSlotsForWarps = 4;
+/// What a computing thread needs besides its tiles, and a copying one at least.
 constexpr int64_t kOtherRegisters = 32;
 constexpr int64_t kLeastCopyingRegisters = 32;
-
-double real(int64_t count) { return static_cast<double>(count); }
 
 class Arranger {
  public:
   Arranger(const Sweep& sweep, const Target& target)
-      : sweep_(sweep),
-        target_(target),
-        mask_(sweep),
-        density_(mask_.density()),
-        instructions_(instruction_estimate(mask_.in_full_tile(sweep.terms())) +
-                      real(std::ssize(sweep.members))) {}
-
-  [[nodiscard]] bool skips() const { return mask_.skips(); }
+      : sweep_(sweep), target_(target), products_(sweep.all_products()), estimate_(sweep, target) {}
 
   [[nodiscard]] std::vector<SweepLayout> candidates() const {
     const int64_t all = round_up(count_of(sweep_.columns), kProductDepth);
     std::vector<SweepLayout> found;
-    for (const int64_t columns :
-         std::set<int64_t>{32, 64, 96, 128, 192, kMostProductColumns, std::min(all, kMostProductColumns)}) {
-      for (int64_t groups = 1; groups <= kMostGroups && columns <= all; ++groups) {
-        for (const bool is_split : {false, true}) {
-          if (std::optional<SweepLayout> layout = arrange(groups, columns, is_split))
-            found.push_back(std::move(*layout));
+    for (const Engine engine : engines()) {
+      for (const int64_t columns :
+           std::set<int64_t>{32, 64, 96, 128, 192, 256, std::min(all, kMostProductColumns)}) {
+        if (columns > all || (sweep_.stored_column && columns < all)) continue;
+        for (int64_t groups = 1; groups <= kMostGroups; ++groups) {
+          for (const int64_t strips : {1, 2}) add_variants({engine, groups, strips, columns}, found);
         }
       }
     }
@@ -53,44 +44,193 @@ class Arranger {
   }
 
  private:
-  [[nodiscard]] std::optional<SweepLayout> arrange(int64_t groups, int64_t columns, bool is_split) const {
-    SweepLayout layout{.groups = groups, .columns = columns};
-    if (sweep_.mix) {
-      layout.mixed = {round_up(count_of(sweep_.mix->right.own), kProductDepth), columns,
-                      sweep_.mix->right.matrix.is_transposed};
+  [[nodiscard]] std::vector<Engine> engines() const {
+    if (target_.architecture != 90) return {Engine::warps};
+    return sweep_.is_shared ? std::vector{Engine::groups} : std::vector{Engine::groups, Engine::warps};
+  }
+
+  void add_variants(SweepLayout layout, std::vector<SweepLayout>& found) const {
+    const bool may_overlap = layout.engine == Engine::groups && sweep_.mix && !sweep_.has_limbs();
+    for (const int64_t chunk : {kPanelWidth, 2 * kPanelWidth, 4 * kPanelWidth}) {
+      const auto is_longer = [&](const TileProduct& product) { return product.padded_depth() > chunk / 2; };
+      if (chunk > kPanelWidth && (sweep_.has_limbs() || std::ranges::none_of(sweep_.products, is_longer)))
+        break;
+      layout.chunk = chunk;
+      for (const bool overlaps : {true, false}) {
+        layout.overlaps = overlaps;
+        std::optional<SweepLayout> whole = may_overlap || !overlaps ? arrange(layout) : std::nullopt;
+        if (!whole) continue;
+        for (const int64_t splits : useful_splits(*whole)) {
+          SweepLayout split = layout;
+          split.splits = splits;
+          if (std::optional<SweepLayout> arranged = arrange(split)) found.push_back(std::move(*arranged));
+        }
+        found.push_back(std::move(*whole));
+      }
     }
-    layout.has_runs = columns % 32 == 0 && (!sweep_.mix || layout.mixed.is_transposed) &&
-                      std::ranges::none_of(sweep_.products,
-                                           [](const TileProduct& p) { return p.right.matrix.is_transposed; });
+  }
+
+  /// Those that fill the card once, or twice.
+  [[nodiscard]] std::set<int64_t> useful_splits(const SweepLayout& layout) const {
+    if (sweep_.stored_column || (!sweep_.is_swept && (sweep_.is_shared || layout.phases.size() > 1)))
+      return {};
+    const int64_t units = sweep_.is_swept ? layout.column_tiles : layout.feeds.front().chunks;
+    std::set<int64_t> counts;
+    for (const int64_t waves : {1, 2}) {
+      const int64_t most = waves * target_.multiprocessors * layout.resident_blocks / layout.tiles;
+      counts.insert(ceil_quotient(units, ceil_quotient(units, std::clamp<int64_t>(most, 1, units))));
+    }
+    counts.erase(1);
+    return counts;
+  }
+
+  [[nodiscard]] std::optional<SweepLayout> arrange(SweepLayout layout) const {
+    if (layout.rows() - layout.group_rows() >= count_of(sweep_.rows)) return std::nullopt;
+    const auto has_columns_in_rows = [&](const TileProduct* product) {
+      return sweep_.scores[product->score].is_lead || product->right.is_transposed() == is_mix(product);
+    };
+    layout.has_runs = sweep_.wants_runs && layout.columns % (kQuadLanes * kTileVector) == 0 &&
+                      std::ranges::all_of(products_, has_columns_in_rows);
     layout.row_tiles = ceil_quotient(count_of(sweep_.rows), layout.rows());
-    layout.column_tiles = ceil_quotient(count_of(sweep_.columns), columns);
-    layout.tiles = count_of(sweep_.batch) * layout.row_tiles * (sweep_.is_swept ? 1 : layout.column_tiles);
-    if (is_split) {
-      layout.pieces = std::clamp<int64_t>(target_.multiprocessors / layout.tiles, 1, layout.column_tiles);
-      layout.pieces = ceil_quotient(layout.column_tiles, layout.steps_per_piece());
-      if (!sweep_.is_swept || layout.pieces == 1) return std::nullopt;
-      layout.tiles *= layout.pieces;
-    }
-    // Where tiles differ in length, the card's own scheduler balances them better.
-    layout.blocks = skips() ? layout.tiles : std::min<int64_t>(layout.tiles, target_.multiprocessors);
-    if (layout.mixed.own > kMostProductColumns || !share_registers(layout)) return std::nullopt;
-    for (const bool is_resident : {sweep_.is_swept && layout.steps_per_piece() > 1, false}) {
-      make_phases(layout, is_resident);
-      if (!count_slots(layout)) continue;
-      layout.estimate_us = estimate_us(layout);
+    layout.column_tiles = ceil_quotient(count_of(sweep_.columns), layout.columns);
+    layout.tiles = count_of(sweep_.batch) * layout.row_tiles * layout.splits *
+                   (sweep_.is_swept ? 1 : layout.column_tiles);
+    // Tiles whose lengths only the data tells are best left to the card's own scheduler.
+    const bool persists = layout.engine == Engine::groups && !estimate_.mask().depends_on_data();
+    layout.blocks = persists ? std::min<int64_t>(layout.tiles, target_.multiprocessors) : layout.tiles;
+    for (const bool is_resident : {sweep_.is_swept && layout.steps_per_split() > 1, false}) {
+      if (!make_phases(layout, is_resident) || !count_slots(layout) || !share_registers(layout)) continue;
+      const auto holds_a_step = [](const Feed& feed) { return feed.slots >= feed.chunks; };
+      layout.takes_turns = layout.engine == Engine::groups && layout.groups > 1 && sweep_.is_swept &&
+                           std::ranges::all_of(layout.feeds, holds_a_step);
+      layout.estimate_us = estimate_.us(layout);
       return layout;
     }
     return std::nullopt;
   }
 
+  [[nodiscard]] bool is_mix(const TileProduct* product) const {
+    return sweep_.mix && product == products_.back();
+  }
+
+  [[nodiscard]] bool make_phases(SweepLayout& layout, bool is_resident) const {
+    layout.phases.clear();
+    for (size_t p = 0; p < products_.size(); ++p) {
+      const TileProduct& product = *products_[p];
+      const bool is_last = !is_mix(&product) && !sweep_.scores[product.score].is_lead;
+      const int64_t columns = is_last ? layout.columns : round_up(count_of(product.right.own), kProductDepth);
+      if (columns > kMostProductColumns) return false;
+      const auto phase = std::ranges::find_if(layout.phases, [&](const Phase& other) {
+        const TileProduct& known = *products_[other.products.front()];
+        return known.left.value == product.left.value && known.left.depth == product.left.depth &&
+               known.right.own == product.right.own && known.left.limbs == product.left.limbs &&
+               known.has_limbs() == product.has_limbs() && known.run == product.run;
+      });
+      (phase != layout.phases.end() ? *phase : layout.phases.emplace_back(Phase{{}, columns}))
+          .products.push_back(p);
+    }
+    Feed resident{.is_per_step = false};
+    layout.feeds.clear();
+    for (const Phase& phase : layout.phases) {
+      if (!make_feed(layout, phase, is_resident ? &resident : nullptr)) return false;
+    }
+    layout.resident = resident.parcels.empty() ? std::nullopt : std::optional(layout.feeds.size());
+    if (layout.resident) layout.feeds.push_back(std::move(resident));
+    return true;
+  }
+
+  /// Products that run beside a mix must all start at once, and so must those whose left factor is a tile in
+  /// registers. Tensor cores truncate as they add, so limbs hand their sums over after each panel.
+  [[nodiscard]] bool make_feed(SweepLayout& layout, const Phase& phase, Feed* resident) const {
+    const TileProduct& first = *products_[phase.products.front()];
+    const int64_t depth = is_mix(&first) ? layout.columns : first.padded_depth();
+    const bool is_lead = !is_mix(&first) && sweep_.scores[first.score].is_lead;
+    const bool is_whole = is_mix(&first) || !dsl::collect({first.left.value}, Kind::symbol).empty();
+    Feed& feed = layout.feeds.emplace_back(Feed{.is_per_step = !is_lead});
+    feed.chunk = is_whole ? depth : std::min(depth, layout.chunk);
+    feed.chunks = ceil_quotient(ceil_quotient(depth, feed.chunk), sweep_.is_swept ? 1 : layout.splits);
+    if ((layout.overlaps && !is_lead && feed.chunks > 1) || (first.has_limbs() && feed.chunk > kPanelWidth) ||
+        feed.chunk % (kQuadLanes * first.run) != 0)
+      return false;
+    const auto add = [](Feed& to, size_t p, bool is_left, const Factor& factor, int64_t own, int64_t terms) {
+      for (int64_t limb = 0; limb < factor.limbs; ++limb)
+        to.parcels.push_back({p, is_left, limb, {own, terms, factor.is_transposed()}, to.slot_size()});
+    };
+    for (const size_t p : phase.products) add(feed, p, false, products_[p]->right, phase.columns, feed.chunk);
+    if (first.left.is_computed) return true;
+    const bool stays = resident != nullptr && !is_lead;
+    add(stays ? *resident : feed, phase.products.front(), true, first.left, layout.rows(),
+        feed.chunk * (stays ? feed.chunks : 1));
+    return true;
+  }
+
+  /// Rings grow in turn while there is room. A feed of one chunk beside one of many needs but one slot.
+  [[nodiscard]] bool count_slots(SweepLayout& layout) const {
+    const bool is_by_warps = layout.engine == Engine::warps;
+    const int64_t most_chunks = std::ranges::max(layout.feeds, {}, &Feed::chunks).chunks;
+    const auto set_slots = [&](int64_t slots, int64_t resident_slots) {
+      for (Feed& feed : layout.feeds)
+        feed.slots = !is_by_warps && feed.chunks == 1 && most_chunks > kMostSlots ? 1 : slots;
+      if (layout.resident) layout.feeds.back().slots = resident_slots;
+      return layout.shared_bytes() <= target_.shared_bytes_per_block;
+    };
+    const int64_t wanted = sweep_.mix || layout.chunk > kPanelWidth || is_by_warps ? 2 : 3;
+    const int64_t resident_slots = layout.blocks < layout.tiles && set_slots(wanted, 2) ? 2 : 1;
+    // Warps do better with another block beside them than with more slots.
+    const auto neighbours = [&] {
+      return std::min<int64_t>(
+          ceil_quotient(layout.tiles, target_.multiprocessors),
+          blocks_that_fit(target_, {layout.threads(), layout.shared_bytes(), registers(layout)}));
+    };
+    int64_t slots = layout.resident ? wanted : 2;
+    if (!set_slots(slots, resident_slots)) return false;
+    layout.resident_blocks = is_by_warps ? neighbours() : 1;
+    while (slots < (is_by_warps ? kMostSlotsForWarps : kMostSlots) && set_slots(slots + 1, resident_slots) &&
+           (!is_by_warps || neighbours() == layout.resident_blocks))
+      ++slots;
+    return set_slots(slots, resident_slots) && layout.resident_blocks > 0;
+  }
+
+  /// The words of leads and of left factors that stay count throughout, like the totals of a mix.
+  [[nodiscard]] int64_t registers(const SweepLayout& layout) const {
+    int64_t lasting = 0;
+    int64_t scores = 0;
+    int64_t passing = 0;
+    int64_t leads = 0;
+    std::set<size_t> counted;
+    for (size_t k = 0; k < layout.phases.size(); ++k) {
+      const Phase& phase = layout.phases[k];
+      const Feed& feed = layout.feeds[k];
+      const TileProduct& first = *products_[phase.products.front()];
+      const int64_t words = first.left.is_computed ? first.left.limbs * feed.chunk / 4 : 0;
+      const int64_t totals = phase.columns / 2 * std::ssize(phase.products);
+      if (is_mix(&first)) {
+        lasting += totals + (layout.overlaps ? words : 0);
+        passing = std::max(passing, first.has_limbs() ? totals + words - layout.columns / 2 : 0);
+      } else if (!feed.is_per_step) {
+        leads = std::max(leads, 3 * totals / 2 + words);
+      } else {
+        for (const size_t p : phase.products)
+          scores += counted.insert(products_[p]->score).second ? phase.columns / 2 : 0;
+        const bool stays = feed.chunks == 1 && layout.steps_per_split() > 1 && sweep_.is_swept;
+        lasting += stays ? words : 0;
+        passing =
+            std::max(passing, (stays ? 0 : words) + (first.has_limbs() && feed.chunks > 1 ? totals : 0));
+      }
+    }
+    const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
+    return layout.strips * std::max(leads, lasting + scores + passing) +
+           (stores_tiles ? 2 : 1) * kOtherRegisters +
+           (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
+  }
+
   [[nodiscard]] bool share_registers(SweepLayout& layout) const {
-    const int64_t needed = (sweep_.is_swept ? 1 : 2) * kOtherRegisters +
-                           std::ssize(sweep_.scores) * layout.columns / 2 +
-                           (sweep_.mix ? layout.mixed.own / 2 + layout.columns / 4 : 0);
-    if (layout.groups == 1) return needed <= kMostThreadRegisters;
+    const int64_t needed = registers(layout);
+    if (layout.groups == 1 || layout.engine == Engine::warps) return needed <= kMostThreadRegisters;
     const int64_t all = kRegisters / kGroupThreads / (layout.groups + 1) / 8 * 8 * (layout.groups + 1);
     // ptxas wants each instruction to fit the equal share with which a thread starts.
-    if (std::max(layout.columns, layout.mixed.own) / 2 + kOtherRegisters > all / (layout.groups + 1))
+    if (std::ranges::max(layout.phases, {}, &Phase::columns).columns / 2 + kOtherRegisters >
+        all / (layout.groups + 1))
       return false;
     const int64_t most = (all - kLeastCopyingRegisters) / layout.groups / 8 * 8;
     const int64_t least = (all - 3 * kLeastCopyingRegisters) / layout.groups / 8 * 8;
@@ -99,132 +239,69 @@ class Arranger {
     return needed <= most;
   }
 
-  /// A mix runs beside the next step's products, which must therefore all start at once.
-  void make_phases(SweepLayout& layout, bool is_resident) const {
-    layout.phases.clear();
-    for (size_t p = 0; p < sweep_.products.size(); ++p) {
-      const auto& [left, right, score] = sweep_.products[p];
-      auto phase = std::ranges::find_if(layout.phases, [&](const Phase& other) {
-        const Factor& known = sweep_.products[other.products.front()].left;
-        return known.value == sweep_.products[p].left.value && known.depth == sweep_.products[p].left.depth;
-      });
-      if (phase == layout.phases.end()) {
-        const int64_t depth = round_up(count_of(left.depth), kProductDepth);
-        const int64_t chunk = sweep_.mix || depth < kPanelWidth ? depth : kPanelWidth;
-        const int64_t chunks = ceil_quotient(depth, chunk);
-        const SharedTile tile{layout.rows(), is_resident ? chunk * chunks : chunk, left.matrix.is_transposed};
-        phase = layout.phases.insert(phase, {{}, chunk, chunks, false, is_resident, tile});
-      }
-      phase->products.push_back(p);
-      phase->rights.push_back({layout.columns, phase->chunk, right.matrix.is_transposed});
-    }
-    const int64_t most = std::ranges::max(layout.phases, {}, &Phase::chunks).chunks;
-    for (Phase& phase : layout.phases) phase.is_brief = phase.chunks == 1 && most > kMostSlots;
-  }
-
-  [[nodiscard]] bool count_slots(SweepLayout& layout) const {
-    int64_t slot_size = sweep_.mix ? layout.mixed.size() : 0;
-    int64_t brief_size = 0;
-    for (const Phase& phase : layout.phases) (phase.is_brief ? brief_size : slot_size) += phase.slot_size();
-    // Each ring may lose up to a tile's alignment to its barriers.
-    const int64_t room =
-        (target_.shared_bytes_per_block - (std::ssize(layout.phases) + 2) * kTileAlignmentBytes) /
-            kElementBytes -
-        brief_size;
-    const int64_t wanted = sweep_.mix ? 2 : 3;
-    layout.resident_slots =
-        layout.blocks < layout.tiles && 2 * layout.resident_size() + wanted * slot_size <= room ? 2 : 1;
-    layout.slots = std::min(kMostSlots, (room - layout.resident_slots * layout.resident_size()) / slot_size);
-    return layout.slots >= (layout.resident_size() > 0 ? wanted : 2);
-  }
-
-  [[nodiscard]] double estimate_us(const SweepLayout& layout) const {
-    const Rates::Warpgroups& rates = target_.rates.warpgroups;
-    // An instruction is bound by its arithmetic, or by reading both factors from shared memory.
-    const auto product_cycles = [&](int64_t columns, int64_t depth, int64_t rows_read) {
-      return real(depth) * std::max(real(kGroupRows * columns) / rates.multiply_adds_per_cycle,
-                                    real((rows_read + columns) * kElementBytes) / real(kBanks * kBankBytes));
-    };
-    const double mixing = sweep_.mix ? product_cycles(layout.mixed.own, layout.columns, 0) : 0;
-    double cores = mixing;
-    double elements = real(layout.mixed.own * layout.mixed.depth);
-    double waits = 0;
-    for (const Phase& phase : layout.phases) {
-      const int64_t depth = phase.chunk * phase.chunks;
-      cores += real(std::ssize(phase.products)) * product_cycles(layout.columns, depth, kGroupRows);
-      elements += real(
-          depth * (std::ssize(phase.products) * layout.columns + (phase.is_resident ? 0 : layout.rows())));
-      waits += real(phase.chunks) * (layout.slots < 3 && !sweep_.mix ? 4 : 1) * rates.chunk_cycles;
-    }
-    const double threads = real(layout.columns / 2) * instructions_ + real(layout.mixed.own / 2);
-    const double alone = cores - mixing + rates.lone_warp_cycles * threads + waits + rates.step_cycles;
-    const double together =
-        real(layout.groups) *
-        (std::max(cores, threads) + rates.contention * std::min(cores, threads) + rates.step_cycles / 3);
-    const double step =
-        std::max({alone, together + waits, elements * kElementBytes / rates.copied_bytes_per_cycle});
-    const auto all_steps = real(layout.column_tiles);
-    const double masked =
-        skips() ? density_ * all_steps + real(layout.rows()) / real(layout.columns) : all_steps;
-    const double steps = sweep_.is_swept ? std::min(masked, real(layout.steps_per_piece())) : 1;
-    // Each piece stores its totals as wide as the result, and another launch reads them.
-    const double piece_bytes =
-        4 * points_of(sweep_.batch) * points_of(sweep_.rows) *
-        real(std::max<int64_t>(1, layout.mixed.own) * (std::ssize(sweep_.members) + 1));
-    const double merging_us =
-        layout.pieces > 1
-            ? launches_us(target_, 2) + memory_us(target_, 2 * real(layout.pieces) * piece_bytes)
-            : 0;
-    const double waves = skips() ? std::max(1.0, real(layout.tiles) / target_.multiprocessors)
-                                 : real(ceil_quotient(layout.tiles, target_.multiprocessors));
-    return launches_us(target_, 1) + merging_us +
-           cycles_us(target_, waves * (steps * step + rates.tile_cycles));
-  }
-
   const Sweep& sweep_;
   const Target& target_;
-  Mask mask_;
-  double density_;
-  double instructions_;  ///< For one row and column.
+  std::vector<const TileProduct*> products_;
+  Estimate estimate_;
 };
 
 }  // namespace
 
-int64_t Phase::slot_size() const {
-  int64_t size = is_resident ? 0 : left.size();
-  for (const SharedTile& right : rights) size += right.size();
-  return size;
+int64_t Feed::slot_size() const {
+  return parcels.empty() ? 0 : parcels.back().offset + parcels.back().shape.size();
 }
 
-int64_t SweepLayout::steps_per_piece() const { return ceil_quotient(column_tiles, pieces); }
+int64_t SweepLayout::steps_per_split() const { return ceil_quotient(column_tiles, splits); }
 
-int64_t SweepLayout::resident_size() const {
-  int64_t size = 0;
-  for (const Phase& phase : phases) size += phase.is_resident ? phase.left.size() : 0;
-  return size;
+int64_t SweepLayout::shared_bytes() const {
+  int64_t bytes = engine == Engine::groups ? kTileAlignmentBytes : 0;  // For the barriers.
+  for (const Feed& feed : feeds) bytes += feed.slots * feed.slot_size() * kNarrowBytes;
+  return bytes;
+}
+
+bool has_cores_for(const Target& target, const Sweep& sweep) {
+  const auto is_half = [](const TileProduct* product) { return product->element == Type::half; };
+  return target.architecture >= 80 || std::ranges::all_of(sweep.all_products(), is_half);
 }
 
 OrDeclined<SweepLayout> best_layout(const Sweep& sweep, const Target& target) {
+  if (!has_cores_for(target, sweep)) return Declined("this card has no tensor cores for bfloat16");
   const std::vector<SweepLayout> found = Arranger(sweep, target).candidates();
   if (found.empty()) return Declined("its tiles fit neither registers nor shared memory");
   return found.front();
 }
 
-SweepLayout choose_layout(Context& context, TensorId tensor, const Sweep& sweep) {
+SweepLayout choose_layout(Context& context, const Sweep& sweep) {
+  const TensorId tensor = sweep.outputs.front().tensor;
   std::vector<SweepLayout> found = Arranger(sweep, context.target).candidates();
   if (found.empty()) throw Refusal("the tiles of a sweep do not fit");
-  for (const auto& [knob, member] :
-       {std::pair("groups", &SweepLayout::groups), std::pair("columns", &SweepLayout::columns),
-        std::pair("pieces", &SweepLayout::pieces)}) {
+  const auto narrow_down = [&](const char* knob, const std::function<int64_t(const SweepLayout&)>& of) {
     std::set<int64_t> values;
-    for (const SweepLayout& layout : found) values.insert(layout.*member);
-    const int64_t value = context.pick(tensor, knob, found.front().*member, {values.begin(), values.end()});
-    std::erase_if(found, [value, own = member](const SweepLayout& layout) { return layout.*own != value; });
-  }
+    for (const SweepLayout& layout : found) values.insert(of(layout));
+    const int64_t value = context.pick(tensor, knob, of(found.front()), {values.begin(), values.end()});
+    std::erase_if(found, [&](const SweepLayout& layout) { return of(layout) != value; });
+  };
+  narrow_down("warpgroups", [](const SweepLayout& layout) { return layout.engine == Engine::groups; });
+  narrow_down("groups", &SweepLayout::groups);
+  narrow_down("strips", &SweepLayout::strips);
+  narrow_down("columns", &SweepLayout::columns);
+  narrow_down("overlap", &SweepLayout::overlaps);
+  narrow_down("chunk", &SweepLayout::chunk);
+  narrow_down("splits", &SweepLayout::splits);
   SweepLayout layout = found.front();
+
   std::vector<int64_t> counts;
-  for (int64_t slots = 2; slots <= layout.slots; ++slots) counts.push_back(slots);
-  layout.slots = context.pick(tensor, "slots", layout.slots, counts);
+  const int64_t most = std::ranges::max(layout.feeds, {}, &Feed::slots).slots;
+  for (int64_t count = 2; count <= most; ++count) counts.push_back(count);
+  const int64_t slots = context.pick(tensor, "slots", most, counts);
+  for (Feed& feed : layout.feeds) feed.slots = std::min(feed.slots, slots);
+  if (layout.has_runs) layout.has_runs = context.pick_flag(tensor, "runs", true);
+  if (layout.engine == Engine::warps) return layout;
+
+  layout.uses_copy_engine = context.pick_flag(tensor, "tma", true);
+  const auto holds_a_step = [](const Feed& feed) { return feed.slots >= feed.chunks; };
+  layout.takes_turns = layout.groups > 1 && std::ranges::all_of(layout.feeds, holds_a_step) &&
+                       context.pick_flag(tensor, "turns", layout.takes_turns);
   if (layout.tiles > context.target.multiprocessors)
     layout.blocks = context.pick_flag(tensor, "persistent", layout.blocks < layout.tiles)
                         ? context.target.multiprocessors

@@ -1,53 +1,81 @@
 #pragma once
 
-#include "kernel/warpgroup.h"
+#include "kernel/tiles/cores.h"
 #include "schedule/gpu/sweeps/sweep.h"
 
 namespace tc::schedule::sweeps {
 
-/// Products that have one left factor. They take their terms a chunk at a time, from one ring.
-struct Phase {
-  std::vector<size_t> products;
-  int64_t chunk = 0;
-  int64_t chunks = 1;
-  bool is_brief =
-      false;  ///< One chunk beside a phase of many, which has better use for the memory of more slots.
-  bool is_resident = false;  ///< The left factor is copied once for all steps, whole, to a ring of its own.
-  SharedTile left;
-  std::vector<SharedTile> rights;
+/// The tile of one limb of one factor, within a slot.
+struct Parcel {
+  size_t product = 0;  ///< Among `Sweep::all_products`.
+  bool is_left = false;
+  int64_t limb = 0;
+  SharedTile shape;
+  int64_t offset = 0;
+};
+
+/// Tiles that are copied together, to the slots of one ring in shared memory.
+struct Feed {
+  std::vector<Parcel> parcels;
+  bool is_per_step = true;  ///< Or else once for a tile of rows.
+  int64_t chunk = 0;        ///< Terms per slot.
+  int64_t chunks = 1;       ///< Slots per step.
+  int64_t slots = 2;
 
   [[nodiscard]] int64_t slot_size() const;
 };
 
-/// A block has warpgroups that compute, each for 64 rows, and one more that copies.
+/// Products that have one left factor. They take their terms a chunk at a time, from the feed of the same
+/// number.
+struct Phase {
+  std::vector<size_t> products;
+  int64_t columns = 0;
+};
+
+/// A block has groups that compute, each for some strips of rows. With `Engine::groups`, one more group
+/// copies.
 struct SweepLayout {
+  Engine engine = Engine::groups;
   int64_t groups = 2;
+  int64_t strips = 1;
   int64_t columns = 128;  ///< Of one step.
-  std::vector<Phase> phases;
-  SharedTile mixed;  ///< The right factor of the mix.
-  int64_t slots = 2;
-  int64_t resident_slots = 1;
-  bool has_runs = false;  ///< See `Accumulator::in_runs`.
+  int64_t chunk = 64;     ///< The most terms of a slot.
+  /// Where few tiles leave the card idle, so many blocks share the columns of each, or else its terms.
+  int64_t splits = 1;
+  bool overlaps = false;     ///< One step's mix runs while the threads weigh the next step's scores.
+  bool takes_turns = false;  ///< The groups start their products one after another.
+  bool has_runs = false;     ///< See `RegisterTile::in_runs`.
+  bool uses_copy_engine = true;
+
+  std::vector<Phase> phases;  ///< That of a mix is the last.
+  /// One for each phase. One more, if there is a `resident` one, holds the left factors whole for all steps.
+  std::vector<Feed> feeds;
+  std::optional<size_t> resident;
 
   int64_t row_tiles = 1;
   int64_t column_tiles = 1;
-  int64_t pieces =
-      1;  ///< Where few tiles of rows leave the card idle, so many blocks share the columns of each.
   int64_t tiles = 1;   ///< That blocks own.
   int64_t blocks = 1;  ///< If there are fewer, each takes several tiles, and copies ahead for the next.
+  int64_t resident_blocks = 1;
 
-  int64_t computing_registers = 0;  ///< Per thread. 0 where all warpgroups can keep equal shares.
+  int64_t computing_registers = 0;  ///< Per thread. 0 where all groups can keep equal shares.
   int64_t copying_registers = 0;
   double estimate_us = 0;
 
-  [[nodiscard]] int64_t rows() const { return groups * kGroupRows; }
-  [[nodiscard]] int64_t steps_per_piece() const;
-  [[nodiscard]] int64_t resident_size() const;
+  [[nodiscard]] int64_t group_rows() const { return strips * kStripRows; }
+  [[nodiscard]] int64_t rows() const { return groups * group_rows(); }
+  [[nodiscard]] int64_t threads() const {
+    return (groups + (engine == Engine::groups ? 1 : 0)) * kGroupThreads;
+  }
+  [[nodiscard]] int64_t steps_per_split() const;
+  [[nodiscard]] int64_t shared_bytes() const;
 };
 
+/// Whether `target` has tensor cores for all products of `sweep`.
+[[nodiscard]] bool has_cores_for(const Target& target, const Sweep& sweep);
 /// The one with the least estimate.
 [[nodiscard]] OrDeclined<SweepLayout> best_layout(const Sweep& sweep, const Target& target);
 /// The same as far as the options leave it, for a sweep that has one and whose factors are placed.
-[[nodiscard]] SweepLayout choose_layout(Context& context, TensorId tensor, const Sweep& sweep);
+[[nodiscard]] SweepLayout choose_layout(Context& context, const Sweep& sweep);
 
 }  // namespace tc::schedule::sweeps

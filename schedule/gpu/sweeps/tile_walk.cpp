@@ -7,60 +7,87 @@
 namespace tc::schedule::sweeps {
 namespace {
 
-/// Tiles that run at the same time should form a square, whose factors the second cache holds.
-int64_t rows_side_by_side(int64_t row_tiles) {
-  int64_t rows = 16;
-  while (row_tiles % rows != 0) --rows;
-  return rows;
+int64_t largest_divisor(int64_t count, int64_t most) {
+  int64_t divisor = std::clamp<int64_t>(most, 1, count);
+  while (count % divisor != 0) --divisor;
+  return divisor;
 }
+
+/// Under a mask, tiles go by length through as many batches as the second cache has room for.
+int64_t batches_together(const Sweep& sweep, const Target& target) {
+  constexpr int64_t kMost = 64;
+  double bytes = 0;
+  for (const TileProduct* product : sweep.all_products())
+    bytes += points_of(product->right.own) * points_of(product->right.depth) *
+             static_cast<double>(product->right.limbs * kNarrowBytes);
+  return largest_divisor(
+      count_of(sweep.batch),
+      std::min(kMost, static_cast<int64_t>(static_cast<double>(target.l2_bytes) / 3 / bytes)));
+}
+
+Expr reversed_if(const Expr& condition, const Expr& index, int64_t count) {
+  return select(condition, minus(integer(count - 1), index), index);
+}
+
+Expr is_odd(const Expr& number) { return at_most(integer(1), floor_modulo(number, 2)); }
 
 }  // namespace
 
-TileWalk::TileWalk(Emitter& builder, const Sweep& walked, const SweepLayout& chosen)
-    : emitter(builder), sweep(walked), layout(chosen), mask(walked) {
-  if (layout.resident_size() > 0)
-    resident.emplace(emitter, sweep.element, layout.resident_size(), layout.resident_slots);
-  for (const Phase& phase : layout.phases)
-    phases.emplace_back(emitter, sweep.element, phase.slot_size(), phase.is_brief ? 1 : layout.slots);
-  if (sweep.mix) mixed.emplace(emitter, sweep.element, layout.mixed.size(), layout.slots);
-  emitter.when(in_range(emitter.thread(), 1), [&] {
-    const int64_t warps = layout.groups * kGroupThreads / kWarp;
-    if (resident) resident->set_up(kGroupThreads, warps);
-    for (const Ring& ring : phases) ring.set_up(kGroupThreads, warps);
-    if (mixed) mixed->set_up(kGroupThreads, warps);
-  });
-  emitter.barrier();
+TileWalk::TileWalk(Emitter& builder, const Sweep& walked, const SweepLayout& chosen, const Target& target)
+    : emitter(builder),
+      sweep(walked),
+      layout(chosen),
+      products(walked.all_products()),
+      mask(walked),
+      batches_together_(mask.skips() ? batches_together(sweep, target) : 1),
+      row_tile_(emitter.placeholder(layout.row_tiles)),
+      step_(emitter.placeholder(layout.column_tiles)),
+      steps_(mask.steps_of(row_tile_, layout.rows(), step_, layout.columns)),
+      group_tile_(emitter.placeholder(layout.row_tiles * layout.groups)),
+      is_full_(mask.is_full(group_tile_, layout.group_rows(), step_, layout.columns)) {
+  // Warps copy a fixed number of steps ahead.
+  if (layout.engine == Engine::warps) steps_.is_live = dsl::make_boolean(true);
 }
 
+/// Blocks take the tiles of each round in the opposite order to the round before. Where their lengths change
+/// steadily, that evens out the blocks' sums.
 void TileWalk::for_each_tile(const std::function<void(const Tile&)>& work) const {
-  const Extent left(minus(integer(layout.tiles), emitter.block()), 1, layout.tiles);
-  emitter.loop(left.pieces(layout.blocks), 1, [&](const Expr& round) {
-    const Expr number =
-        emitter.declare(plus(times(round, layout.blocks), emitter.block()), {0, layout.tiles - 1});
-    const int64_t band = sweep.is_swept ? layout.row_tiles : rows_side_by_side(layout.row_tiles);
-    std::vector<Expr> digits =
-        unflatten(number, {count_of(sweep.batch), layout.row_tiles / band,
-                           sweep.is_swept ? layout.pieces : layout.column_tiles, band});
-    for (Expr& digit : digits) digit = emitter.declare(digit);
-    Tile tile{unflatten(digits[0], extents_of(sweep.batch)), plus(times(digits[1], band), digits[3]),
-              digits[2], digits[2], digits[2]};
-    for (Expr& place : tile.batch) place = emitter.declare(place);
-    // Under the usual masks the last rows have most steps, and the long tiles should start first.
-    if (mask.skips()) tile.first_row = minus(integer(layout.row_tiles - 1), tile.first_row);
-    tile.first_row = times(emitter.declare(tile.first_row), layout.rows());
-    if (sweep.is_swept) {
-      const Mask::Span columns = mask.columns_for({tile.first_row, plus(tile.first_row, layout.rows() - 1)});
-      const Expr least = times(tile.piece, layout.steps_per_piece());
-      const Expr most = clamped(plus(least, layout.steps_per_piece() - 1), layout.column_tiles).index;
-      const auto step_of = [&](const Expr& column, const Expr& earliest) {
-        const Expr step = floor_divide(in_batch(column, tile), layout.columns);
-        return emitter.declare(compute(Op::min, {compute(Op::max, {step, earliest}), most}));
-      };
-      tile.first_step = step_of(columns.first, least);
-      tile.last_step = step_of(columns.last, tile.first_step);
-    }
-    work(tile);
+  emitter.loop(Extent(layout.tiles).pieces(layout.blocks), 1, [&](const Expr& round) {
+    const Expr seat =
+        mask.skips() ? reversed_if(is_odd(round), emitter.block(), layout.blocks) : emitter.block();
+    const Expr number = plus(times(round, layout.blocks), seat);
+    emitter.when(in_range(number, layout.tiles), [&] {
+      work(tile_at(emitter.declare(number, {0, layout.tiles - 1})));
+    });
   });
+}
+
+Tile TileWalk::tile_at(const Expr& number) const {
+  // Tiles that run at the same time should form a square, whose factors the second cache holds.
+  constexpr int64_t kSquareSide = 16;
+  const int64_t band = sweep.is_swept ? layout.row_tiles : largest_divisor(layout.row_tiles, kSquareSide);
+  const int64_t runs = count_of(sweep.batch) / batches_together_;
+  std::vector<Expr> digits =
+      unflatten(number, {runs, layout.row_tiles / band, layout.splits,
+                         sweep.is_swept ? 1 : layout.column_tiles, band, batches_together_});
+  for (Expr& digit : digits) digit = emitter.declare(digit);
+  Tile tile{unflatten(dot({digits[0], digits[5]}, {batches_together_, 1}), extents_of(sweep.batch)),
+            dot({digits[1], digits[4]}, {band, 1}), digits[3], digits[3], digits[2]};
+  for (Expr& place : tile.batch) place = emitter.declare(place);
+  // Under the usual masks the last rows have most steps, and the kernel should end with short tiles.
+  if (mask.skips())
+    tile.row_tile = reversed_if(is_odd(minus(integer(runs), digits[0])), tile.row_tile, layout.row_tiles);
+  tile.row_tile = emitter.declare(tile.row_tile);
+  if (!sweep.is_swept) return tile;
+  const Expr least = times(tile.split, layout.steps_per_split());
+  const Expr most = clamped(plus(least, layout.steps_per_split() - 1), layout.column_tiles).index;
+  const auto within = [&](const Expr& step, const Expr& earliest) {
+    const Expr own = substitute(substitute(step, sweep.batch, tile.batch), {row_tile_}, {tile.row_tile});
+    return emitter.declare(compute(Op::min, {compute(Op::max, {own, earliest}), most}));
+  };
+  tile.first_step = within(steps_.first, least);
+  tile.last_step = within(steps_.last, tile.first_step);
+  return tile;
 }
 
 void TileWalk::for_each_step(const Tile& tile, int64_t skipped,
@@ -69,36 +96,24 @@ void TileWalk::for_each_step(const Tile& tile, int64_t skipped,
   const Expr count =
       plus(emitter.declare(span, {std::max<int64_t>(0, span->bounds.min), span->bounds.max}), 1 - skipped);
   emitter.loop({count, 1, layout.column_tiles}, 1, [&](const Expr& turn) {
-    work(emitter.declare(plus(plus(tile.first_step, turn), skipped), {skipped, layout.column_tiles - 1}));
+    const Expr step =
+        emitter.declare(plus(plus(tile.first_step, turn), skipped), {skipped, layout.column_tiles - 1});
+    const Expr is_live = substitute(substitute(steps_.is_live, sweep.batch, tile.batch), {row_tile_, step_},
+                                    {tile.row_tile, step});
+    emitter.when(compute(Op::logical_or, {is_live, at_most(plus(turn, skipped), integer(0))}),
+                 [&] { work(step); });
   });
 }
 
-Expr TileWalk::in_batch(const Expr& expr, const Tile& tile) const {
-  return substitute(expr, sweep.batch, tile.batch);
+Expr TileWalk::is_full(const Tile& tile, const Expr& group, const Expr& step) const {
+  const Expr group_tile = plus(times(tile.row_tile, layout.groups), group);
+  return all_of(
+      {substitute(substitute(is_full_, sweep.batch, tile.batch), {group_tile_, step_}, {group_tile, step}),
+       in_range(step, count_of(sweep.columns) / layout.columns)});
 }
 
-Expr TileWalk::column_at(const Expr& step, const Expr& position) const {
-  return plus(times(step, layout.columns), layout.has_runs ? Accumulator::in_runs(position) : position);
-}
-
-TileWalk::Cursors::Cursors(const TileWalk& walk) : phases(walk.phases.begin(), walk.phases.end()) {
-  if (walk.resident) resident.emplace(*walk.resident);
-  if (walk.mixed) mixed.emplace(*walk.mixed);
-}
-
-PlacedTile TileWalk::left_of(size_t p, const Expr& slot, const Expr& resident_slot) const {
-  const Phase& phase = layout.phases[p];
-  if (!resident) return {phase.left, phases[p].array(), plus(slot, phase.slot_size() - phase.left.size())};
-  int64_t offset = 0;
-  for (size_t earlier = 0; earlier < p; ++earlier) offset += layout.phases[earlier].left.size();
-  return {phase.left, resident->array(), plus(resident_slot, offset)};
-}
-
-PlacedTile TileWalk::right_of(size_t p, size_t k, const Expr& slot) const {
-  const Phase& phase = layout.phases[p];
-  int64_t offset = 0;
-  for (size_t earlier = 0; earlier < k; ++earlier) offset += phase.rights[earlier].size();
-  return {phase.rights[k], phases[p].array(), plus(slot, offset)};
+Expr TileWalk::first_term(const Tile& tile, const Feed& feed, const Expr& chunk) const {
+  return times(sweep.is_swept ? chunk : plus(times(tile.split, feed.chunks), chunk), feed.chunk);
 }
 
 }  // namespace tc::schedule::sweeps

@@ -1,0 +1,125 @@
+#include "kernel/tiles/cores.h"
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/simplify.h"
+
+namespace tc::kernel {
+namespace {
+
+constexpr int64_t kFragmentWords = 4;
+
+/// One descriptor for each instruction's terms.
+std::vector<Expr> descriptors_of(Emitter& emitter, const PlacedTile& tile, int64_t depth) {
+  const SharedTile& shape = tile.shape;
+  const Expr first =
+      emitter.call(Type::uint64, Primitive::describe_tile,
+                   {emitter.address(tile.array, tile.start), integer(shape.panel_size() * kNarrowBytes)});
+  std::vector<Expr> descriptors;
+  for (int64_t k = 0; k < depth; k += kProductDepth) {
+    const int64_t offset =
+        shape.is_transposed ? k * kPanelWidth : k / kPanelWidth * shape.panel_size() + k % kPanelWidth;
+    descriptors.push_back(compute(Op::add, {first, cast(Type::uint64, integer(offset / kTileVector))}));
+  }
+  return descriptors;
+}
+
+Words fragment_of(const Words& words, int64_t strip, int64_t term, int64_t depth) {
+  const auto first = words.begin() + (strip * depth + term) / kProductDepth * kFragmentWords;
+  return {first, first + kFragmentWords};
+}
+
+/// Loads a square of 16 x 16 elements, of which this lane names the 8 x 8 from `own` and `term` on.
+ArrayId load_fragment(Emitter& emitter, const PlacedTile& tile, const Expr& own, const Expr& term) {
+  const bool is_transposed = tile.shape.is_transposed;
+  const Expr offset = tile.shape.offset_of(
+      is_transposed ? own : term, plus(is_transposed ? term : own, floor_modulo(emitter.thread(), 8)));
+  const ArrayId words = emitter.make_local_array(Words(kFragmentWords, identity(Op::add, Type::uint32)));
+  emitter.call(Primitive::load_matrices,
+               {emitter.address(words, integer(0)), emitter.address(tile.array, plus(tile.start, offset))},
+               {int64_t{is_transposed}});
+  return words;
+}
+
+}  // namespace
+
+void Cores::begin(const std::vector<RegisterTile>& totals) const {
+  if (engine_ == Engine::warps) return;
+  settle(totals);
+  emitter_.call(Primitive::begin_products);
+}
+
+void Cores::multiply(const RegisterTile& totals, Type element, const LeftTile& left, const PlacedTile& right,
+                     const Expr& adds) const {
+  if (engine_ == Engine::groups) return multiply_by_groups(totals, element, left, right, adds);
+  emitter_.when(compute(Op::logical_not, {adds}), [&] { totals.clear(); });
+  multiply_by_warps(totals, element, left, right);
+}
+
+void Cores::commit() const {
+  if (engine_ == Engine::groups) emitter_.call(Primitive::commit_products);
+}
+
+void Cores::await(int64_t running, const std::vector<RegisterTile>& totals) const {
+  if (engine_ == Engine::warps) return;
+  emitter_.call(Primitive::await_products, {}, {running});
+  settle(totals);
+}
+
+void Cores::settle(const std::vector<RegisterTile>& totals) const {
+  if (engine_ == Engine::warps) return;
+  for (const RegisterTile& tile : totals)
+    emitter_.call(Primitive::settle, {tile.address(0, 0)}, {tile.strips() * tile.columns() / 2});
+}
+
+void Cores::multiply_by_groups(const RegisterTile& totals, Type element, const LeftTile& left,
+                               const PlacedTile& right, const Expr& adds) const {
+  const int64_t depth = right.shape.depth;
+  const auto* const tile = std::get_if<PlacedTile>(&left);
+  const std::vector<Expr> rights = descriptors_of(emitter_, right, depth);
+  for (int64_t strip = 0; strip < totals.strips(); ++strip) {
+    const std::vector<Expr> lefts =
+        tile != nullptr ? descriptors_of(emitter_, tile->from(integer(strip * kStripRows), integer(0)), depth)
+                        : std::vector<Expr>{};
+    for (int64_t k = 0; k < std::ssize(rights); ++k) {
+      std::vector<Emitter::Argument> arguments{totals.address(strip, 0),
+                                               k == 0 ? adds : dsl::make_boolean(true), rights[k]};
+      const Words own = tile != nullptr ? Words{lefts[k]}
+                                        : fragment_of(std::get<Words>(left), strip, k * kProductDepth, depth);
+      arguments.insert(arguments.end(), own.begin(), own.end());
+      emitter_.call(Primitive::start_product, arguments,
+                    {element, totals.columns(), int64_t{tile != nullptr && tile->shape.is_transposed},
+                     int64_t{right.shape.is_transposed}});
+    }
+  }
+}
+
+/// All strips use a fragment of the right factor while it is in registers.
+void Cores::multiply_by_warps(const RegisterTile& totals, Type element, const LeftTile& left,
+                              const PlacedTile& right) const {
+  const Expr& thread = emitter_.thread();
+  const Expr warp_row = times(floor_modulo(floor_divide(thread, kWarp), 4), 16);
+  const Expr quick = times(floor_modulo(floor_divide(thread, 8), 2), 8);
+  const Expr slow = times(floor_modulo(floor_divide(thread, 16), 2), 8);
+  const auto* const tile = std::get_if<PlacedTile>(&left);
+  for (int64_t term = 0; term < right.shape.depth; term += kProductDepth) {
+    std::vector<ArrayId> lefts;
+    for (int64_t strip = 0; strip < totals.strips(); ++strip) {
+      lefts.push_back(tile != nullptr
+                          ? load_fragment(emitter_, *tile, plus(plus(warp_row, quick), strip * kStripRows),
+                                          plus(slow, term))
+                          : emitter_.make_local_array(
+                                fragment_of(std::get<Words>(left), strip, term, right.shape.depth)));
+    }
+    for (int64_t column = 0; column < totals.columns(); column += 16) {
+      const ArrayId rights = load_fragment(emitter_, right, plus(slow, column), plus(quick, term));
+      for (int64_t k = 0; k < 2 * totals.strips(); ++k) {
+        emitter_.call(Primitive::multiply_fragments,
+                      {totals.address(k / 2, column + k % 2 * 8), emitter_.address(lefts[k / 2], integer(0)),
+                       emitter_.address(rights, integer(k % 2 * 2))},
+                      {element});
+      }
+    }
+  }
+}
+
+}  // namespace tc::kernel

@@ -1,0 +1,105 @@
+#include "kernel/tiles/global_matrix.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "kernel/staging.h"
+#include "kernel/tiles/register_tile.h"
+
+namespace tc::kernel {
+namespace {
+
+constexpr int64_t kShuffledRows = kQuadLanes * kTileVector;
+
+int64_t box_rows(const SharedTile& shape) {
+  return shape.outer() <= TensorMap::kMostBoxExtent ? shape.outer()
+                                                    : std::gcd(shape.outer(), TensorMap::kMostBoxExtent);
+}
+
+}  // namespace
+
+TileCopy::TileCopy(GlobalMatrix from, const SharedTile& to, bool has_runs)
+    : matrix(std::move(from)), shape(to), is_shuffled(has_runs) {}
+
+/// All other variables make one dimension, whose stride divides each of theirs. A shuffle takes three
+/// dimensions, and leaves one for both the groups of rows and the batch.
+void TileCopy::try_copy_engine() {
+  constexpr int64_t kLongestStride = int64_t{1} << 38;
+  const Expr& inner = matrix.is_transposed ? matrix.own : matrix.depth;
+  const Expr& outer = matrix.is_transposed ? matrix.depth : matrix.own;
+  const int64_t rows = outer->bounds.size();
+  const int64_t stride = coefficient_of(matrix.offset, outer);
+  const Expr rest = minus(matrix.offset, dot({inner, outer}, {1, stride}));
+  if (!is_true(matrix.guard) || stride <= 0 || !is_bounded(rest) || !used_by(rest, {inner, outer}).empty())
+    return;
+  const Expr moved = plus(rest, -rest->bounds.min);
+  int64_t batch_stride = 0;
+  for (const Sum::Term& term : as_sum(moved).terms) batch_stride = std::gcd(batch_stride, term.coefficient);
+  if (is_shuffled && (rows % shape.outer() != 0 || batch_stride % (kShuffledRows * stride) != 0)) return;
+  if (is_shuffled || batch_stride == 0) batch_stride = kShuffledRows * stride;
+  batch = floor_divide(moved, batch_stride);
+
+  TensorMap found{rest->bounds.min, {{inner->bounds.size(), 1, kPanelWidth}}};
+  const int64_t batches = batch->bounds.max + 1;
+  if (is_shuffled) {
+    found.dimensions.insert(found.dimensions.end(), {{2, stride, 2},
+                                                     {kQuadLanes, kTileVector * stride, kQuadLanes},
+                                                     {kTileVector / 2, 2 * stride, kTileVector / 2},
+                                                     {batches + rows / kShuffledRows - 1, batch_stride,
+                                                      box_rows(shape) / kShuffledRows}});
+  } else {
+    found.dimensions.insert(found.dimensions.end(),
+                            {{rows, stride, box_rows(shape)}, {batches, batch_stride, 1}});
+  }
+  const auto fits = [](const TensorMap::Dimension& dimension) {
+    return dimension.extent < ir::kNarrowIndices.max / 2 && dimension.stride < kLongestStride;
+  };
+  if (std::ranges::all_of(found.dimensions, fits)) map = std::move(found);
+}
+
+void TileCopy::start_by_threads(Emitter& emitter, const Place& place, const PlacedTile& to,
+                                const Expr& thread) const {
+  const std::vector<Expr> in_batch = substitute({matrix.offset, matrix.guard}, place.variables, place.values);
+  // With a power of two of threads along a row, each thread keeps one place in the swizzle.
+  const Box box{{shape.panels(), shape.outer(), std::min(kPanelWidth, power_above(shape.inner()))},
+                {},
+                shape.size(),
+                kTileVector};
+  const auto inner_of = [](const std::vector<Expr>& at) { return plus(times(at[0], kPanelWidth), at[2]); };
+  const auto value_at = [&](const std::vector<Expr>& at) {
+    std::vector<Expr> point{is_shuffled ? RegisterTile::in_runs(at[1], kTileVector) : at[1], inner_of(at)};
+    if (shape.is_transposed) std::swap(point[0], point[1]);
+    point = {plus(place.first_own, point[0]), plus(place.first_term, point[1])};
+    const std::vector<Expr> axes{matrix.own, matrix.depth};
+    const std::vector<Expr> element = substitute(in_batch, axes, point);
+    return emitter.load(matrix.tensor, element[0], all_of({element[1], in_range(point, extents_of(axes))}));
+  };
+  const auto offset_at = [&](const std::vector<Expr>& at) { return shape.offset_of(inner_of(at), at[1]); };
+  stage_in_loops(emitter, {to.array, box, value_at, to.start, true, offset_at}, thread);
+}
+
+void TileCopy::start_by_engine(Emitter& emitter, const Place& place, const PlacedTile& to,
+                               const ir::Address& barrier) const {
+  const ir::Address source = emitter.address_of_map(matrix.tensor, map.value());
+  const Expr last = substitute(batch, place.variables, place.values);
+  const Expr zero = integer(0);
+  for (int64_t panel = 0; panel < shape.panels(); ++panel) {
+    for (int64_t row = 0; row < shape.outer(); row += box_rows(shape)) {
+      const Expr outer = plus(shape.is_transposed ? place.first_term : place.first_own, row);
+      std::vector<Emitter::Argument> arguments{
+          emitter.address(to.array, plus(to.start, panel * shape.panel_size() + row * kPanelWidth)), barrier,
+          source, plus(shape.is_transposed ? place.first_own : place.first_term, panel * kPanelWidth)};
+      const std::vector<Expr> others =
+          is_shuffled ? std::vector{zero, zero, zero, plus(last, floor_divide(outer, kShuffledRows))}
+                      : std::vector{outer, last};
+      arguments.insert(arguments.end(), others.begin(), others.end());
+      emitter.call(Primitive::copy_box, arguments);
+    }
+  }
+}
+
+}  // namespace tc::kernel

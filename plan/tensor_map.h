@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace tc::plan {
+
+/// How the copy engine of sm_90 (TMA) sees a tensor of 16-bit elements. It copies one box at a time to shared
+/// memory, in rows of 128 bytes with the 128-byte swizzle, and gives zeros for what lies outside the extents.
+struct TensorMap {
+  static constexpr size_t kMostDimensions = 5;
+  static constexpr int64_t kMostBoxExtent = 256;
+
+  struct Dimension {
+    int64_t extent = 1;
+    int64_t stride = 1;  ///< In elements. 1 for the first dimension, and whole vectors for the others.
+    int64_t box = 1;
+
+    bool operator==(const Dimension&) const = default;
+  };
+
+  int64_t offset = 0;                 ///< Of the first element, in whole vectors.
+  std::vector<Dimension> dimensions;  ///< The first runs fastest in a box.
+
+  bool operator==(const TensorMap&) const = default;
+};
+
+}  // namespace tc::plan

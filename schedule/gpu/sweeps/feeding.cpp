@@ -1,0 +1,205 @@
+#include "schedule/gpu/sweeps/feeding.h"
+
+#include <algorithm>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/simplify.h"
+
+namespace tc::schedule::sweeps {
+namespace {
+
+/// Each `take` closes one group of copies. A portion is asked for `slots - 1` takes of its own feed before it
+/// is needed, and so at least as many of any feed.
+class SupplyByAllThreads final : public Supply {
+ public:
+  SupplyByAllThreads(const TileWalk& walk, const Feeds& feeds)
+      : walk_(walk), emitter_(walk.emitter), feeds_(feeds), ahead_(walk.layout.feeds.front().slots - 1) {}
+
+  void start(const Tile& tile) override {
+    if (const std::optional<size_t> resident = walk_.layout.resident)
+      feeds_.copy_by_threads(*resident, integer(0), {tile, tile.first_step, integer(0)}, emitter_.thread());
+    emitter_.loop(ahead_, 1, [&](const Expr& number) {
+      for (size_t feed = 0; feed < walk_.layout.phases.size(); ++feed) ask_for(feed, tile, number);
+      emitter_.call(Primitive::commit_copies);
+    });
+  }
+
+  Expr take(size_t feed, const Portion& portion) override {
+    if (feed == walk_.layout.resident) return integer(0);
+    const Feed& own = walk_.layout.feeds[feed];
+    const Expr turn = own.is_per_step ? minus(portion.step, portion.tile.first_step) : integer(0);
+    const Expr number =
+        plus(times(emitter_.declare(turn, {0, std::max<int64_t>(0, turn->bounds.max)}), own.chunks),
+             portion.chunk);
+    emitter_.call(Primitive::await_copies, {}, {ahead_ - 1});
+    emitter_.barrier();
+    ask_for(feed, portion.tile, plus(number, ahead_));
+    emitter_.call(Primitive::commit_copies);
+    return emitter_.declare(floor_modulo(number, own.slots));
+  }
+
+  void release(size_t /*feed*/, int64_t /*earlier*/) override {}
+
+ private:
+  /// `number` counts the feed's portions of this tile.
+  void ask_for(size_t feed, const Tile& tile, const Expr& number) const {
+    const Feed& own = walk_.layout.feeds[feed];
+    const Expr step = plus(tile.first_step, floor_divide(number, own.chunks));
+    emitter_.when(at_most(step, own.is_per_step ? tile.last_step : tile.first_step), [&] {
+      const Portion portion{tile, emitter_.declare(step, {0, walk_.layout.column_tiles - 1}),
+                            emitter_.declare(floor_modulo(number, own.chunks))};
+      feeds_.copy_by_threads(feed, emitter_.declare(floor_modulo(number, own.slots)), portion,
+                             emitter_.thread());
+    });
+  }
+
+  const TileWalk& walk_;
+  Emitter& emitter_;
+  const Feeds& feeds_;
+  int64_t ahead_;
+};
+
+class SupplyByLoader final : public Supply {
+ public:
+  SupplyByLoader(Emitter& emitter, const Feeds& feeds, const std::vector<Ring>& rings)
+      : emitter_(emitter), feeds_(feeds), cursors_(rings.begin(), rings.end()) {}
+
+  void start(const Tile& /*tile*/) override {}
+
+  Expr take(size_t feed, const Portion& /*portion*/) override {
+    Expr slot = cursors_[feed].take();
+    if (feeds_.needs_threads(feed)) emitter_.call(Primitive::show_to_engines);
+    return slot;
+  }
+
+  void release(size_t feed, int64_t earlier) override { cursors_[feed].release(earlier); }
+
+ private:
+  Emitter& emitter_;
+  const Feeds& feeds_;
+  std::vector<Ring::Cursor> cursors_;
+};
+
+}  // namespace
+
+Feeds::Feeds(const TileWalk& walk) : walk_(walk) {
+  const SweepLayout& layout = walk.layout;
+  for (const Feed& feed : layout.feeds) {
+    arrays_.push_back(
+        walk.emitter.make_shared(Type::uint16, feed.slots * feed.slot_size(), kTileAlignmentBytes));
+    std::vector<TileCopy>& copies = copies_.emplace_back();
+    for (const Parcel& parcel : feed.parcels) {
+      const TileProduct& product = *walk.products[parcel.product];
+      const Factor& factor = parcel.is_left ? product.left : product.right;
+      copies.emplace_back(factor.matrices.at(parcel.limb), parcel.shape,
+                          layout.has_runs && feed.is_per_step && !parcel.is_left);
+      if (layout.engine == Engine::groups && layout.uses_copy_engine) copies.back().try_copy_engine();
+    }
+  }
+}
+
+PlacedTile Feeds::tile_in(size_t feed, const Expr& slot, const Parcel& parcel) const {
+  return {parcel.shape, arrays_[feed],
+          plus(times(slot, walk_.layout.feeds[feed].slot_size()), parcel.offset)};
+}
+
+bool Feeds::needs_threads(size_t feed) const {
+  return std::ranges::any_of(copies_[feed], [](const TileCopy& copy) { return !copy.map; });
+}
+
+TileCopy::Place Feeds::place_of(size_t feed, const Parcel& parcel, const Portion& portion) const {
+  const Feed& own = walk_.layout.feeds[feed];
+  const Expr first_column = times(portion.step, own.is_per_step ? walk_.layout.columns : 0);
+  TileCopy::Place place{parcel.is_left ? times(portion.tile.row_tile, walk_.layout.rows()) : first_column,
+                        walk_.first_term(portion.tile, own, portion.chunk), walk_.sweep.batch,
+                        portion.tile.batch};
+  if (walk_.sweep.mix && parcel.product + 1 == walk_.products.size())
+    std::swap(place.first_own, place.first_term);
+  return place;
+}
+
+void Feeds::copy_by_threads(size_t feed, const Expr& slot, const Portion& portion, const Expr& thread) const {
+  for (size_t k = 0; k < copies_[feed].size(); ++k) {
+    const Parcel& parcel = walk_.layout.feeds[feed].parcels[k];
+    if (const TileCopy& copy = copies_[feed][k]; !copy.map)
+      copy.start_by_threads(walk_.emitter, place_of(feed, parcel, portion), tile_in(feed, slot, parcel),
+                            thread);
+  }
+}
+
+void Feeds::copy_by_engine(size_t feed, const Expr& slot, const Portion& portion,
+                           const ir::Address& barrier) const {
+  int64_t elements = 0;
+  for (const TileCopy& copy : copies_[feed]) elements += copy.map ? copy.shape.size() : 0;
+  if (elements > 0) walk_.emitter.call(Primitive::expect_bytes, {barrier, integer(elements * kNarrowBytes)});
+  for (size_t k = 0; k < copies_[feed].size(); ++k) {
+    const Parcel& parcel = walk_.layout.feeds[feed].parcels[k];
+    if (const TileCopy& copy = copies_[feed][k]; copy.map)
+      copy.start_by_engine(walk_.emitter, place_of(feed, parcel, portion), tile_in(feed, slot, parcel),
+                           barrier);
+  }
+}
+
+std::unique_ptr<Supply> supply_by_all_threads(const TileWalk& walk, const Feeds& feeds) {
+  return std::make_unique<SupplyByAllThreads>(walk, feeds);
+}
+
+Loader::Loader(const TileWalk& walk, const Feeds& feeds) : walk_(walk), feeds_(feeds) {
+  for (const Feed& feed : walk.layout.feeds) rings_.emplace_back(walk.emitter, feed.slots);
+  walk.emitter.when(in_range(walk.emitter.thread(), 1), [&] {
+    for (size_t k = 0; k < rings_.size(); ++k)
+      rings_[k].set_up(feeds.needs_threads(k) ? kGroupThreads : 1,
+                       walk.layout.groups * kGroupThreads / kWarp);
+    walk.emitter.call(Primitive::show_to_engines);
+  });
+}
+
+std::unique_ptr<Supply> Loader::supply() const {
+  return std::make_unique<SupplyByLoader>(walk_.emitter, feeds_, rings_);
+}
+
+/// One thread does all that the copy engine can.
+void Loader::write_loading() const {
+  Emitter& emitter = walk_.emitter;
+  const SweepLayout& layout = walk_.layout;
+  bool needs_threads = false;
+  for (size_t feed = 0; feed < rings_.size(); ++feed)
+    needs_threads = needs_threads || feeds_.needs_threads(feed);
+  const Expr seat = floor_modulo(emitter.thread(), kGroupThreads);
+  const int64_t threads = needs_threads ? kGroupThreads : 1;
+  emitter.when(in_range(seat, threads), [&] {
+    const Expr thread = emitter.declare(seat, {0, threads - 1});
+    const std::vector<Ring::Cursor> cursors(rings_.begin(), rings_.end());
+    const auto fill_phases = [&](const Tile& tile, const Expr& step, bool is_per_step) {
+      for (size_t feed = 0; feed < layout.phases.size(); ++feed) {
+        if (layout.feeds[feed].is_per_step != is_per_step) continue;
+        emitter.loop(layout.feeds[feed].chunks, 1, [&](const Expr& chunk) {
+          fill(cursors[feed], feed, {tile, step, chunk}, thread);
+        });
+      }
+    };
+    walk_.for_each_tile([&](const Tile& tile) {
+      if (layout.resident)
+        fill(cursors.back(), *layout.resident, {tile, tile.first_step, integer(0)}, thread);
+      fill_phases(tile, tile.first_step, false);
+      walk_.for_each_step(tile, 0, [&](const Expr& step) { fill_phases(tile, step, true); });
+    });
+    if (!needs_threads) return;
+    emitter.call(Primitive::commit_copies);
+    emitter.call(Primitive::await_copies, {}, {0});
+  });
+}
+
+void Loader::fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread) const {
+  Emitter& emitter = walk_.emitter;
+  const bool needs_threads = feeds_.needs_threads(feed);
+  emitter.when(in_range(thread, needs_threads ? kGroupThreads : 1), [&] {
+    const Ring::Cursor::Claim claim = cursor.claim();
+    emitter.when(in_range(thread, 1),
+                 [&] { feeds_.copy_by_engine(feed, claim.slot, portion, claim.filled); });
+    feeds_.copy_by_threads(feed, claim.slot, portion, thread);
+    emitter.call(needs_threads ? Primitive::end_phase_after_copies : Primitive::end_phase, {claim.filled});
+  });
+}
+
+}  // namespace tc::schedule::sweeps

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "schedule/gpu/sweeps/sweep.h"
+
+namespace tc::schedule::sweeps {
+
+/// `stage` has inlined all that is to stay on chip.
+[[nodiscard]] OrDeclined<Sweep> find_sweep(const Flow& flow, const Stage& stage);
+
+}  // namespace tc::schedule::sweeps

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+
+#include "schedule/gpu/sweeps/feeding.h"
+#include "schedule/gpu/sweeps/scores.h"
+
+namespace tc::schedule::sweeps {
+
+/// What a computing group keeps from one tile to the next.
+struct Group {
+  const TileWalk& walk;
+  const Feeds& feeds;
+  Supply& supply;
+  Expr number;
+  const Turns* turns = nullptr;
+  Expr turn_count;
+};
+
+/// One group's products for one tile: from the feeds to scores in registers, and from weights to the mix.
+class Multiplier {
+ public:
+  /// Works out the leads, and the left factors that stay in registers.
+  Multiplier(const Group& group, Points& points);
+
+  [[nodiscard]] const Scores& scores() const { return scores_; }
+
+  /// Leaves the scores of `step` in their registers. `meanwhile` runs beside the products if it can.
+  void compute_scores(const Expr& step, const std::function<void()>& meanwhile);
+  /// The same, and starts a mix of `weights` behind them, which `finish_mix` awaits.
+  void compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
+                                    const RegisterTile& mix, const std::function<void()>& meanwhile);
+  void start_mix(const Expr& step, const std::vector<Words>& weights, const RegisterTile& mix, bool adds);
+  void finish_mix(const RegisterTile& mix);
+  /// After the last scores.
+  void release_resident();
+
+ private:
+  [[nodiscard]] const TileProduct& first_of(size_t phase) const;
+  [[nodiscard]] std::vector<size_t> score_phases(bool is_per_step) const;
+  [[nodiscard]] std::vector<RegisterTile> totals_of(size_t phase) const;
+  [[nodiscard]] std::vector<Words> compute_left(size_t phase, const Expr& chunk) const;
+  void prefetch_left(size_t phase, const Expr& chunk) const;
+  [[nodiscard]] std::vector<LeftTile> left_of(size_t phase, const Expr& slot, const Expr& chunk) const;
+  void multiply(size_t phase, const Expr& slot, const std::vector<LeftTile>& left,
+                const std::vector<RegisterTile>& totals, const std::function<Expr(size_t)>& adds) const;
+  [[nodiscard]] bool is_first_of_score(size_t product) const;
+  void run_phase(size_t phase, const Expr& step, const std::function<void()>& meanwhile);
+  void run_chunks_in_series(size_t phase, const Expr& step, const std::function<void()>& meanwhile);
+  void await_turn() const;
+  void pass_turn() const;
+  void finish_scores(const Expr& step);
+
+  const Group& group_;
+  const TileWalk& walk_;
+  const Sweep& sweep_;
+  const SweepLayout& layout_;
+  Emitter& emitter_;
+  Cores cores_;
+  Points& points_;
+  Scores scores_;
+  Expr resident_slot_;
+  std::map<size_t, std::vector<Words>> staying_lefts_;  ///< By phase.
+};
+
+/// The elements of the left factor of `product` as its limbs.
+[[nodiscard]] std::vector<Words> words_of(Emitter& emitter, const TileProduct& product, TileValues left);
+
+}  // namespace tc::schedule::sweeps

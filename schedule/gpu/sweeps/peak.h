@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "schedule/gpu/sweeps/sweep.h"
+
+namespace tc::schedule::sweeps {
+
+/// A running maximum of `f(x)`, where `f` multiplies by a positive scale, and powers `2^(k * (f(x) -
+/// origin))`.
+///
+/// A thread takes the maximum of its own `x` in a step, their *peak*, and applies `f` to that alone. For any
+/// `base`, a power's exponent is then `(x - base) * slope + k * (f(base) - origin)`: one fused instruction
+/// for each `x - base`, its *level*. With the peak as the base, the exponent at the maximum is exactly 0.
+struct Peak {
+  size_t member = 0;
+  Expr x;
+  Expr top;    ///< The member's term, of the symbol `base`.
+  Expr slope;  ///< Of the last power. Null if there is none.
+  Expr base;
+  Expr level;               ///< Another symbol.
+  std::vector<Expr> terms;  ///< All of the sweep's, with those two.
+};
+
+/// `terms` are those of `sweep` in some form, and `units` positive values that they may use.
+[[nodiscard]] std::optional<Peak> find_peak(const Sweep& sweep, const std::vector<Expr>& terms,
+                                            const std::vector<Expr>& units);
+
+}  // namespace tc::schedule::sweeps

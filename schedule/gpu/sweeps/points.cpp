@@ -1,0 +1,71 @@
+#include "schedule/gpu/sweeps/points.h"
+
+#include <utility>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+
+namespace tc::schedule::sweeps {
+
+Points::Points(const TileWalk& walk, const Tile& owned, Expr own_group)
+    : tile(owned), group(std::move(own_group)), walk_(walk) {
+  for (int64_t r = 0; r < 2 * walk.layout.strips; ++r)
+    rows_.push_back(walk.emitter.clamp(row(integer(r)), extent_of(walk.sweep.rows)));
+}
+
+Expr Points::row(const Expr& r) const {
+  return dot({tile.row_tile, group, RegisterTile::row(walk_.emitter.thread(), r)},
+             {walk_.layout.rows(), walk_.layout.group_rows(), 1});
+}
+
+Expr Points::column(const Span& span, const Expr& q) const {
+  return plus(span.first, RegisterTile::in_runs(RegisterTile::column(walk_.emitter.thread(), q), span.run));
+}
+
+Span Points::span_of(const Expr& step) const {
+  const SweepLayout& layout = walk_.layout;
+  return {walk_.sweep.columns, layout.columns, times(step, layout.columns),
+          layout.has_runs ? kTileVector : 2};
+}
+
+std::vector<Expr> Points::has_columns(const Span& span) const {
+  std::vector<Expr> conditions;
+  for (int64_t q = 0; q < span.width / kQuadLanes; ++q)
+    conditions.push_back(in_range(column(span, integer(q)), count_of(span.variables)));
+  return conditions;
+}
+
+void Points::bind(const Expr& symbol, const RegisterTile& scores) {
+  symbols_.push_back(symbol);
+  scores_.push_back(scores);
+}
+
+std::vector<Expr> Points::in_row(const std::vector<Expr>& roots, const Expr& position) const {
+  return flattened(substitute(roots, walk_.sweep.batch, tile.batch), walk_.sweep.rows, position);
+}
+
+std::vector<Expr> Points::in_own_row(const std::vector<Expr>& roots, int64_t r) const {
+  return in_row(roots, rows_[r].index);
+}
+
+TileValues Points::along_row(const std::vector<Expr>& roots, int64_t r, const Span& span) const {
+  const std::vector<Expr> own = in_own_row(roots, r);
+  TileValues all(roots.size());
+  for (int64_t q = 0; q < span.width / kQuadLanes; ++q) {
+    std::vector<Expr> scores;
+    for (const RegisterTile& score : scores_) scores.push_back(score.at(r, integer(q)));
+    const std::vector<Expr> point =
+        replace(flattened(own, span.variables, column(span, integer(q))), symbols_, scores);
+    for (size_t k = 0; k < point.size(); ++k) all[k].push_back(point[k]);
+  }
+  return all;
+}
+
+TileValues Points::everywhere(const Expr& root, const Span& span) const {
+  TileValues all;
+  for (int64_t r = 0; r < row_count(); ++r) all.push_back(along_row({root}, r, span).front());
+  return all;
+}
+
+}  // namespace tc::schedule::sweeps

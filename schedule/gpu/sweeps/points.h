@@ -1,0 +1,49 @@
+#pragma once
+
+#include "kernel/tiles/register_tile.h"
+#include "schedule/gpu/sweeps/tile_walk.h"
+
+namespace tc::schedule::sweeps {
+
+/// The columns of a `RegisterTile`: `width` positions of a walk through `variables`, from `first` on.
+struct Span {
+  Variables variables;
+  int64_t width = 0;
+  Expr first = dsl::make_integer(0);
+  int64_t run = 2;  ///< As for `RegisterTile::in_runs`.
+};
+
+/// The points of a tile that one computing thread has.
+class Points {
+ public:
+  Points(const TileWalk& walk, const Tile& owned, Expr own_group);
+
+  [[nodiscard]] int64_t row_count() const { return std::ssize(rows_); }
+  [[nodiscard]] const Expr& has_row(int64_t r) const { return rows_[r].is_valid; }
+  /// Of the thread's `r`-th row, which may lie past the end.
+  [[nodiscard]] Expr row(const Expr& r) const;
+  [[nodiscard]] Expr column(const Span& span, const Expr& q) const;
+  [[nodiscard]] Span span_of(const Expr& step) const;
+  /// Per column, whether it lies before the end.
+  [[nodiscard]] std::vector<Expr> has_columns(const Span& span) const;
+
+  /// Says that `symbol` stands for the values of `scores`, at the same place of a span of their width.
+  void bind(const Expr& symbol, const RegisterTile& scores);
+  /// `roots` with this tile's batch, and the row at `position`.
+  [[nodiscard]] std::vector<Expr> in_row(const std::vector<Expr>& roots, const Expr& position) const;
+  [[nodiscard]] std::vector<Expr> in_own_row(const std::vector<Expr>& roots, int64_t r) const;
+  /// Each of `roots` at each of the thread's columns in row `r`. A row past the end repeats the last.
+  [[nodiscard]] TileValues along_row(const std::vector<Expr>& roots, int64_t r, const Span& span) const;
+  [[nodiscard]] TileValues everywhere(const Expr& root, const Span& span) const;
+
+  const Tile& tile;
+  const Expr group;
+
+ private:
+  const TileWalk& walk_;
+  std::vector<Position> rows_;
+  std::vector<Expr> symbols_;
+  std::vector<RegisterTile> scores_;
+};
+
+}  // namespace tc::schedule::sweeps

@@ -1,0 +1,96 @@
+#include "schedule/gpu/sweeps/scores.h"
+
+#include <algorithm>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/bounds.h"
+
+namespace tc::schedule::sweeps {
+namespace {
+
+Expr scaled(const Expr& value, const Expr& scale) {
+  return as_real(scale) == 1.0 ? value : rounded(compute(Op::multiply, {value, scale}));
+}
+
+/// Not finite if one of `values` is not, for half an instruction each. Huge ones may make it so too.
+Expr sum_of_pair_products(const TileValues& values) {
+  std::vector<Expr> sums;
+  for (const std::vector<Expr>& row : values) {
+    Expr& sum = sums.emplace_back(real(Type::float32, 0));
+    for (size_t q = 0; q < row.size(); q += 2) sum = multiply_add(row[q], row[q + 1], sum);
+  }
+  return fold(Op::add, sums);
+}
+
+}  // namespace
+
+Scores::Scores(const TileWalk& walk, Points& points)
+    : sweep_(walk.sweep), emitter_(walk.emitter), points_(points) {
+  for (const Score& score : sweep_.scores) {
+    const TileProduct& product = *std::ranges::find(sweep_.products, tiles_.size(), &TileProduct::score);
+    tiles_.emplace_back(
+        emitter_, walk.layout.strips,
+        score.is_lead ? dsl::round_up(count_of(product.right.own), kProductDepth) : walk.layout.columns);
+    points.bind(score.symbol, tiles_.back());
+    const bool has_unit = sweep_.is_swept && !sweep_.stored_column && !score.is_lead &&
+                          !product.has_limbs() && as_real(score.scale).value_or(0) > 0;
+    units_.push_back(!has_unit       ? nullptr
+                     : score.written ? emitter_.make_registers({score.scale}).front()
+                                     : score.scale);
+  }
+}
+
+std::vector<Expr> Scores::with_units(const std::vector<Expr>& terms) const {
+  std::vector<Expr> values = sweep_.symbols();
+  for (size_t k = 0; k < values.size(); ++k) values[k] = units_[k] ? scaled(values[k], units_[k]) : values[k];
+  return replace(terms, sweep_.symbols(), values);
+}
+
+void Scores::finish(size_t score, const Span& span) const {
+  const auto& [symbol, scale, written, is_lead] = sweep_.scores[score];
+  const Expr& unit = units_[score];
+  const Expr one = real(Type::float32, 1);
+  if (!unit && scale != one) tiles_[score].set(points_.everywhere(scaled(symbol, scale), span));
+  if (!written) return;
+  if (unit) emitter_.assign({unit}, {scale});
+  const Expr is_usual = make_apply(Op::likely, {is_finite(sum_of_pair_products(tiles_[score].values()))});
+  emitter_.when(compute(Op::logical_not, {is_usual}), [&] {
+    compute_again(score, span, unit ? scale : one);
+    if (unit) emitter_.assign({unit}, {one});
+  });
+}
+
+/// The values wait in local memory, so that one loop serves them all.
+void Scores::compute_again(size_t score, const Span& span, const Expr& scale) const {
+  TileValues values = tiles_[score].values();
+  const int64_t width = std::ssize(values.front());
+  std::vector<Expr> all;
+  for (const std::vector<Expr>& row : values) all.insert(all.end(), row.begin(), row.end());
+  const ArrayId waiting = emitter_.make_local_array(all);
+  emitter_.loop(std::ssize(all), 1, [&](const Expr& k) {
+    const Expr row = points_.row(floor_divide(k, width));
+    const Expr column = points_.column(span, floor_modulo(k, width));
+    const Shape extents{count_of(sweep_.rows), count_of(span.variables)};
+    const Expr value = emitter_.load(waiting, k);
+    emitter_.when(
+        all_of({compute(Op::logical_not, {is_finite(value)}), in_range({row, column}, extents)}),
+        [&] {
+          const std::vector<Expr> in_row =
+              points_.in_row({sweep_.scores[score].written}, emitter_.declare(row, {0, extents[0] - 1}));
+          emitter_.store(
+              {{waiting, k,
+                flattened(in_row, span.variables, emitter_.declare(column, {0, extents[1] - 1})).front()}});
+        },
+        [&] {
+          emitter_.store({{waiting, k, scaled(value, scale)}});
+        });
+  });
+  for (int64_t k = 0; k < std::ssize(all); ++k)
+    values[k / width][k % width] = emitter_.load(waiting, integer(k));
+  tiles_[score].set(values);
+}
+
+}  // namespace tc::schedule::sweeps

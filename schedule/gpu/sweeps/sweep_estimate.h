@@ -1,0 +1,39 @@
+#pragma once
+
+#include "schedule/gpu/sweeps/masks.h"
+#include "schedule/gpu/sweeps/sweep_layout.h"
+
+namespace tc::schedule::sweeps {
+
+/// About how long a sweep takes in any of its layouts, if main memory keeps up.
+class Estimate {
+ public:
+  Estimate(const Sweep& sweep, const Target& target);
+
+  [[nodiscard]] const Mask& mask() const { return mask_; }
+  [[nodiscard]] double us(const SweepLayout& layout) const;
+
+ private:
+  /// Of one group, in cycles.
+  struct Work {
+    double cores = 0;
+    double threads = 0;
+    double hidden = 0;  ///< What of `cores` runs beside the group's own threads.
+    double waits = 0;
+    double copied_bytes = 0;  ///< By the whole block.
+  };
+
+  void add_phase(const SweepLayout& layout, size_t k, Work& work) const;
+  [[nodiscard]] double cycles(const SweepLayout& layout, const Work& work) const;
+  [[nodiscard]] double merging_us(const SweepLayout& layout) const;
+
+  const Sweep& sweep_;
+  const Target& target_;
+  std::vector<const TileProduct*> products_;
+  Mask mask_;
+  double density_;
+  double instructions_;                    ///< For one row and column.
+  std::vector<double> left_instructions_;  ///< Per product, for one element of a computed factor.
+};
+
+}  // namespace tc::schedule::sweeps
