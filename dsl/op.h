@@ -33,6 +33,7 @@ enum class Op : uint8_t {
   fallback,  ///< `Flow::fallbacks[id]`, with the operands as the values of its variables.
   exact_div, exact_sqrt, exact_rsqrt, exact_cbrt, exact_rcbrt,  ///< Correctly rounded.
   unless_gap,       ///< The second operand, but 0 where that is NaN and the first is 0.
+  exact_div_by_constant,  ///< The same in `float`, by one from 2^-30 to 2^30, without calling a subroutine.
   checked_product,  ///< NaN where the product underflows.
   roots,            ///< The work that the next two share. Only they take it as an operand.
   root_of_roots, inverse_of_roots,  ///< `sqrt` and `rsqrt` of the operand of `roots`.

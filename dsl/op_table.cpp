@@ -403,6 +403,8 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::fallback, .name = "fallback", .operands = {}, .traits = kInternal, .instructions = 0},
       {.op = Op::exact_div, .name = "exact_div", .operands = {kAny, kAny}, .traits = kInternal,
        .in_double = [](const double* x) { return x[0] / x[1]; }, .slopes = SLOPES(1 / y, -f / y)},
+      {.op = Op::exact_div_by_constant, .name = "exact_div_by_constant", .operands = {kAny, kAny}, .traits = kInternal,
+       .in_double = [](const double* x) { return x[0] / x[1]; }, .slopes = SLOPES(1 / y, -f / y)},
       {.op = Op::exact_sqrt, .name = "exact_sqrt", .operands = {kAny}, .traits = kInternal,
        .in_double = unary<::sqrt>, .slopes = SLOPES(0.5 / f)},
       {.op = Op::exact_rsqrt, .name = "exact_rsqrt", .operands = {kAny}, .traits = kInternal,

@@ -52,20 +52,23 @@ struct Rates {
     bool operator==(const Library&) const = default;
   } library;
 
-  /// Of sweeps, for one multiprocessor. All but the first are fitted to attention, losses and dense layers.
+  /// Of sweeps, for one multiprocessor. Fitted to 300 layouts of 44 programs: attention, losses and dense
+  /// layers.
   struct Sweeps {
-    double multiply_adds_per_cycle = 2048;  ///< Of 16-bit operands. The peak, which takes warpgroups.
-    double warp_multiply_adds_per_cycle = 1280;
+    double multiply_adds_per_cycle = 1830;  ///< Of 16-bit operands, by warpgroups. The peak is 2048.
+    double warp_multiply_adds_per_cycle = 1050;
     double warp_issue_share =
-        0.3;  ///< Of the time of a warp's product, what starting its instructions takes.
-    double copied_bytes_per_cycle = 48;
-    /// The share of the lesser of the cores' and the threads' work that is not hidden.
-    double contention = 0.3;
-    double lone_warp_cycles = 2.5;  ///< For each instruction of a warp that no other takes turns with.
-    double load_cycles = 500;       ///< For a thread's own loads of a chunk.
-    double chunk_cycles = 30;
-    double step_cycles = 300;
-    double tile_cycles = 2000;
+        0.2;  ///< Of the time of a warp's product, what starting its instructions takes.
+    double copied_bytes_per_cycle = 41;
+    /// With over two groups, the share of the lesser of the cores' and the threads' work that is not hidden.
+    double contention = 0.37;
+    double lone_warp_cycles = 1.5;         ///< For each instruction of a warp that no other takes turns with.
+    double scalar_load_instructions = 10;  ///< For an element of a computed factor that comes in no vector.
+    double chunk_cycles = 160;
+    double starved_chunk_cycles = 1200;  ///< Where a ring has only two slots for many chunks.
+    double agreement_cycles = 500;       ///< For the threads of a row to agree on its running totals.
+    double tile_cycles = 900;
+    double stored_column_cycles = 10;  ///< For a strip.
 
     bool operator==(const Sweeps&) const = default;
   } sweeps;

@@ -28,7 +28,10 @@ double unit_roundoff(Type type) { return type == Type::float64 ? 0x1p-53 : 0x1p-
 Expr size_of(const Expr& value) { return compute(Op::abs, {value}); }
 Expr is_finite(const Expr& value) { return compute(Op::less, {size_of(value), real(value->type, HUGE_VAL)}); }
 
-bool is_quotient(const Expr& expr) { return is_apply(expr, Op::divide) || is_apply(expr, Op::exact_div); }
+bool is_quotient(const Expr& expr) {
+  return is_apply(expr, Op::divide) || is_apply(expr, Op::exact_div) ||
+         is_apply(expr, Op::exact_div_by_constant);
+}
 
 std::optional<Type> rounding_of(const Expr& expr) {
   if (!is_apply(expr, Op::cast) || !is_apply(expr->operands[0], Op::cast)) return std::nullopt;

@@ -56,6 +56,12 @@ Expr Ring::Cursor::take() const {
   return slot;
 }
 
+void Ring::Cursor::take_again() const {
+  const Expr last = floor_modulo(plus(turn(), 2 * ring_.slots_ - 1), 2 * ring_.slots_);
+  emitter_.call(Primitive::await_phase, {emitter_.address(ring_.barriers_, floor_modulo(last, ring_.slots_)),
+                                         floor_divide(last, ring_.slots_)});
+}
+
 void Ring::Cursor::release(int64_t earlier) const {
   const Expr slot = floor_modulo(plus(turn(), 2 * ring_.slots_ - 1 - earlier), ring_.slots_);
   arrive_once_per_warp(emitter_, emitter_.address(ring_.barriers_, plus(slot, ring_.slots_)));

@@ -27,6 +27,8 @@ class Ring {
     [[nodiscard]] Claim claim() const;
     /// Waits for the next slot to be filled, and gives its number.
     [[nodiscard]] Expr take() const;
+    /// Waits once more for the slot that was taken last, which takes no time.
+    void take_again() const;
     /// Frees the slot that was taken last, or `earlier` takes before that. Whole warps must come here.
     void release(int64_t earlier = 0) const;
 

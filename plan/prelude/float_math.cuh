@@ -45,6 +45,19 @@ template <class T>
 TC_INLINE T tc_exact_div(T a, T b) {
   return a / b;
 }
+/// After one correction the quotient is within an ulp, so that a second rounds it correctly (Markstein). Near
+/// the ends of the range `double` serves: no quotient lies so near a boundary of rounding that its error
+/// could cross it.
+TC_INLINE float tc_exact_div_by_constant(float a, float b) {
+  const float inverse = 1 / b;
+  const float rough = a * inverse;
+  const float size = fabsf(a);
+  if (!tc_likely(size > 0x1p-90F && size < 0x1p90F))
+    return size == 0 || !(size < tc_float(0x7F800000)) ? rough
+                                                       : static_cast<float>(a * (1 / static_cast<double>(b)));
+  const float close = fmaf(fmaf(-rough, b, a), inverse, rough);
+  return fmaf(fmaf(-close, b, a), inverse, close);
+}
 TC_INLINE float tc_exact_sqrt(float x) { return sqrtf(x); }
 TC_INLINE double tc_exact_sqrt(double x) { return sqrt(x); }
 TC_INLINE double tc_exact_rsqrt(double x) { return 1 / sqrt(x); }

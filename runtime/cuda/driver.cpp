@@ -2,6 +2,11 @@
 
 #include <fmt/core.h>
 #include <pthread.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <tuple>
 
 namespace tc::runtime {
 namespace {
@@ -45,6 +50,18 @@ void check_version() {
       version / 1000, version % 1000 / 10, kNeeded, kNeeded == 13 ? " (driver 580 or later)" : ""));
 }
 
+/// At exit the driver tears down memory that a child has not inherited, and crashes. So a child ends before
+/// the parent's exit handlers run, as with `_exit`, but with its output flushed.
+void disown_driver() {
+  is_driver_inherited = true;
+  on_exit(
+      [](int status, void* /*unused*/) {
+        std::ignore = std::fflush(nullptr);
+        _exit(status);
+      },
+      nullptr);
+}
+
 const Driver* start_driver() {
   const CUresult result = starter().cuInit(0);
   const auto failure = [&] { return "cannot start the CUDA driver: " + describe(result); };
@@ -54,7 +71,7 @@ const Driver* start_driver() {
   if (result == CUDA_ERROR_NOT_INITIALIZED) throw DeviceError(fmt::format("{}; {}", failure(), kForkAdvice));
   if (result != CUDA_SUCCESS) throw DeviceError(failure() + "; repair it, or use the cpu device");
   const auto* const api = new Driver{starter().library};
-  pthread_atfork(nullptr, nullptr, [] { is_driver_inherited = true; });
+  pthread_atfork(nullptr, nullptr, disown_driver);
   return api;
 }
 

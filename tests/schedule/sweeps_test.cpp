@@ -335,7 +335,7 @@ TEST_P(Sweeps, ComputeAFactorOnTheWay) {
                                           false,
                                           kRounding}};
   for (const Example& written : examples) {
-    const Example example = with("prologue", swept(written), 1);
+    const Example example = with("prologue", swept(written), &written == examples.data() ? 2 : 1);
     EXPECT_THAT(steps_of(example), Contains(HasSubstr("with a prologue"))) << example.source;
     for (const std::string knob : {"warpgroups", "splits"})
       EXPECT_TRUE(matches_for_each_choice(GetParam(), example, knob)) << example.source;

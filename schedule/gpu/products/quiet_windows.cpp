@@ -64,6 +64,27 @@ class Window {
     return select(exists, substitute(term_, joined(variables, channels), values), real(term_->type, 0));
   }
 
+  /// The sizes of a few neighbouring terms in the middle of the first channel's window, added up. It takes no
+  /// division to find them.
+  [[nodiscard]] Expr glance() const {
+    constexpr int64_t kTerms = 8;
+    Variables variables = convolution_.channels;
+    std::vector<Expr> values(variables.size(), integer(0));
+    for (size_t d = 0; d < lengths_.size(); ++d) {
+      const int64_t run = d + 1 == lengths_.size() ? kTerms : 1;
+      variables.push_back(convolution_.slides[d].tap);
+      const Expr middle =
+          plus(firsts_[d], floor_divide(compute(Op::max, {plus(lengths_[d], -run), integer(0)}), 2));
+      values.push_back(
+          clamped(middle, std::max<int64_t>(1, variables.back()->bounds.size() - run + 1)).index);
+    }
+    std::vector<Expr> sizes;
+    for (int64_t k = 0; k < std::min(kTerms, variables.back()->bounds.size());
+         ++k, values.back() = plus(values.back(), 1))
+      sizes.push_back(size_of(substitute(term_, variables, values)));
+    return fold(Op::add, sizes);
+  }
+
  private:
   const Convolution& convolution_;
   std::vector<Expr> firsts_;  ///< Per slide, of its taps.
@@ -95,6 +116,7 @@ class QuietWindowKernel {
     }
     sums.push_back(cast(Type::int32, pending));
     sums = emitter_.make_registers(sums);
+    clear_one(sums.back(), floor);
     emitter_.loop(kWarp * kPoints, 1, [&](const Expr& /*turn*/) {
       const Expr next = emitter_.call(Type::int32, Primitive::take_pending, {sums.back()});
       emitter_.leave_unless(at_most(cast(Type::int32, integer(0)), next));
@@ -137,6 +159,23 @@ class QuietWindowKernel {
     return reduce_across(emitter_, {kWarp}, {Op::add}, {value}).front();
   }
 
+  /// Most low sums have merely cancelled. Each thread tries to tell that of one of its own, all side by side.
+  void clear_one(const Expr& pending, const Expr& floor) {
+    const Expr flags = emitter_.declare(cast(Type::int64, pending), {0, (1 << kPoints) - 1});
+    emitter_.when(at_most(integer(1), flags), [&] {
+      Expr k = integer(0);
+      Expr bit = integer(1);
+      for (int64_t higher = 1; higher < kPoints; ++higher) {
+        k = select(at_most(integer(1 << higher), flags), integer(higher), k);
+        bit = select(at_most(integer(1 << higher), flags), integer(1 << higher), bit);
+      }
+      const std::vector<Expr> place = place_of(lane_, emitter_.declare(k));
+      const Expr is_quiet = compute(Op::less, {Window(emitter_, convolution_, order_, place).glance(),
+                                               substitute(floor, order_, place)});
+      emitter_.assign({pending}, {cast(Type::int32, select(is_quiet, flags, minus(flags, bit)))});
+    });
+  }
+
   /// The whole warp looks at point `k` of `lane`.
   void repair(const Expr& lane, const Expr& k, const Expr& floor, const std::vector<Expr>& sums) {
     constexpr int64_t kRun = 8;     // Neighbouring terms in the first look, which takes runs from all over.
@@ -148,10 +187,15 @@ class QuietWindowKernel {
     const Expr spacing = compute(Op::max, {floor_divide(window.count(), kWarp / kRun), integer(kRun)});
     const Expr sample =
         plus(compute(Op::multiply, {floor_divide(lane_, kRun), spacing}), floor_modulo(lane_, kRun));
-    emitter_.when(compute(Op::less, {across_warp(size_of(window.term(sample))), least}), [&] {
-      const std::vector<Expr> own = emitter_.make_registers({zero, zero, dsl::make_boolean(true)});
+    const Expr seen = emitter_.hold({window.term(sample)}).front();
+    emitter_.when(compute(Op::less, {across_warp(size_of(seen)), least}), [&] {
+      // In a corner of the results, that look has taken all the terms.
+      const Expr has_more = compute(Op::less, {integer(kWarp), window.count()});
+      const std::vector<Expr> own =
+          emitter_.make_registers({select(has_more, zero, seen), zero, dsl::make_boolean(true)});
       emitter_.loop(
           dsl::ceil_quotient(window.count()->bounds.max, kWarp * kRounds), 1, [&](const Expr& trip) {
+            emitter_.leave_unless(has_more);
             std::vector<Expr> updated = own;
             for (int64_t round = 0; round < kRounds; ++round) {
               const Expr term = window.term(dot({trip, integer(round), lane_}, {kWarp * kRounds, kWarp, 1}));

@@ -176,10 +176,11 @@ std::optional<Declined> assign_axes(const Flow& flow, Sweep& sweep, const Variab
   return Assigner(flow, sweep, indices).run();
 }
 
-void transpose(Sweep& sweep) {
+Sweep transposed(Sweep sweep) {
   std::swap(sweep.rows, sweep.columns);
   for (TileProduct& product : sweep.products) product.swap_factors();
   sweep.wants_runs = false;
+  return sweep;
 }
 
 }  // namespace tc::schedule::sweeps

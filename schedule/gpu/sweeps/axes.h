@@ -10,7 +10,7 @@ namespace tc::schedule::sweeps {
 /// of its memory, are the batch, the rows and the columns. Gives why not, if it cannot.
 [[nodiscard]] std::optional<Declined> assign_axes(const Flow& flow, Sweep& sweep, const Variables& indices);
 
-/// Exchanges the rows and the columns of a sweep that only stores, and has no leads.
-void transpose(Sweep& sweep);
+/// A sweep that only stores, and has no leads, with its rows and columns exchanged.
+[[nodiscard]] Sweep transposed(Sweep sweep);
 
 }  // namespace tc::schedule::sweeps

@@ -49,7 +49,7 @@ class Computer {
     } else {
       walk_.for_each_step(tile_, 0, [&](const Expr& step) {
         multiplier_.compute_scores(step, [&] { load_ahead(step); });
-        if (!sweep_.is_swept) return store(points_.span_of(step));
+        if (!sweep_.is_swept) return store_step(points_.span_of(step));
         const std::vector<Tuple> before = held_totals();
         take_step(step);
         if (mix_) mix_at_once(step, *mix_, before);
@@ -91,7 +91,7 @@ class Computer {
       multiplier_.compute_scores_and_start_mix(step, {words}, mix, [&] { load_ahead(step); });
       const std::vector<Tuple> before = held_totals();
       take_step(step);
-      multiplier_.finish_mix(mix);
+      multiplier_.finish_mix_after(weights(), mix);
       repair(mix, before);
       emitter_.assign(words, weight_words().front());
     });
@@ -172,44 +172,86 @@ class Computer {
               masked(k < sweep_.members.size() ? sweep_.members[k].op : Op::add, row[k][q], exists[q]);
       }
     }
-    if (peak) measure_from_peaks(*peak, placed);
+    // Under a mask or at the end of the columns, a peak does not tell of the scores that count.
+    std::optional<size_t> told;
+    for (size_t score = 0; score < sweep_.scores.size(); ++score) {
+      if (peak && !sweep_.stored_column && std::ranges::all_of(exists, is_true) &&
+          tells_of(*peak, sweep_.scores[score].symbol)) {
+        told = score;
+      } else if (!sweep_.scores[score].is_lead) {
+        multiplier_.scores().guard(score, span);
+      }
+    }
+    if (peak) measure_from_peaks(*peak, find_peaks(*peak, placed, told, span), placed);
     return placed;
+  }
+
+  /// Of the score `told`, only an infinite peak needs the guard: a sum that overflows downwards has no
+  /// weight.
+  [[nodiscard]] std::vector<Expr> find_peaks(const Peak& peak, const std::vector<TileValues>& placed,
+                                             std::optional<size_t> told, const Span& span) const {
+    std::vector<Expr> maxima;
+    for (const TileValues& row : placed) maxima.push_back(fold_in_chains(Op::max, row[peak.member]));
+    const std::vector<Expr> peaks = emitter_.make_registers(maxima);
+    std::vector<Expr> are_finite(peaks.size());
+    std::ranges::transform(peaks, are_finite.begin(), is_finite);
+    if (told)
+      multiplier_.scores().guard(*told, span, all_of(are_finite), [&] { emitter_.assign(peaks, maxima); });
+    return emitter_.hold(peaks);
   }
 
   /// A weight that will be rounded to 16 bits can do without a base, unless its exponent then cancels too
   /// much.
-  void measure_from_peaks(const Peak& peak, std::vector<TileValues>& placed) const {
+  void measure_from_peaks(const Peak& peak, const std::vector<Expr>& peaks,
+                          std::vector<TileValues>& placed) const {
     constexpr double kLargestCancelling = 1024;
-    const Expr zero = real(Type::float32, 0);
-    std::vector<Expr> peaks;
-    for (const TileValues& row : placed) peaks.push_back(fold_in_chains(Op::max, row[peak.member]));
-    peaks = emitter_.hold(peaks);
-    std::vector<Expr> bases;
-    std::vector<Expr> are_small{dsl::make_boolean(sweep_.mix && peak.slope && !getenv("NOQUICK"))};
-    for (const Expr& own : peaks) {
-      bases.push_back(compute(Op::max, {own, real(Type::float32, std::numeric_limits<float>::lowest())}));
-      if (peak.slope)
-        are_small.push_back(at_most(size_of(compute(Op::multiply, {own, peak.slope})),
-                                    real(Type::float32, kLargestCancelling)));
-    }
+    std::vector<Expr> are_small{dsl::make_boolean(sweep_.mix && peak.slope)};
+    for (size_t r = 0; peak.slope && r < peaks.size(); ++r)
+      are_small.push_back(at_most(size_of(compute(Op::multiply, {peaks[r], peak.slope})),
+                                  real(Type::float32, kLargestCancelling)));
     const Expr is_small = all_of(are_small);
     std::vector<Expr> levels;
     for (size_t r = 0; r < placed.size(); ++r) {
+      const Expr base =
+          compute(Op::max, {peaks[r], real(Type::float32, std::numeric_limits<float>::lowest())});
       for (const Expr& x : placed[r][peak.member]) {
-        const Expr level = compute(Op::subtract, {x, bases[r]});
+        const Expr level = compute(Op::subtract, {x, base});
         levels.push_back(is_false(is_small) ? level : unless_rare(is_small, x, level));
       }
     }
     if (!is_false(is_small)) levels = emitter_.hold(levels);
     auto level = levels.begin();
     for (size_t r = 0; r < placed.size(); ++r) {
-      const Expr base = select(is_small, zero, peaks[r]);
+      const Expr top = replace({peak.top}, {peak.base}, {peaks[r]}).front();
+      const Expr scaled_base = select(is_small, real(Type::float32, 0), top);
       for (size_t q = 0; q < placed[r].front().size(); ++q, ++level) {
         for (std::vector<Expr>& values : placed[r])
-          values[q] = replace({values[q]}, {peak.base, peak.level}, {base, *level}).front();
+          values[q] = replace({values[q]}, {peak.scaled_base, peak.level}, {scaled_base, *level}).front();
       }
-      placed[r][peak.member] = replace({peak.top}, {peak.base}, {peaks[r]});
+      placed[r][peak.member] = {top};
     }
+  }
+
+  /// A member that picks one column of each row has its identity in nearly all steps.
+  [[nodiscard]] Expr unless_far(size_t k, size_t r, const Expr& step, const Expr& total) const {
+    const Member& member = sweep_.members[k];
+    const Expr nothing = identity(member.op, member.term->type);
+    if (!dsl::is_apply(member.term, Op::select) || member.term->operands[2] != nothing ||
+        sweep_.columns.size() > 1)
+      return total;
+    const Expr& condition = member.term->operands[0];
+    const Expr& column = sweep_.columns.front();
+    if (!dsl::is_apply(condition, Op::equal) || condition->operands[0]->type != Type::int64) return total;
+    const Expr gap = minus(condition->operands[0], condition->operands[1]);
+    const int64_t sign = coefficient_of(gap, column);
+    const Expr picked = minus(column, times(gap, sign));
+    if (std::abs(sign) != 1 || dsl::uses(picked, column) ||
+        early_reads({picked}) != dsl::collect({picked}, Kind::read) ||
+        !dsl::collect({picked}, Kind::symbol).empty())
+      return total;
+    const Expr place = minus(points_.in_own_row({picked}, static_cast<int64_t>(r)).front(),
+                             plus(times(step, layout_.columns), column->bounds.min));
+    return unless_rare(compute(Op::logical_not, {in_range(place, layout_.columns)}), nothing, total);
   }
 
   /// Leaves the weights of a mix in place of the last scores. The quad of a row agrees on the members that
@@ -228,8 +270,9 @@ class Computer {
       const Member& member = sweep_.members[k];
       std::vector<Expr> totals;
       for (size_t r = 0; r < placed.size(); ++r) {
-        totals.push_back(compute(member.op, {with_members(member.repair, totals_[r], merged[r]),
-                                             fold_in_chains(member.op, values_of(k, r))}));
+        const Expr own = fold_in_chains(member.op, values_of(k, r));
+        totals.push_back(compute(
+            member.op, {with_members(member.repair, totals_[r], merged[r]), unless_far(k, r, step, own)}));
       }
       const bool is_agreed = std::ranges::count(agreed, static_cast<int>(k), &dsl::Node::id) > 0;
       totals = reduce_across(emitter_, {is_agreed ? kQuadLanes : 1}, std::vector(totals.size(), member.op),
@@ -240,6 +283,13 @@ class Computer {
     for (size_t r = 0; mix_ && r < placed.size(); ++r) mixed.push_back(values_of(terms.size() - 1, r));
     weights().set(mixed);
     for (size_t r = 0; r < placed.size(); ++r) emitter_.assign(totals_[r], merged[r]);
+  }
+
+  void store_step(const Span& span) const {
+    for (size_t score = 0; score < sweep_.scores.size() && layout_.splits == 1; ++score) {
+      if (!sweep_.scores[score].is_lead) multiplier_.scores().guard(score, span);
+    }
+    store(span);
   }
 
   void store_totals() {

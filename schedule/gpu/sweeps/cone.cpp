@@ -67,7 +67,11 @@ class ConeFinder {
       const Stage& stage = flow.stages[k];
       if (!is_map(stage) || stored.contains(stage.tensor)) continue;
       const Tensor& tensor = flow.tensors[stage.tensor];
-      if (!tensor.slot && !tensor.home && !tensor.must_be_stored) producers_.emplace(stage.tensor, &stage);
+      // An output that reduces rows can share its kernel with the sweep that needs it.
+      const bool is_statistic =
+          !dsl::collect({stage.value}, Kind::reduce).empty() && !has_matrix_sum(flow, stage.value);
+      if ((!tensor.slot || is_statistic) && !tensor.home && !tensor.must_be_stored)
+        producers_.emplace(stage.tensor, &stage);
     }
   }
 

@@ -38,6 +38,7 @@ class SupplyByAllThreads final : public Supply {
     return emitter_.declare(floor_modulo(number, own.slots));
   }
 
+  void take_again(size_t /*feed*/) override {}
   void release(size_t /*feed*/, int64_t /*earlier*/) override {}
 
  private:
@@ -72,6 +73,7 @@ class SupplyByLoader final : public Supply {
     return slot;
   }
 
+  void take_again(size_t feed) override { cursors_[feed].take_again(); }
   void release(size_t feed, int64_t earlier) override { cursors_[feed].release(earlier); }
 
  private:
@@ -161,7 +163,6 @@ std::unique_ptr<Supply> Loader::supply() const {
 /// One thread does all that the copy engine can.
 void Loader::write_loading() const {
   Emitter& emitter = walk_.emitter;
-  const SweepLayout& layout = walk_.layout;
   bool needs_threads = false;
   for (size_t feed = 0; feed < rings_.size(); ++feed)
     needs_threads = needs_threads || feeds_.needs_threads(feed);
@@ -170,24 +171,42 @@ void Loader::write_loading() const {
   emitter.when(in_range(seat, threads), [&] {
     const Expr thread = emitter.declare(seat, {0, threads - 1});
     const std::vector<Ring::Cursor> cursors(rings_.begin(), rings_.end());
-    const auto fill_phases = [&](const Tile& tile, const Expr& step, bool is_per_step) {
-      for (size_t feed = 0; feed < layout.phases.size(); ++feed) {
-        if (layout.feeds[feed].is_per_step != is_per_step) continue;
-        emitter.loop(layout.feeds[feed].chunks, 1, [&](const Expr& chunk) {
-          fill(cursors[feed], feed, {tile, step, chunk}, thread);
-        });
-      }
-    };
-    walk_.for_each_tile([&](const Tile& tile) {
-      if (layout.resident)
-        fill(cursors.back(), *layout.resident, {tile, tile.first_step, integer(0)}, thread);
-      fill_phases(tile, tile.first_step, false);
-      walk_.for_each_step(tile, 0, [&](const Expr& step) { fill_phases(tile, step, true); });
-    });
+    walk_.for_each_tile([&](const Tile& tile) { load_tile(cursors, tile, thread); });
     if (!needs_threads) return;
     emitter.call(Primitive::commit_copies);
     emitter.call(Primitive::await_copies, {}, {0});
   });
+}
+
+/// The order is that in which the groups wait: a mix that overlaps comes after the next step's products.
+void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread) const {
+  Emitter& emitter = walk_.emitter;
+  const SweepLayout& layout = walk_.layout;
+  const size_t late = layout.phases.size() - (layout.overlaps ? 1 : 0);
+  const auto fill_phases = [&](const Expr& step, bool is_per_step) {
+    for (size_t feed = 0; feed < late; ++feed) {
+      if (layout.feeds[feed].is_per_step != is_per_step) continue;
+      emitter.loop(layout.feeds[feed].chunks, 1, [&](const Expr& chunk) {
+        fill(cursors[feed], feed, {tile, step, chunk}, thread);
+      });
+    }
+  };
+  if (layout.resident) fill(cursors.back(), *layout.resident, {tile, tile.first_step, integer(0)}, thread);
+  fill_phases(tile.first_step, false);
+  if (!layout.overlaps)
+    return walk_.for_each_step(tile, 0, [&](const Expr& step) { fill_phases(step, true); });
+  const std::vector<Expr> before = emitter.make_registers({cast(Type::int32, tile.first_step)});
+  const auto fill_mix = [&] {
+    const Expr step = emitter.declare(cast(Type::int64, before.front()), {0, layout.column_tiles - 1});
+    fill(cursors[late], late, {tile, step, integer(0)}, thread);
+  };
+  fill_phases(tile.first_step, true);
+  walk_.for_each_step(tile, 1, [&](const Expr& step) {
+    fill_phases(step, true);
+    fill_mix();
+    emitter.assign(before, {cast(Type::int32, step)});
+  });
+  fill_mix();
 }
 
 void Loader::fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread) const {

@@ -45,6 +45,8 @@ class Supply {
   virtual void start(const Tile& tile) = 0;
   /// Waits for the portion, and gives its slot.
   [[nodiscard]] virtual Expr take(size_t feed, const Portion& portion) = 0;
+  /// Waits again for the portion that was taken last. ptxas moves nothing across such a wait.
+  virtual void take_again(size_t feed) = 0;
   /// Frees the slot that was taken last, or `earlier` takes before that.
   virtual void release(size_t feed, int64_t earlier) = 0;
 };
@@ -62,6 +64,7 @@ class Loader {
   [[nodiscard]] std::unique_ptr<Supply> supply() const;
 
  private:
+  void load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread) const;
   void fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread) const;
 
   const TileWalk& walk_;

@@ -81,6 +81,7 @@ void write_by_groups(const sweeps::TileWalk& walk, const sweeps::Feeds& feeds,
 Part write_part(const Context& context, const Sweep& sweep, const SweepLayout& layout,
                 const std::vector<Output>& stored) {
   Emitter emitter(context.flow, layout.blocks, static_cast<int>(layout.threads()));
+  emitter.set_unroll_limit(1);  // Only rare cases have loops of their own, and should take few registers.
   sweeps::Results results{.split = emitter.placeholder(layout.splits)};
   for (const Output& output : stored) {
     const std::vector<Expr> subscripts =

@@ -54,8 +54,7 @@ Expr makes(const Expr& term, double value) {
   return dsl::make_boolean(false);
 }
 
-Expr void_condition(const Sweep& sweep) {
-  const std::vector<Expr> terms = sweep.terms();
+Expr void_condition(const Sweep& sweep, const std::vector<Expr>& terms) {
   std::vector<Expr> conditions;
   for (size_t k = 0; k < terms.size(); ++k) {
     const Op op = k < sweep.members.size() ? sweep.members[k].op : Op::add;
@@ -98,8 +97,7 @@ Mask::Mask(const Sweep& sweep)
       row_(dsl::make_variable(kRow, {0, count_of(sweep.rows) - 1})),
       column_(dsl::make_variable(kColumn, {0, count_of(sweep.columns) - 1})) {
   if (!sweep.is_swept || sweep.stored_column) return;
-  const Expr is_void = void_condition(sweep);
-  const Expr live = negation(affine_part(is_void, false));
+  const Expr live = negation(affine_part(void_condition(sweep, sweep.terms()), false));
   if (is_true(live) || is_false(live) || !is_simple(live)) return;
   live_ = live;
   std::ignore = replace(sweep.terms(), [&](const Expr& node) -> Expr {
@@ -107,7 +105,9 @@ Mask::Mask(const Sweep& sweep)
                             ? with_parameters(node)
                             : nullptr;
     for (const bool usual : {true, false}) {
-      if (!affine || !is_true(replace({is_void}, {node}, {dsl::make_boolean(!usual)}).front())) continue;
+      if (!affine ||
+          !is_true(void_condition(sweep, replace(sweep.terms(), {node}, {dsl::make_boolean(!usual)}))))
+        continue;
       conditions_.push_back(node);
       usual_.push_back(dsl::make_boolean(usual));
       full_ = all_of({full_, usual ? affine : negation(affine)});

@@ -24,8 +24,11 @@ Multiplier::Multiplier(const Group& group, Points& points)
     resident_slot_ = group.supply.take(*layout_.resident, {tile, tile.first_step, integer(0)});
   for (const size_t phase : score_phases(false)) {
     run_phase(phase, tile.first_step, [] {});
-    for (const size_t p : layout_.phases[phase].products)
-      scores_.finish(walk_.products[p]->score, {walk_.products[p]->right.own, layout_.phases[phase].columns});
+    for (const size_t p : layout_.phases[phase].products) {
+      const Span span{walk_.products[p]->right.own, layout_.phases[phase].columns};
+      scores_.scale(walk_.products[p]->score, span);
+      scores_.guard(walk_.products[p]->score, span);
+    }
   }
   for (const size_t phase : score_phases(true)) {
     if (first_of(phase).left.is_computed && layout_.feeds[phase].chunks == 1)
@@ -185,9 +188,9 @@ void Multiplier::run_chunks_in_series(size_t phase, const Expr& step,
   meanwhile();
 }
 
-void Multiplier::finish_scores(const Expr& step) {
+void Multiplier::scale_scores(const Expr& step) {
   for (size_t score = 0; score < sweep_.scores.size(); ++score) {
-    if (!sweep_.scores[score].is_lead) scores_.finish(score, points_.span_of(step));
+    if (!sweep_.scores[score].is_lead) scores_.scale(score, points_.span_of(step));
   }
 }
 
@@ -196,7 +199,7 @@ void Multiplier::compute_scores(const Expr& step, const std::function<void()>& m
   for (const size_t phase : phases)
     run_phase(
         phase, step, phase == phases.back() ? meanwhile : [] {});
-  if (sweep_.is_swept || layout_.splits == 1) finish_scores(step);
+  if (sweep_.is_swept || layout_.splits == 1) scale_scores(step);
 }
 
 void Multiplier::compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
@@ -222,7 +225,7 @@ void Multiplier::compute_scores_and_start_mix(const Expr& step, const std::vecto
   meanwhile();
   cores_.await(1, totals);
   for (const size_t phase : phases) group_.supply.release(phase, 0);
-  finish_scores(step);
+  scale_scores(step);
 }
 
 void Multiplier::start_mix(const Expr& step, const std::vector<Words>& weights, const RegisterTile& mix,
@@ -238,6 +241,13 @@ void Multiplier::start_mix(const Expr& step, const std::vector<Words>& weights, 
 void Multiplier::finish_mix(const RegisterTile& mix) {
   cores_.await(0, {mix});
   group_.supply.release(layout_.phases.size() - 1, 0);
+}
+
+/// Left alone, ptxas waits for the mix as early as it can, and so runs nothing beside it.
+void Multiplier::finish_mix_after(const RegisterTile& weights, const RegisterTile& mix) {
+  cores_.settle({weights});
+  group_.supply.take_again(layout_.phases.size() - 1);
+  finish_mix(mix);
 }
 
 void Multiplier::release_resident() {

@@ -25,13 +25,16 @@ class Multiplier {
 
   [[nodiscard]] const Scores& scores() const { return scores_; }
 
-  /// Leaves the scores of `step` in their registers. `meanwhile` runs beside the products if it can.
+  /// Leaves the scores of `step` in their registers, scaled but not guarded. `meanwhile` runs beside the
+  /// products if it can.
   void compute_scores(const Expr& step, const std::function<void()>& meanwhile);
   /// The same, and starts a mix of `weights` behind them, which `finish_mix` awaits.
   void compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
                                     const RegisterTile& mix, const std::function<void()>& meanwhile);
   void start_mix(const Expr& step, const std::vector<Words>& weights, const RegisterTile& mix, bool adds);
   void finish_mix(const RegisterTile& mix);
+  /// The same, but not before the threads have worked out `weights`.
+  void finish_mix_after(const RegisterTile& weights, const RegisterTile& mix);
   /// After the last scores.
   void release_resident();
 
@@ -49,7 +52,7 @@ class Multiplier {
   void run_chunks_in_series(size_t phase, const Expr& step, const std::function<void()>& meanwhile);
   void await_turn() const;
   void pass_turn() const;
-  void finish_scores(const Expr& step);
+  void scale_scores(const Expr& step);
 
   const Group& group_;
   const TileWalk& walk_;

@@ -157,17 +157,14 @@ void take_quick_functions(Sweep& sweep) {
               with_quick_factors(member.repair, is_running)};
 }
 
-/// No quotient of two `float` values is so near a boundary of rounding that an error of `double` could cross
-/// it.
 Expr in_short_forms(const Expr& expr) {
   return rewrite(shorten_math(expr), [](const Expr& node) -> Expr {
-    if (!is_apply(node, Op::exact_div) || node->type != Type::float32) return nullptr;
-    const double divisor = as_real(node->operands[1]).value_or(0);
-    if (!std::isnormal(divisor)) return nullptr;
-    int exponent = 0;
-    const Type type = std::abs(std::frexp(divisor, &exponent)) == 0.5 ? Type::float32 : Type::float64;
-    return cast(node->type,
-                rounded(compute(Op::multiply, {cast(type, node->operands[0]), real(type, 1 / divisor)})));
+    const bool is_exact = is_apply(node, Op::exact_div) && node->type == Type::float32;
+    const double divisor = is_exact ? as_real(node->operands[1]).value_or(0) : 0;
+    if (!(divisor >= 0x1p-30 && divisor <= 0x1p30)) return nullptr;
+    if (std::exp2(std::ilogb(divisor)) == divisor)
+      return rounded(compute(Op::multiply, {node->operands[0], real(node->type, 1 / divisor)}));
+    return make_apply(Op::exact_div_by_constant, node->operands);
   });
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 using dsl::is_apply;
 
-Expr unwrapped(const Expr& expr) { return is_apply(expr, Op::rounded) ? expr->operands[0] : expr; }
+Expr unwrapped(const Expr& expr) { return is_apply(expr, Op::rounded) ? unwrapped(expr->operands[0]) : expr; }
 
 /// A value as `f(x)`.
 struct Peeled {
@@ -29,30 +29,33 @@ Peeled peel(const Expr& value, const Expr& base, const std::vector<Expr>& units)
   };
   std::vector<Expr> operands = value->operands;
   std::optional<size_t> inner;
-  if (is_apply(value, Op::rounded) ||
-      (is_apply(value, Op::cast) && !rounding_of(value) && dsl::is_floating(operands[0]->type)))
-    inner = 0;
+  if (is_apply(value, Op::rounded) || is_apply(value, Op::exact_div_by_constant)) inner = 0;
   if (is_apply(value, Op::multiply) && (is_positive(operands[0]) || is_positive(operands[1])))
     inner = is_positive(operands[1]) ? 0 : 1;
   if (is_apply(value, Op::select) && (operands[1] == nothing || operands[2] == nothing))
     inner = operands[2] == nothing ? 1 : 2;
-  Peeled whole{value, base, real(Type::float32, 1)};
-  if (!inner) return whole;
+  if (!inner) return {value, base, real(Type::float32, 1)};
   Peeled peeled = peel(operands[*inner], base, units);
-  if (peeled.x->type != Type::float32) return whole;
   if (value->op == Op::select) {
     operands[*inner] = peeled.x;
     peeled.x = rebuild(value, operands);
     return peeled;
   }
-  if (value->op == Op::multiply)
-    peeled.scale = compute(Op::multiply, {peeled.scale, cast(Type::float32, operands[1 - *inner])});
+  if (value->op != Op::rounded)
+    peeled.scale =
+        compute(value->op == Op::multiply ? Op::multiply : Op::divide, {peeled.scale, operands[1 - *inner]});
   operands[*inner] = peeled.f;
   peeled.f = rebuild(value, operands);
   return peeled;
 }
 
 }  // namespace
+
+bool tells_of(const Peak& peak, const Expr& symbol) {
+  std::vector<Expr> others = peak.terms;
+  others.erase(others.begin() + static_cast<ptrdiff_t>(peak.member));
+  return unwrapped(peak.x) == symbol && std::ranges::count(dsl::collect(others, Kind::symbol), symbol) == 0;
+}
 
 std::optional<Peak> find_peak(const Sweep& sweep, const std::vector<Expr>& terms,
                               const std::vector<Expr>& units) {
@@ -62,6 +65,7 @@ std::optional<Peak> find_peak(const Sweep& sweep, const std::vector<Expr>& terms
     return std::nullopt;
   Peak peak{.member = static_cast<size_t>(member - sweep.members.begin()),
             .base = dsl::make_symbol("base", Type::float32),
+            .scaled_base = dsl::make_symbol("scaled_base", Type::float32),
             .level = dsl::make_symbol("level", Type::float32)};
   const Expr value = unwrapped(terms[peak.member]);
   const Peeled peeled = peel(value, peak.base, units);
@@ -76,8 +80,8 @@ std::optional<Peak> find_peak(const Sweep& sweep, const std::vector<Expr>& terms
       return nullptr;
     const Expr k = real(Type::float32, factor);
     peak.slope = rounded(compute(Op::multiply, {peeled.scale, k}));
-    const Expr offset =
-        rounded(compute(Op::multiply, {compute(Op::subtract, {peak.top, difference->operands[1]}), k}));
+    const Expr offset = rounded(
+        compute(Op::multiply, {compute(Op::subtract, {peak.scaled_base, difference->operands[1]}), k}));
     return make_apply(Op::approximate_exp2, {multiply_add(peak.level, peak.slope, offset)});
   });
   return peak;

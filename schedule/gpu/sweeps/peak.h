@@ -18,9 +18,13 @@ struct Peak {
   Expr top;    ///< The member's term, of the symbol `base`.
   Expr slope;  ///< Of the last power. Null if there is none.
   Expr base;
-  Expr level;               ///< Another symbol.
+  Expr scaled_base;         ///< A symbol for `f(base)`.
+  Expr level;               ///< And one for `x - base`.
   std::vector<Expr> terms;  ///< All of the sweep's, with those two.
 };
+
+/// Whether the score `symbol` is `x` itself, and counts only through the maximum and the powers.
+[[nodiscard]] bool tells_of(const Peak& peak, const Expr& symbol);
 
 /// `terms` are those of `sweep` in some form, and `units` positive values that they may use.
 [[nodiscard]] std::optional<Peak> find_peak(const Sweep& sweep, const std::vector<Expr>& terms,

@@ -5,7 +5,6 @@
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "kernel/tiles/register_tile.h"
-#include "schedule/gpu/sweeps/axes.h"
 #include "schedule/gpu/sweeps/factors.h"
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "transform/analysis/readers.h"
@@ -29,6 +28,15 @@ bool reads_product(const Flow& flow, const Expr& value) {
 double source_bytes(const Flow& flow, const Factor& factor) {
   const std::vector<Access> reads = reads_by_size(flow, {with_own_sources(flow, factor.value)});
   return reads.empty() ? 0 : reads.front().bytes;
+}
+
+/// Whether neighbouring rows or terms of the largest read under `value` share sectors, as a warp's loads
+/// need.
+bool fills_sectors(const Flow& flow, const Expr& value, const Factor& factor) {
+  constexpr int64_t kLongestStride = 2;
+  const std::vector<Access> reads = reads_by_size(flow, {value});
+  return reads.empty() || std::min(stride_along(reads.front(), factor.depth.back()),
+                                   stride_along(reads.front(), factor.own.back())) <= kLongestStride;
 }
 
 /// Sets the run along which the largest read of the left factor fills a vector. The right factor's terms must
@@ -81,12 +89,9 @@ Expr with_own_sources(const Flow& flow, const Expr& value) {
 std::optional<Sweep> with_prologue(const Flow& flow, Sweep sweep) {
   const auto is_worth_it = [&](const TileProduct& product, const Factor& factor) {
     if (factor.is_computed || (factor.limbs == 1 && reads_product(flow, factor.value))) return false;
-    return !as_matrix(flow, product, factor) || with_own_sources(flow, factor.value) != factor.value;
+    const Expr value = with_own_sources(flow, factor.value);
+    return (!as_matrix(flow, product, factor) || value != factor.value) && fills_sectors(flow, value, factor);
   };
-  const TileProduct& first = sweep.products.front();
-  if (!sweep.is_swept && !sweep.has_leads() && is_worth_it(first, first.right) &&
-      source_bytes(flow, first.right) > source_bytes(flow, first.left))
-    transpose(sweep);
   std::vector<Expr> written;
   std::vector<Expr> inlined;
   for (TileProduct& product : sweep.products) {

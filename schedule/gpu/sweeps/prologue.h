@@ -10,7 +10,6 @@ namespace tc::schedule::sweeps {
 [[nodiscard]] Expr with_own_sources(const Flow& flow, const Expr& value);
 
 /// `sweep` with its threads computing the left factors that would otherwise be stored first, if it has such.
-/// Where it only stores, the larger factor becomes the left one.
 [[nodiscard]] std::optional<Sweep> with_prologue(const Flow& flow, Sweep sweep);
 
 }  // namespace tc::schedule::sweeps

@@ -49,17 +49,26 @@ std::vector<Expr> Scores::with_units(const std::vector<Expr>& terms) const {
   return replace(terms, sweep_.symbols(), values);
 }
 
-void Scores::finish(size_t score, const Span& span) const {
-  const auto& [symbol, scale, written, is_lead] = sweep_.scores[score];
+void Scores::scale(size_t score, const Span& span) const {
+  const Score& own = sweep_.scores[score];
+  if (!units_[score] && as_real(own.scale) != 1.0)
+    tiles_[score].set(points_.everywhere(scaled(own.symbol, own.scale), span));
+  if (units_[score] && own.written) emitter_.assign({units_[score]}, {own.scale});
+}
+
+void Scores::guard(size_t score, const Span& span) const {
+  guard(score, span, is_finite(sum_of_pair_products(tiles_[score].values())), [] {});
+}
+
+void Scores::guard(size_t score, const Span& span, const Expr& is_usual,
+                   const std::function<void()>& more) const {
+  if (!sweep_.scores[score].written) return;
   const Expr& unit = units_[score];
   const Expr one = real(Type::float32, 1);
-  if (!unit && scale != one) tiles_[score].set(points_.everywhere(scaled(symbol, scale), span));
-  if (!written) return;
-  if (unit) emitter_.assign({unit}, {scale});
-  const Expr is_usual = make_apply(Op::likely, {is_finite(sum_of_pair_products(tiles_[score].values()))});
-  emitter_.when(compute(Op::logical_not, {is_usual}), [&] {
-    compute_again(score, span, unit ? scale : one);
+  emitter_.when(compute(Op::logical_not, {make_apply(Op::likely, {is_usual})}), [&] {
+    compute_again(score, span, unit ? sweep_.scores[score].scale : one);
     if (unit) emitter_.assign({unit}, {one});
+    more();
   });
 }
 

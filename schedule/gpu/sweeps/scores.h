@@ -4,15 +4,18 @@
 
 namespace tc::schedule::sweeps {
 
-/// The registers of a group's scores, which hold bare sums until they are finished.
+/// The registers of a group's scores, which hold bare sums until they are scaled.
 class Scores {
  public:
   /// Binds their symbols.
   Scores(const TileWalk& walk, Points& points);
 
   [[nodiscard]] const RegisterTile& operator[](size_t score) const { return tiles_[score]; }
-  /// Applies the scale, and works out as written what is not finite, if the score has a guard.
-  void finish(size_t score, const Span& span) const;
+  void scale(size_t score, const Span& span) const;
+  /// After that, if the score has a guard, works out as written what is not finite.
+  void guard(size_t score, const Span& span) const;
+  /// The same only where `is_usual` fails, and then does `more`.
+  void guard(size_t score, const Span& span, const Expr& is_usual, const std::function<void()>& more) const;
 
   /// A swept score with a positive constant scale stays without it, since a maximum and an exponential can
   /// take that in for free. Its *unit* is that scale, or a register that holds it unless the guard has

@@ -20,6 +20,7 @@ constexpr int64_t kMostSlots = 8;
 constexpr int64_t kMostSlotsForWarps = 4;
 /// What a computing thread needs besides its tiles, and a copying one at least.
 constexpr int64_t kOtherRegisters = 32;
+constexpr int64_t kLoopRegisters = 20;  ///< The part of those that does not grow with the rows.
 constexpr int64_t kLeastCopyingRegisters = 32;
 
 class Arranger {
@@ -33,9 +34,12 @@ class Arranger {
     for (const Engine engine : engines()) {
       for (const int64_t columns :
            std::set<int64_t>{32, 64, 96, 128, 192, 256, std::min(all, kMostProductColumns)}) {
+        // Wider weights leave ptxas too few registers to schedule with.
+        if (sweep_.mix && columns > 2 * kPanelWidth) continue;
         if (columns > all || (sweep_.stored_column && columns < all)) continue;
         for (int64_t groups = 1; groups <= kMostGroups; ++groups) {
-          for (const int64_t strips : {1, 2}) add_variants({engine, groups, strips, columns}, found);
+          for (int64_t strips = 1; strips <= (groups < kMostGroups ? 2 : 1); ++strips)
+            add_variants({engine, groups, strips, columns}, found);
         }
       }
     }
@@ -206,7 +210,10 @@ class Arranger {
       const int64_t totals = phase.columns / 2 * std::ssize(phase.products);
       if (is_mix(&first)) {
         lasting += totals + (layout.overlaps ? words : 0);
-        passing = std::max(passing, first.has_limbs() ? totals + words - layout.columns / 2 : 0);
+        // A group needs all its words at once, and has made half of them before the weights are gone.
+        passing = std::max(passing, first.has_limbs() ? totals + words - layout.columns / 2
+                                    : layout.engine == Engine::groups && !layout.overlaps ? words / 2
+                                                                                          : 0);
       } else if (!feed.is_per_step) {
         leads = std::max(leads, 3 * totals / 2 + words);
       } else {
@@ -219,9 +226,10 @@ class Arranger {
       }
     }
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
+    const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
     return layout.strips * std::max(leads, lasting + scores + passing) +
-           (stores_tiles ? 2 : 1) * kOtherRegisters +
-           (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
+           std::max(kOtherRegisters, kLoopRegisters + 2 * layout.strips * per_row) +
+           (stores_tiles ? kOtherRegisters : 0) + (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
   }
 
   [[nodiscard]] bool share_registers(SweepLayout& layout) const {

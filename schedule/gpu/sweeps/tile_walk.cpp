@@ -13,16 +13,14 @@ int64_t largest_divisor(int64_t count, int64_t most) {
   return divisor;
 }
 
-/// Under a mask, tiles go by length through as many batches as the second cache has room for.
-int64_t batches_together(const Sweep& sweep, const Target& target) {
-  constexpr int64_t kMost = 64;
-  double bytes = 0;
-  for (const TileProduct* product : sweep.all_products())
-    bytes += points_of(product->right.own) * points_of(product->right.depth) *
-             static_cast<double>(product->right.limbs * kNarrowBytes);
-  return largest_divisor(
-      count_of(sweep.batch),
-      std::min(kMost, static_cast<int64_t>(static_cast<double>(target.l2_bytes) / 3 / bytes)));
+/// Under a mask, tiles go by length through a few batches at a time: enough for two rounds of the card, in
+/// which a long tile can make up for a short one, and no more, since those that run together share factors.
+int64_t batches_together(const Sweep& sweep, const SweepLayout& layout, const Target& target) {
+  const int64_t all = count_of(sweep.batch);
+  int64_t count =
+      std::clamp<int64_t>(15 * target.multiprocessors / (8 * layout.row_tiles * layout.splits), 1, all);
+  while (all % count != 0) ++count;
+  return count;
 }
 
 Expr reversed_if(const Expr& condition, const Expr& index, int64_t count) {
@@ -39,7 +37,7 @@ TileWalk::TileWalk(Emitter& builder, const Sweep& walked, const SweepLayout& cho
       layout(chosen),
       products(walked.all_products()),
       mask(walked),
-      batches_together_(mask.skips() ? batches_together(sweep, target) : 1),
+      batches_together_(mask.skips() ? batches_together(sweep, layout, target) : 1),
       row_tile_(emitter.placeholder(layout.row_tiles)),
       step_(emitter.placeholder(layout.column_tiles)),
       steps_(mask.steps_of(row_tile_, layout.rows(), step_, layout.columns)),

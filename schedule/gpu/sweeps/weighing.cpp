@@ -1,11 +1,13 @@
 #include "schedule/gpu/sweeps/weighing.h"
 
 #include <algorithm>
+#include <map>
 
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
 #include "plan/cost.h"
 #include "schedule/gpu/products/map_by_fourier.h"
+#include "schedule/gpu/sweeps/axes.h"
 #include "schedule/gpu/sweeps/factors.h"
 #include "schedule/gpu/sweeps/prologue.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
@@ -107,10 +109,12 @@ double apart_us(const Context& context, const Cone& cone, double moved_bytes) {
         us += storing_us(context, value, packed_count(flow, sweep, *product, *factor), 1);
     }
   }
+  const double passes_us = memory_us(context.target, moved_bytes);
+  // The tiled mapping takes in a map of one product too.
+  if (sweep.has_limbs() && !sweep.is_swept && sweep.products.size() == 1) return std::max(us, passes_us);
   for (const TensorId tensor : cone.inlined)
     us += launches_us(context.target, 1) + memory_us(context.target, 2 * bytes_of(flow.tensors[tensor]));
-  const double passes_us = memory_us(context.target, moved_bytes);
-  return sweep.has_limbs() && cone.inlined.empty() ? std::max(us, passes_us) : us + passes_us;
+  return us + passes_us;
 }
 
 std::optional<std::string> objection_to(const Option& option, double other_us) {
@@ -131,17 +135,25 @@ std::optional<std::string> objection_to(const Option& option, double other_us) {
 
 std::optional<Declined> weigh(Context& context, Cone& cone) {
   const TensorId tensor = cone.sweep.outputs.front().tensor;
-  OrDeclined<Option> plain = estimate(context, cone.sweep);
-  std::optional<Sweep> computing = with_prologue(context.flow, cone.sweep);
-  OrDeclined<Option> other = computing ? estimate(context, std::move(*computing)) : Declined::unrelated();
-  if (!plain && !other) return plain.declined();
-  const bool prefers_prologue = other && (!plain || other->us < plain->us);
-  const Option& best = prefers_prologue ? *other : *plain;
+  // By the value of the knob `prologue`.
+  std::vector<std::optional<Sweep>> ways{cone.sweep, with_prologue(context.flow, cone.sweep)};
+  if (!cone.sweep.is_swept && !cone.sweep.has_leads())
+    ways.push_back(with_prologue(context.flow, transposed(cone.sweep)));
+  std::map<int64_t, Option> options;
+  std::optional<Declined> reason;
+  for (int64_t k = 0; k < std::ssize(ways); ++k) {
+    OrDeclined<Option> option = ways[k] ? estimate(context, std::move(*ways[k])) : Declined::unrelated();
+    if (option) options.emplace(k, std::move(*option));
+    if (!option && !reason) reason = option.declined();
+  }
+  if (options.empty()) return reason;
+  const auto& [suggested, best] =
+      *std::ranges::min_element(options, {}, [](const auto& entry) { return entry.second.us; });
   const std::optional<std::string> objection = objection_to(best, apart_us(context, cone, best.moved_bytes));
   if (!context.pick_flag(tensor, "sweep", !objection)) return turned_off(context, tensor, "sweep", objection);
-  const bool has_prologue =
-      plain && other ? context.pick_flag(tensor, "prologue", prefers_prologue) : prefers_prologue;
-  cone.sweep = std::move((has_prologue ? other : plain)->sweep);
+  std::vector<int64_t> candidates;
+  for (const auto& entry : options) candidates.push_back(entry.first);
+  cone.sweep = std::move(options.at(context.pick(tensor, "prologue", suggested, candidates)).sweep);
   return std::nullopt;
 }
 
