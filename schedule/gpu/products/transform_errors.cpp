@@ -48,18 +48,31 @@ TensorId measure_floors(Context& context, TensorId parent, const Convolution& co
     parts = joined(std::move(parts), map_direct(context, {stage}));
     return read_of(context.flow, stage.tensor, variables);
   };
-  const auto element = [&](TensorId array, const Variables& variables) {
-    return read_of(context.flow, array, joined(variables, places));
+  const auto element = [&](TensorId array, const Variables& variables, const Variables& place) {
+    return read_of(context.flow, array, joined(variables, place));
   };
+  // The rest of a period is zeros.
+  Variables in_signal;
+  Variables in_filter;
+  for (size_t d = 0; d < places.size(); ++d) {
+    const auto first = [&](int64_t count) {
+      return dsl::make_variable(places[d]->id, {0, std::min(count, places[d]->bounds.size()) - 1});
+    };
+    in_signal.push_back(first(c.slides[d].support.size()));
+    in_filter.push_back(first(c.slides[d].tap->bounds.size()));
+  }
   const Variables of_signal = joined(c.groups, c.signals, c.channels);
   const Variables of_filter = joined(c.groups, c.filters, c.channels);
   const Variables of_results = joined(c.groups, c.signals, c.filters);
   // A loud signal spoils the results even if the filter removes it.
   const Expr peak =
-      store("peak", of_signal, reduce_over(Op::max, places, size_of(element(arrays.signal, of_signal))));
-  const Expr length = store("length", of_filter, length_of(element(arrays.filter, of_filter), places));
+      store("peak", of_signal,
+            reduce_over(Op::max, in_signal, size_of(element(arrays.signal, of_signal, in_signal))));
+  const Expr length =
+      store("length", of_filter, length_of(element(arrays.filter, of_filter, in_filter), in_filter));
   // The results are louder than those two say only where many terms add up, as they then do for many results.
-  const Expr loudest = sampled_peak(element(arrays.results, of_results), places, places.back()->id + 1);
+  const Expr loudest =
+      sampled_peak(element(arrays.results, of_results, places), places, places.back()->id + 1);
   const Type type = loudest->type;
   const Expr scale = compute(Op::max, {compute(Op::multiply, {loudest, real(type, arrays.normalisation)}),
                                        length_of(compute(Op::multiply, {peak, length}), c.channels)});
