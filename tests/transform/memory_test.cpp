@@ -98,6 +98,33 @@ TEST_P(Memory, ChunksGiveTheWholeResult) {
   }
 }
 
+const std::string kTwoWays = R"(def f<T>(T(N,D) X, T(M,D) W) -> (float(N,D) dX, float(M,D) dW) {
+    Narrow(n,d) = T(X(n,d) * 3 + 1)
+    L(n,m) +=! Narrow(n,d) * W(m,d)
+    dL(n,m) = T(L(n,m) / 64)
+    dW(m,d) +=! dL(n,m) * Narrow(n,d)
+    dX(n,d) +=! dL(n,m) * W(m,d) })";
+
+TEST(MemoryPlans, LetTensorCoresTakeChunksAsTheyLie) {
+  const plan::Plan plan =
+      plan_of({kTwoWays,
+               {Tensor::empty(Type::bfloat16, {20'011, 768}), Tensor::empty(Type::bfloat16, {50'257, 768})}});
+  ASSERT_THAT(plan.chunk_loops, testing::Not(testing::IsEmpty()));
+  EXPECT_EQ(plan.chunk_loops.front().size % 8, 0);
+  for (const plan::Step& step : plan.steps)
+    EXPECT_THAT(step.description, testing::Not(testing::HasSubstr("limbs")));
+}
+
+TEST_P(Memory, ChunksShareANarrowValue) {
+  const Example example{kTwoWays,
+                        {random(Type::bfloat16, {300, 4}), random(Type::bfloat16, {9'001, 4}, 2)},
+                        {{"plan.chunks", 4}},
+                        false,
+                        1e-3};
+  EXPECT_THAT(plan_of(example).chunk_loops, testing::Not(testing::IsEmpty()));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
 std::string heat(const std::string& result) {
   return R"(def f(float(H,W) Start, int T) -> (O) {
     U(0,y,x) = Start(y,x)

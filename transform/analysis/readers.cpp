@@ -31,6 +31,12 @@ bool is_elementwise(const Flow& flow, const Stage& stage, const Expr& read) {
          std::ranges::equal(read->operands, stage.indices, {}, {}, simplify);
 }
 
+bool has_free_type(const Flow& flow, TensorId id) {
+  const Tensor& tensor = flow.tensors[id];
+  return !tensor.slot && !tensor.home &&
+         std::ranges::count(flow.tensors, std::optional(id), &Tensor::home) == 0;
+}
+
 void drop_unread_stages(Flow& flow) {
   std::set<TensorId> read;
   std::vector<Stage> kept;

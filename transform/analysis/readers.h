@@ -20,4 +20,7 @@ namespace tc::transform {
 /// Drops the stages of temporaries that nothing reads.
 void drop_unread_stages(Flow& flow);
 
+/// Whether a tensor has memory of its own, in which it may be stored as any type that holds its values.
+[[nodiscard]] bool has_free_type(const Flow& flow, TensorId id);
+
 }  // namespace tc::transform

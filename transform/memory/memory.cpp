@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "transform/analysis/readers.h"
@@ -75,6 +76,14 @@ void separate_summaries(Context& context, double large_bytes) {
   flow.stages = std::move(stages);
 }
 
+/// A long chunk whose rows would not be whole vectors leaves its odd end to the last, shorter one.
+int64_t in_whole_vectors(const ChunkLoop& loop) {
+  constexpr int64_t kVector = 8;
+  constexpr int64_t kTile = 128;
+  const bool stays = loop.size == loop.extent || loop.size < 16 * kTile || loop.size % kVector == 0;
+  return stays ? loop.size : loop.size / kTile * kTile;
+}
+
 /// Turns the sections of a flow into flows of their own.
 class Sequencer {
  public:
@@ -141,6 +150,12 @@ class Sequencer {
     std::vector<Lifetime> lifetimes;
     for (const auto& [tensor, last] : last_read_in)
       lifetimes.push_back({tensor, written_in.at(tensor), last});
+    // Another section cannot see that a value has only 16 bits, unless its type says so.
+    for (const Stage& stage : flow.stages) {
+      if (last_read_in.contains(stage.tensor) && std::holds_alternative<Map>(stage.form) &&
+          has_free_type(flow, stage.tensor))
+        flow.tensors[stage.tensor].type = rounding_of(stage.value).value_or(flow.tensors[stage.tensor].type);
+    }
     add_histories(lifetimes);
     std::ranges::stable_sort(lifetimes, {}, &Lifetime::first);
     Scratch& carried = result_.carried;
@@ -233,7 +248,8 @@ class Sequencer {
     double bytes = stored_bytes(context_for(section, {}), fuse_);
     double least = 0.75 * bytes;
     for (double share = budget_ / bytes; bytes > budget_ && !section.cuts.empty();) {
-      const std::vector<ChunkLoop> loops = loops_for(section.cuts, share);
+      std::vector<ChunkLoop> loops = loops_for(section.cuts, share);
+      if (must_divide(section)) loops.front().size = in_whole_vectors(loops.front());
       const auto is_longer = [&](const auto& entry) {
         return whole_.flow.tensors[entry.second]
                    .shape[section.cuts.front().axes.at(entry.first).variable->id] > loops.front().size;

@@ -10,6 +10,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
 #include "kernel/tiles/register_tile.h"
+#include "transform/analysis/readers.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
@@ -44,12 +45,6 @@ struct Padded {
   Expr value;
   Expr guard = dsl::make_boolean(true);
 };
-
-bool has_free_type(const Flow& flow, TensorId id) {
-  const Tensor& tensor = flow.tensors[id];
-  return !tensor.slot && !tensor.home &&
-         std::ranges::count(flow.tensors, std::optional(id), &Tensor::home) == 0;
-}
 
 std::optional<GlobalMatrix> matrix_at(const Flow& flow, const Factor& factor, const Expr& value) {
   auto [read, guard] = Padded(value);
