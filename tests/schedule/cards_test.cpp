@@ -166,10 +166,12 @@ TEST_P(Architecture, NvrtcAssemblesEveryMapping) {
 
 TEST(Cards, OnlyFastDoublesTakeFloatProductsToTensorCores) {
   for (const Type type : {Type::float32, Type::float64}) {
+    Example unswept = product(type, 1024);
+    if (type == Type::float32) unswept.options["s2.sweep"] = 0;  // Limbs need no `double`.
     Target target;
-    EXPECT_THAT(schedule_of(plan_of(product(type, 1024), target)), HasSubstr("tensor cores"));
+    EXPECT_THAT(schedule_of(plan_of(unswept, target)), HasSubstr("tensor cores"));
     target.double_slowdown = 64;
-    EXPECT_THAT(schedule_of(plan_of(product(type, 1024), target)),
+    EXPECT_THAT(schedule_of(plan_of(unswept, target)),
                 AllOf(HasSubstr("tiled"), Not(HasSubstr("tensor cores"))));
     EXPECT_THAT(schedule_of(plan_of(product(Type::half, 1024), target)), HasSubstr("tensor cores"));
   }

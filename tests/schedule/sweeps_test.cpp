@@ -323,7 +323,7 @@ TEST_P(Sweeps, ComputeAFactorOnTheWay) {
                                          {R"(def f<T>(T(M,D) X, T(D) Gain, T(F,D) W) -> (O) {
          Power(m) +=! X(m,d) * X(m,d) / D
          O(m,f) +=! X(m,d) * rsqrt(Power(m)) * Gain(d) * W(f,d) })",
-                                          inputs_of({{150, 200}, {200}, {24, 200}}),
+                                          inputs_of({{150, 520}, {520}, {24, 520}}),
                                           {},
                                           false,
                                           kRounding},
@@ -375,6 +375,53 @@ TEST_P(Sweeps, FuseOtherSpellingsOfSoftmax) {
                                    kRounding});
     EXPECT_EQ(steps_of(example).size(), 1) << weight;
     EXPECT_TRUE(matches_reference(GetParam(), example)) << weight;
+  }
+}
+
+TEST_P(Sweeps, StoreSeveralResultsOfTheSameProducts) {
+  for (const std::string source : {R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (O, Top, Sum, Copy) {
+      S(i,j) +=! Q(i,d) * K(j,d)
+      Top(i) max=! S(i,j)
+      Sum(i) +=! exp(S(i,j) - Top(i))
+      Weight(i,j) = exp(S(i,j) - Top(i)) / Sum(i)
+      Mixed(i,e) +=! Weight(i,j) * V(j,e)
+      O(i,e) = tanh(Mixed(i,e))
+      Copy(i,e) = Mixed(i,e) })",
+                                   R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (O, Copy) {
+      S(i,j) +=! Q(i,d) * K(j,d)
+      O(i,j) = tanh(S(i,j)) * V(j,0)
+      Copy(i,j) = S(i,j) })"}) {
+    Example example{source, inputs_of({{70, 16}, {90, 16}, {90, 8}}), {}, false, kRounding};
+    // One sweep alone would not be taken, so all those of a large call are asked for at once.
+    for (const plan::Decision& decision :
+         plan_of({source, inputs_of({{32768, 64}, {4096, 64}, {4096, 64}})}).decisions) {
+      if (decision.name.ends_with(".sweep")) example.options[decision.name] = 1;
+    }
+    EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep")).Times(1)) << source;
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "columns")) << source;
+  }
+}
+
+/// The sums are exact, so only the quotient's last bit, which is worth 8 and more, can spoil a weight.
+TEST_P(Sweeps, DivideHugeScoresExactlyWithoutARunningMaximum) {
+  for (const int depth : {8, 24, 40, 128}) {
+    std::vector<Input> inputs = inputs_of({{40, 8}});
+    inputs.emplace_back(random_between(1, 100, Type::int32, {70, depth}));
+    inputs.emplace_back(random_between(1, 100, Type::int32, {40, depth}, 2));
+    const Example example = swept({R"(def f<T>(T(M,E) V, int(N,D) Q, int(M,D) K) -> (O) {
+        S(i,j) +=! T(Q(i,d) * 1024) * T(K(j,d) * 1024)
+        Seen(i,j) = S(i,j) / sqrt(D)
+        Whole(i,j) +=! Q(i,d) * K(j,d)
+        Most(i) max=! Whole(i,j)
+        Top(i) = float(Most(i)) * 1048576 / sqrt(D)
+        O(j,d) +=! T(exp(Seen(i,j) - Top(i))) * T(Q(i,d)) })",
+                                   inputs,
+                                   {},
+                                   false,
+                                   kRounding});
+    EXPECT_THAT(steps_of(example), Contains(AllOf(HasSubstr("a last product"), Not(HasSubstr("running")))))
+        << depth;
+    EXPECT_TRUE(matches_reference(GetParam(), example)) << depth;
   }
 }
 

@@ -123,7 +123,7 @@ class Computer {
 
   /// What the terms read from global memory arrives while the products run, if there is room for it.
   void load_ahead(const Expr& step) const {
-    constexpr size_t kMostLoads = 64;
+    constexpr int64_t kMostLoads = 64;
     if (count_of(sweep_.columns) % layout_.columns != 0 || (!sweep_.is_swept && layout_.splits > 1)) return;
     std::vector<Expr> wanted;
     for (int64_t r = 0; r < points_.row_count(); ++r) {
@@ -131,7 +131,8 @@ class Computer {
            points_.along_row(early_reads(sweep_.terms()), r, points_.span_of(step)))
         wanted.insert(wanted.end(), values.begin(), values.end());
     }
-    if (dsl::collect(wanted, Kind::read).size() <= kMostLoads) emitter_.prepare(wanted);
+    const int64_t room = std::max(kMostLoads, sweep_.column_reads() * layout_.columns / kQuadLanes);
+    if (std::ssize(dsl::collect(wanted, Kind::read)) <= room) emitter_.prepare(wanted);
   }
 
   /// Of a gate or a residual, each lane of a quad asks for a quarter of the row.

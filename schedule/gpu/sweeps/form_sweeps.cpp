@@ -37,7 +37,7 @@ class Former {
       : context_(std::move(context)), flow_(context_.flow), stages_(flow_.stages), stored_(stored) {
     for (size_t position = stages_.size(); position-- > 0;) {
       const TensorId tensor = stages_[position].tensor;
-      if (tensor != kNoTensor && !flow_.tensors[tensor].slot && !needed_.contains(tensor)) continue;
+      if (!is_needed(tensor)) continue;
       if (is_map(stages_[position]) && !streamed.contains(tensor)) position += try_to_form(position);
       needed_.merge(tensors_read(stages_[position]));
     }
@@ -50,11 +50,10 @@ class Former {
     for (const auto& [tensor, users] : users_) {
       std::set<TensorId> kernels;
       for (const TensorId user : users) kernels.insert(host_of(user));
-      const bool is_needed = needed_.contains(tensor) || flow_.tensors[tensor].slot;
-      if (is_needed) kernels.insert(host_of(tensor));
+      if (is_needed(tensor)) kernels.insert(host_of(tensor));
       const auto sweep = sweeps_.find(host_of(tensor));
       const bool is_swept = sweep != sweeps_.end() && sweep->second.is_swept;
-      if ((is_needed && !is_swept) || (kernels.size() > 1 && with_ordered_sums_.contains(tensor)))
+      if ((is_needed(tensor) && !is_swept) || (kernels.size() > 1 && with_ordered_sums_.contains(tensor)))
         found.insert(tensor);
     }
     return found;
@@ -67,6 +66,10 @@ class Former {
   }
 
  private:
+  [[nodiscard]] bool is_needed(TensorId tensor) const {
+    return tensor == kNoTensor || flow_.tensors[tensor].slot || needed_.contains(tensor);
+  }
+
   [[nodiscard]] TensorId host_of(TensorId tensor) const {
     return hosts_.contains(tensor) ? hosts_.at(tensor) : tensor;
   }
@@ -197,7 +200,7 @@ class Former {
     const std::set<TensorId> sources = tensors_read(*from);
     if (from < to)
       return std::none_of(from, to + 1, [&](const Stage& stage) {
-        return !is_plain(stage) || !reads_of(stage, guest).empty();
+        return !is_plain(stage) || (is_needed(stage.tensor) && !reads_of(stage, guest).empty());
       });
     return std::none_of(
         to, from, [&](const Stage& stage) { return !is_plain(stage) || sources.contains(stage.tensor); });
@@ -209,14 +212,21 @@ class Former {
   void join_sweeps() {
     for (auto guest = sweeps_.begin(); guest != sweeps_.end();) {
       const bool has_joined = std::ranges::any_of(sweeps_, [&](auto& host) {
-        if (host.first == guest->first || !can_follow(guest->first, host.first)) return false;
+        const std::vector<sweeps::Output>& outputs = guest->second.outputs;
+        const TensorId last = host.second.outputs.back().tensor;
+        const auto can_move = [&](const sweeps::Output& output) {
+          return can_follow(output.tensor, host.first) && can_follow(output.tensor, last);
+        };
+        if (host.first == guest->first || !std::ranges::all_of(outputs, can_move)) return false;
         std::optional<Sweep> both = with_guest(host.second, guest->second, context_.target);
         if (!both || !context_.pick_flag(guest->first, "join", true)) return false;
         host.second = std::move(*both);
-        hosts_[guest->first] = host.first;
-        const Stage stage = stages_[position_of(guest->first)];
-        stages_.erase(stages_.begin() + position_of(guest->first));
-        insert(position_of(host.first) + 1, {stage});
+        for (auto output = outputs.rbegin(); output != outputs.rend(); ++output) {
+          hosts_[output->tensor] = host.first;
+          const Stage stage = stages_[position_of(output->tensor)];
+          stages_.erase(stages_.begin() + position_of(output->tensor));
+          insert(position_of(last) + 1, {stage});
+        }
         return true;
       });
       guest = has_joined ? sweeps_.erase(guest) : std::next(guest);

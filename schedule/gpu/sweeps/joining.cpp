@@ -1,6 +1,7 @@
 #include "schedule/gpu/sweeps/joining.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "dsl/algebra/rewrite.h"
@@ -10,22 +11,25 @@
 namespace tc::schedule::sweeps {
 namespace {
 
-Variables variables_of(const Sweep& sweep) { return joined(sweep.batch, sweep.rows, sweep.columns); }
+Variables mixed_of(const Sweep& sweep) { return sweep.mix ? sweep.mix->product.right.own : Variables{}; }
+
+bool are_alike(const Variables& first, const Variables& second) {
+  return std::ranges::equal(first, second, {}, &dsl::Node::bounds, &dsl::Node::bounds);
+}
 
 bool has_same_axes(const Sweep& host, const Sweep& guest) {
-  const auto are_alike = [&](Variables Sweep::*axis) {
-    return std::ranges::equal(host.*axis, guest.*axis, {}, &dsl::Node::bounds, &dsl::Node::bounds);
-  };
-  return host.is_swept && guest.is_swept && !host.stored_column && !guest.stored_column &&
-         are_alike(&Sweep::batch) && are_alike(&Sweep::rows) && are_alike(&Sweep::columns);
+  return host.is_swept == guest.is_swept && !host.stored_column && !guest.stored_column &&
+         are_alike(host.batch, guest.batch) && are_alike(host.rows, guest.rows) &&
+         are_alike(host.columns, guest.columns) && (!guest.mix || are_alike(mixed_of(host), mixed_of(guest)));
 }
 
 }  // namespace
 
 std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& target) {
-  if (guest.mix || guest.outputs.size() > 1 || !has_same_axes(host, guest)) return std::nullopt;
-  const Variables own = variables_of(guest);
-  const Variables taken = variables_of(host);
+  if (!has_same_axes(host, guest) || (guest.mix && !host.mix)) return std::nullopt;
+  const Variables own = joined(guest.batch, guest.rows, guest.columns, mixed_of(guest));
+  const Variables taken =
+      joined(host.batch, host.rows, host.columns, guest.mix ? mixed_of(host) : Variables{});
   const auto renamed = [&](const Expr& expr) { return name_bound_variables(substitute(expr, own, taken)); };
   const auto is_same_product = [&](const TileProduct& known, const TileProduct& product) {
     return known.left.value == renamed(product.left.value) &&
@@ -38,8 +42,8 @@ std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& ta
 
   // A member speaks only of earlier ones, so each can be looked up in its turn.
   std::vector<Member> members = host.members;
-  std::vector<int> numbers(guest.members.size(), 0);
-  for (size_t k = 0; k < numbers.size(); ++k) {
+  std::vector<int> numbers(guest.members.size() + 1, 0);
+  for (size_t k = 0; k < guest.members.size(); ++k) {
     numbers[k] = static_cast<int>(members.size());
     Sweep trial = guest;
     trial.renumber_members(numbers);
@@ -50,6 +54,7 @@ std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& ta
     numbers[k] = static_cast<int>(known - members.begin());
     if (known == members.end()) members.push_back(member);
   }
+  numbers.back() = static_cast<int>(members.size());
   guest.renumber_members(numbers);
 
   Sweep both = host;
@@ -58,9 +63,16 @@ std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& ta
   kept.push_back(static_cast<int>(members.size()));
   both.renumber_members(kept);
   both.members = std::move(members);
-  Output& output = both.outputs.emplace_back(guest.outputs.front());
-  for (Expr& index : output.indices) index = renamed(index);
-  for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = renamed(*expr);
+  const auto parts_of = [](const Mix& mix) {
+    return std::array{mix.product.left.value, mix.product.right.value, mix.repair};
+  };
+  if (guest.mix && both.mix && !std::ranges::equal(parts_of(*guest.mix), parts_of(*both.mix), {}, renamed))
+    return std::nullopt;
+  for (Output& output : guest.outputs) {
+    for (Expr& index : output.indices) index = renamed(index);
+    for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = renamed(*expr);
+    both.outputs.push_back(std::move(output));
+  }
   return best_layout(both, target) ? std::optional(std::move(both)) : std::nullopt;
 }
 

@@ -105,6 +105,8 @@ void shorten_math_in(Sweep& sweep) {
   for (sweeps::Score& score : sweep.scores) all.insert(all.end(), {&score.scale, &score.written});
   for (Output& output : sweep.outputs) all.push_back(&output.value);
   for (Expr* expr : all) *expr = *expr ? sweeps::in_short_forms(*expr) : nullptr;
+  if (sweep.mix && sweep.members.empty())
+    sweep.mix->product.left.value = sweeps::with_short_exponents(sweep.mix->product.left.value);
 }
 
 /// What blocks add up apart: the members and the mix, or else the bare scores.

@@ -121,6 +121,38 @@ Expr with_quick_factors(const Expr& term, const std::function<bool(const Expr&)>
   });
 }
 
+/// A quotient by a constant as a product with its inverse in two parts, if trying all mantissas shows that
+/// this rounds correctly. Both parts are positive, which keeps infinities. Only a quotient near underflow may
+/// differ.
+Expr by_two_parts(const Expr& quotient) {
+  const auto divisor = static_cast<float>(as_real(quotient->operands[1]).value());
+  const double inverse = 1 / static_cast<double>(divisor);
+  const auto nearest = static_cast<float>(inverse);
+  const float high = nearest > inverse ? std::nextafter(nearest, 0.0F) : nearest;
+  const auto low = static_cast<float>(inverse - high);
+  for (int mantissa = 1 << 23; mantissa < 1 << 24; ++mantissa) {
+    const auto value = static_cast<float>(mantissa);
+    if (std::fma(value, high, value * low) != value / divisor) return quotient;
+  }
+  const Expr& value = quotient->operands[0];
+  return multiply_add(value, real(value->type, high),
+                      rounded(compute(Op::multiply, {value, real(value->type, low)})));
+}
+
+/// Changes the quotients of which `exponent` is a sum, since a power cannot tell two tiny ones apart.
+Expr with_short_quotients(const Expr& exponent) {
+  return replace(exponent, [](const Expr& node) -> Expr {
+    if (is_apply(node, Op::exact_div_by_constant)) return by_two_parts(node);
+    if (is_apply(node, Op::select))
+      return select(node->operands[0], with_short_quotients(node->operands[1]),
+                    with_short_quotients(node->operands[2]));
+    const bool is_sum = is_apply(node, Op::add) || is_apply(node, Op::subtract) ||
+                        is_apply(node, Op::rounded) ||
+                        (is_apply(node, Op::multiply) && as_real(node->operands[1]));
+    return is_sum ? nullptr : node;
+  });
+}
+
 }  // namespace
 
 NormalForm to_normal_form(const Expr& value) {
@@ -165,6 +197,13 @@ Expr in_short_forms(const Expr& expr) {
     if (std::exp2(std::ilogb(divisor)) == divisor)
       return rounded(compute(Op::multiply, {node->operands[0], real(node->type, 1 / divisor)}));
     return make_apply(Op::exact_div_by_constant, node->operands);
+  });
+}
+
+Expr with_short_exponents(const Expr& weight) {
+  return rewrite(weight, [](const Expr& node) -> Expr {
+    return is_apply(node, Op::approximate_exp2) ? rebuild(node, {with_short_quotients(node->operands[0])})
+                                                : nullptr;
   });
 }
 

@@ -74,6 +74,13 @@ void Sweep::replace_in_written(const std::vector<Expr>& nodes, const std::vector
     score.written = score.written ? replace({score.written}, nodes, values).front() : nullptr;
 }
 
+int64_t Sweep::column_reads() const {
+  if (!mix) return 0;
+  return std::ranges::count_if(dsl::collect({mix->product.left.value}, Kind::read), [&](const Expr& read) {
+    return used_by(read, rows).empty() && !used_by(read, columns).empty();
+  });
+}
+
 void Sweep::renumber_members(const std::vector<int>& numbers) {
   Tuple own;
   Tuple merged;

@@ -97,6 +97,8 @@ struct Sweep {
   [[nodiscard]] std::vector<Factor*> factors();
   [[nodiscard]] std::vector<const Factor*> factors() const;
   [[nodiscard]] std::vector<Expr> symbols() const;
+  /// How many numbers the weight of a mix loads for each column, whatever the row.
+  [[nodiscard]] int64_t column_reads() const;
   /// What is computed for each row and column.
   [[nodiscard]] std::vector<Expr> terms() const;
   [[nodiscard]] bool has_leads() const { return scores.front().is_lead; }

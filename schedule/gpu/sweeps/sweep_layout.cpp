@@ -228,6 +228,7 @@ class Arranger {
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
     const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
     return layout.strips * std::max(leads, lasting + scores + passing) +
+           column_reads_ * layout.columns / kQuadLanes +
            std::max(kOtherRegisters, kLoopRegisters + 2 * layout.strips * per_row) +
            (stores_tiles ? kOtherRegisters : 0) + (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
   }
@@ -251,6 +252,7 @@ class Arranger {
   const Target& target_;
   std::vector<const TileProduct*> products_;
   Estimate estimate_;
+  int64_t column_reads_ = sweep_.column_reads();
 };
 
 }  // namespace
