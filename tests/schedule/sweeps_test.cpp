@@ -425,6 +425,22 @@ TEST_P(Sweeps, DivideHugeScoresExactlyWithoutARunningMaximum) {
   }
 }
 
+TEST_P(Sweeps, WeighByTheSlopeOfASigmoid) {
+  for (const int gain : {1, 30}) {
+    std::vector<Input> inputs = inputs_of({{20, 16}, {140, 16}, {140, 8}});
+    inputs.emplace_back(gain);
+    const Example example = swept({R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V, float gain) -> (O) {
+        S(i,j) +=! Q(i,d) * K(j,d)
+        O(i,e) +=! (s * (1 - s)) * V(j,e) where s = sigmoid(S(i,j) * gain - 1) })",
+                                   inputs,
+                                   {},
+                                   false,
+                                   kRounding});
+    EXPECT_THAT(steps_of(example), Contains(HasSubstr("a last product")));
+    EXPECT_TRUE(matches_reference(GetParam(), example)) << gain;
+  }
+}
+
 TEST_P(Sweeps, CopyAFactorThatIsPartOfAnother) {
   EXPECT_TRUE(matches_reference(GetParam(), swept({R"(def f<T>(T(M,D) X, T(F,D) W, T(F,D) U) -> (O) {
       A(m,f) +=! X(m,d) * W(f,d)

@@ -95,15 +95,24 @@ Expr quick_power(const Expr& exponent, double base_bits) {
       {scale == 1 ? scaled.rest : compute(Op::multiply, {scaled.rest, real(exponent->type, scale)})});
 }
 
-/// Null unless `node` is an exponential or a sigmoid.
+/// The `x` of `sigmoid(x) * (1 - sigmoid(x))`, or null.
+Expr argument_of_slope(const Expr& node) {
+  if (!is_apply(node, Op::multiply) || !is_apply(node->operands[0], Op::sigmoid)) return nullptr;
+  const Expr& sigmoid = node->operands[0];
+  return node->operands[1] == compute(Op::subtract, {real(node->type, 1), sigmoid}) ? sigmoid->operands[0]
+                                                                                    : nullptr;
+}
+
+/// Null unless `node` is an exponential, a sigmoid or its slope.
 Expr quick_form(const Expr& node) {
   if (node->type != Type::float32) return nullptr;
   if (is_apply(node, Op::exp)) return quick_power(node->operands[0], std::numbers::log2e);
   if (is_apply(node, Op::exp2)) return quick_power(node->operands[0], 1);
-  if (!is_apply(node, Op::sigmoid)) return nullptr;
-  return make_apply(
-      Op::rough_inverse,
-      {compute(Op::add, {real(node->type, 1), quick_power(node->operands[0], -std::numbers::log2e)})});
+  const Expr sloped = argument_of_slope(node);
+  if (!sloped && !is_apply(node, Op::sigmoid)) return nullptr;
+  const Expr power = quick_power(sloped ? size_of(sloped) : node->operands[0], -std::numbers::log2e);
+  const Expr inverse = make_apply(Op::rough_inverse, {compute(Op::add, {real(node->type, 1), power})});
+  return sloped ? compute(Op::multiply, {compute(Op::multiply, {power, inverse}), inverse}) : inverse;
 }
 
 /// Changes the factors of `term` for which `may_change` holds, since a small error in a factor is as small in
@@ -171,7 +180,7 @@ NormalForm to_normal_form(const Expr& value) {
 void take_quick_functions(Sweep& sweep) {
   if (sweep.has_limbs()) return;
   const auto is_running = [](const Expr& node) {
-    return !is_apply(node, Op::sigmoid) && depends_on_members(node);
+    return (is_apply(node, Op::exp) || is_apply(node, Op::exp2)) && depends_on_members(node);
   };
   if (sweep.mix) {
     // A function that a member needs in full is not computed a second time for the weight.
