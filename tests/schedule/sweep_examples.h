@@ -50,4 +50,13 @@ inline Example swept(Example example) {
   return example;
 }
 
+/// Where one sweep alone would not be taken, asks for all those at once that a call with `large` shapes
+/// offers.
+inline Example swept_like(Example example, const std::vector<Shape>& large) {
+  for (const plan::Decision& decision : plan_of({example.source, inputs_of(large)}).decisions) {
+    if (decision.name.ends_with(".sweep")) example.options[decision.name] = 1;
+  }
+  return example;
+}
+
 }  // namespace tc::test

@@ -391,15 +391,39 @@ TEST_P(Sweeps, StoreSeveralResultsOfTheSameProducts) {
       S(i,j) +=! Q(i,d) * K(j,d)
       O(i,j) = tanh(S(i,j)) * V(j,0)
       Copy(i,j) = S(i,j) })"}) {
-    Example example{source, inputs_of({{70, 16}, {90, 16}, {90, 8}}), {}, false, kRounding};
-    // One sweep alone would not be taken, so all those of a large call are asked for at once.
-    for (const plan::Decision& decision :
-         plan_of({source, inputs_of({{32768, 64}, {4096, 64}, {4096, 64}})}).decisions) {
-      if (decision.name.ends_with(".sweep")) example.options[decision.name] = 1;
-    }
+    const Example example =
+        swept_like({source, inputs_of({{70, 16}, {90, 16}, {90, 8}}), {}, false, kRounding},
+                   {{32768, 64}, {4096, 64}, {4096, 64}});
     EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep")).Times(1)) << source;
     EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "columns")) << source;
   }
+}
+
+TEST_P(Sweeps, JoinResultsThatHaveADimensionOfOne) {
+  const Example example = swept_like({R"(def f<T>(T(B,M,D) Q, T(N,D) K) -> (A, C, E) {
+      S(b,i,j) +=! Q(b,i,d) * K(j,d)
+      A(i,b,j) = sin(S(b,i,j))
+      C(b,i,j) = tanh(S(b,i,j))
+      E(b,i,j) = sigmoid(S(b,i,j)) })",
+                                      inputs_of({{1, 70, 16}, {40, 16}}),
+                                      {},
+                                      false,
+                                      kRounding},
+                                     {{1, 4096, 64}, {4096, 64}});
+  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep")));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Sweeps, AddAProductToTheNextOneOfTheSameWidth) {
+  EXPECT_TRUE(matches_reference(GetParam(), swept_like({R"(def f<T>(T(M,D) Q, T(N,D) K, T(N,N) V) -> (O) {
+      S(i,j) +=! Q(i,d) * K(j,d)
+      P(i,k) +=! tanh(S(i,j)) * V(j,k)
+      O(i,k) = S(i,k) + P(i,k) })",
+                                                        inputs_of({{70, 16}, {32, 16}, {32, 32}}),
+                                                        {},
+                                                        false,
+                                                        kRounding},
+                                                       {{8192, 64}, {64, 64}, {64, 64}})));
 }
 
 /// The sums are exact, so only the quotient's last bit, which is worth 8 and more, can spoil a weight.

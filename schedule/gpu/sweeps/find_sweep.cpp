@@ -159,6 +159,11 @@ class Finder {
       totals.push_back(add_members(reduction));
     }
     change_output(reductions, totals);
+    const auto is_by_column = [&](const Member& member) {
+      return dsl::uses(member.term, sweep_.stored_column);
+    };
+    if (sweep_.stored_column && std::ranges::any_of(sweep_.members, is_by_column))
+      return Declined("it stores its scores beside a last product");
     std::erase(indices_, sweep_.stored_column);
     if (Failure failure = take_mix()) return failure;
     take_quick_functions(sweep_);

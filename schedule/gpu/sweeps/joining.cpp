@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 #include "transform/products/product.h"
@@ -63,13 +64,15 @@ std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& ta
   kept.push_back(static_cast<int>(members.size()));
   both.renumber_members(kept);
   both.members = std::move(members);
+  both.is_shared = host.is_shared || guest.is_shared;
   const auto parts_of = [](const Mix& mix) {
     return std::array{mix.product.left.value, mix.product.right.value, mix.repair};
   };
   if (guest.mix && both.mix && !std::ranges::equal(parts_of(*guest.mix), parts_of(*both.mix), {}, renamed))
     return std::nullopt;
   for (Output& output : guest.outputs) {
-    for (Expr& index : output.indices) index = renamed(index);
+    // An index with one value is no axis, and might be taken for one of the host's.
+    for (Expr& index : output.indices) index = index->bounds.size() == 1 ? integer(0) : renamed(index);
     for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = renamed(*expr);
     both.outputs.push_back(std::move(output));
   }
