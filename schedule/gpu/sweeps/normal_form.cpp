@@ -59,10 +59,9 @@ Expr with_common_factors_outside(const Expr& sum, std::vector<Expr>& conditions)
   Factors weight = factors_of(sum->operands.back());
   Factors others = take(weight, std::not_fn(has_reduction));
   const Factors scalars = take(others, [](const Expr& factor) { return factor->variables.empty(); });
-  const std::optional<Type> type = weight.numerators.size() == 1 && weight.divisors.empty()
-                                       ? rounding_of(weight.numerators[0])
-                                       : std::nullopt;
-  if (type) weight = factors_of(weight.numerators[0]->operands[0]->operands[0]);
+  const bool is_alone = weight.numerators.size() == 1 && weight.divisors.empty();
+  const Type type = is_alone ? rounding_of(weight.numerators[0]).value_or(sum->type) : sum->type;
+  if (type != sum->type) weight = factors_of(weight.numerators[0]->operands[0]->operands[0]);
   std::erase(weight.numerators, real(sum->type, 1));
   take_out_logarithms(weight);
   const Factors common = take(
@@ -70,7 +69,7 @@ Expr with_common_factors_outside(const Expr& sum, std::vector<Expr>& conditions)
   if (weight.numerators.empty() || (is_empty(common) && (is_empty(scalars) || is_empty(others)))) return sum;
 
   Expr term = times_all(nullptr, weight);
-  if (type) term = cast(sum->type, cast(*type, term));
+  if (type != sum->type) term = cast(sum->type, cast(type, term));
   if (!is_empty(others)) term = compute(Op::multiply, {term, times_all(nullptr, others)});
   const Expr bare = reduce_over(Op::add, columns, term);
   // A power that is measured from its maximum fits any type by itself. Other weights need the range of
