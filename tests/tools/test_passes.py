@@ -20,7 +20,7 @@ def last(float(T,N) X) -> (O) {
     O(n) = S(T-1,n)
 }
 def triple(float(N,N) X) -> (O) { O(m,n) +=! X(m,k) * X(k,l) * X(l,n) }
-def balance(float(M,K) X) -> (O) {
+def balance(double(M,K) X) -> (O) {
     S(i,j) +=! X(i,k) * X(j,k)
     R(i) +=! exp(S(i,j))
     C(j) +=! S(i,j) / R(i)

@@ -70,8 +70,8 @@ class Finder {
     });
     if (nodes.empty()) return Declined::unrelated();
     if (nodes.size() > 2 * kMostProducts) return Declined("it has too many products");
-    std::ranges::stable_partition(nodes,
-                                  [&](const Expr& node) { return std::ranges::count(outer, node) == 0; });
+    std::stable_partition(nodes.begin(), nodes.end(),
+                          [&](const Expr& node) { return std::ranges::count(outer, node) == 0; });
     std::vector<Expr> symbols;
     for (const Expr& node : nodes) {
       const auto is_twin = [&](const Expr& swept) { return is_stored_twin(node, swept); };
@@ -111,7 +111,7 @@ class Finder {
     const bool may_overflow = product.has_limbs() ||
                               (product.element == Type::bfloat16 && std::abs(as_real(scale).value_or(0)) < 1);
     const Expr unit = real(Type::float32, 1 / (product.left.scale() * product.right.scale()));
-    const Expr symbol = dsl::make_symbol(fmt::format("score{}", sweep_.scores.size()), Type::float32);
+    Expr symbol = dsl::make_symbol(fmt::format("score{}", sweep_.scores.size()), Type::float32);
     sweep_.scores.push_back(
         {symbol, compute(Op::multiply, {scale, unit}), may_overflow ? whole : nullptr, is_lead});
     return symbol;
