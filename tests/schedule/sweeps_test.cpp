@@ -426,6 +426,22 @@ TEST_P(Sweeps, AddAProductToTheNextOneOfTheSameWidth) {
                                                        {{8192, 64}, {64, 64}, {64, 64}})));
 }
 
+TEST_P(Sweeps, GiveANamedProductOneValue) {
+  const std::string after = R"(def f<T>(T(M,D) X, T(N,D) W) -> (O) {
+      S(i,j) +=! X(i,d) * W(j,d)
+      Huge(i,j) = S(i,j) * 1.3e12
+      O(i,j) = exp(Huge(i,j) - max(Huge(i,j), -1e30)) })";
+  const std::string before = R"(def f<T>(T(M,D) X, T(N,D) W) -> (O) {
+      Huge(i,d) = X(i,d) * 1.3e12
+      One(i,d) = exp(Huge(i,d) - max(Huge(i,d), -1e30))
+      O(i,j) +=! One(i,d) * W(j,d) })";
+  for (const Type type : {Type::bfloat16, Type::float32}) {
+    const std::vector<Input> inputs = inputs_of({{70, 32}, {40, 32}}, type);
+    EXPECT_TRUE(matches_reference(GetParam(), swept({after, inputs})));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), swept({before, inputs}), "prologue"));
+  }
+}
+
 /// The sums are exact, so only the quotient's last bit, which is worth 8 and more, can spoil a weight.
 TEST_P(Sweeps, DivideHugeScoresExactlyWithoutARunningMaximum) {
   for (const int depth : {8, 24, 40, 128}) {

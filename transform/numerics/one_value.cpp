@@ -90,6 +90,15 @@ Expr with_fixed_rounding(const Expr& node) {
 
 }  // namespace
 
+Expr unfused(const Expr& value) {
+  if (!dsl::is_floating(value->type)) return value;
+  if (dsl::is_apply(value, Op::multiply) || is_quotient(value)) return rounded(value);
+  if (!dsl::is_apply(value, Op::select) && !dsl::is_apply(value, Op::negate)) return value;
+  std::vector<Expr> operands = value->operands;
+  std::ranges::transform(operands, operands.begin(), unfused);
+  return rebuild(value, operands);
+}
+
 void round_shared_products(Flow& flow) {
   ProductUses uses;
   for (const Stage& stage : flow.stages) uses.add(stage);

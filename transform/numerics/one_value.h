@@ -14,4 +14,7 @@ void round_shared_products(Flow& flow);
 /// Sums of more than `most_terms` terms stay as they are: the caller must see to it that they are shared.
 [[nodiscard]] Expr settled(const Expr& value, int64_t most_terms, bool is_strict);
 
+/// `value` with its last product rounded, so that no copy of it fuses with what its reader adds.
+[[nodiscard]] Expr unfused(const Expr& value);
+
 }  // namespace tc::transform

@@ -12,6 +12,7 @@
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 #include "transform/analysis/readers.h"
+#include "transform/numerics/one_value.h"
 
 namespace tc::schedule::sweeps {
 namespace {
@@ -34,16 +35,6 @@ std::optional<size_t> picked_dimension(const Stage& producer, const Expr& read) 
     if (!is_free && producer.indices[d]->bounds.size() > 1) return d;
   }
   return std::nullopt;
-}
-
-/// `value` with its last product rounded, so that no copy of it fuses with what its reader adds.
-Expr unfused(const Expr& value) {
-  if (!dsl::is_floating(value->type)) return value;
-  if (dsl::is_apply(value, Op::multiply) || is_quotient(value)) return rounded(value);
-  if (!dsl::is_apply(value, Op::select) && !dsl::is_apply(value, Op::negate)) return value;
-  std::vector<Expr> operands = value->operands;
-  std::ranges::transform(operands, operands.begin(), unfused);
-  return rebuild(value, operands);
 }
 
 /// A picked element is taken from the sweep over its row, so that it has the bits that the row's reductions

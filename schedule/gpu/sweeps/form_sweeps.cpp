@@ -13,6 +13,7 @@
 #include "schedule/gpu/sweeps/weighing.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/numerics/one_value.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
@@ -252,6 +253,8 @@ Sweeps form_sweeps(Context& context, const std::set<TensorId>& streamed) {
     return !streamed.contains(stage.tensor) && sweeps::has_matrix_sum(context.flow, stage.value);
   };
   if (std::ranges::none_of(context.flow.stages, has_product)) return {};
+  // A sweep keeps its expressions from here on, so it misses the later pass that does this.
+  round_shared_products(context.flow);
   for (std::set<TensorId> stored = streamed;;) {
     Former former(context, streamed, stored);
     std::set<TensorId> conflicts = former.conflicts();

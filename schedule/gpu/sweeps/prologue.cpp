@@ -9,6 +9,7 @@
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/numerics/one_value.h"
 
 namespace tc::schedule::sweeps {
 namespace {
@@ -82,7 +83,7 @@ Expr with_own_sources(const Flow& flow, const Expr& value) {
     if (reads > 1 || is_windowed ||
         points_of(source->indices) < points_of(used_by(value, dsl::collect({value}, Kind::variable))))
       return nullptr;
-    return with_own_sources(flow, substitute(source->value, source->indices, read->operands));
+    return with_own_sources(flow, substitute(unfused(source->value), source->indices, read->operands));
   });
 }
 
