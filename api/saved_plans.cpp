@@ -6,6 +6,7 @@
 #include "api/compiler_digest.h"
 #include "dsl/fork.h"
 #include "plan/library_calls.h"
+#include "plan/processor.h"
 #include "runtime/compilers/kernel_cache.h"
 #include "runtime/plan_archive.h"
 
@@ -18,10 +19,12 @@ TC_ARCHIVE(tc::plan::Layout, strides, alignment_bytes, is_by_value)
 template <class Archive>
 void save(Archive& archive, const tc::plan::Target& target) {
   const auto& [architecture, multiprocessors, threads, blocks, all_shared_bytes, shared_bytes, reserved_bytes,
-               l2_bytes, double_slowdown, rates, memory_bytes, scratch_bytes, libraries, is_strict] = target;
+               l2_bytes, double_slowdown, rates, memory_bytes, scratch_bytes, libraries, processor,
+               is_strict] = target;
   archive(architecture, multiprocessors, threads, blocks, all_shared_bytes, shared_bytes, reserved_bytes,
           l2_bytes, double_slowdown, binary_data(&rates, sizeof rates), memory_bytes, scratch_bytes,
           libraries != nullptr, is_strict);
+  if (processor != nullptr) archive(binary_data(processor, sizeof *processor));
 }
 
 }  // namespace cereal

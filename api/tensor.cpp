@@ -22,13 +22,15 @@ void check_shape(Type type, const Shape& shape) {
 }  // namespace
 
 runtime::Device& api::backend_of(Device device) {
-  return device.is_cuda() ? runtime::cuda_device(device.index) : runtime::cpu_device();
+  if (device.is_cuda()) return runtime::cuda_device(device.index);
+  return device == Device::emulator() ? runtime::emulator_device() : runtime::cpu_device();
 }
 
 Device Device::best() { return cuda_device_count() > 0 ? cuda() : cpu(); }
 
 Device Device::named(std::string_view name) {
   if (name == "cpu") return cpu();
+  if (name == "emulator") return emulator();
   if (name == "reference") return reference();
   if (name == "cuda") return cuda();
   if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
@@ -37,12 +39,13 @@ Device Device::named(std::string_view name) {
     if (std::from_chars(name.data() + kPrefix.size(), end, index).ptr == end && index >= 0)
       return cuda(index);
   }
-  throw ArgumentError(fmt::format("unknown device `{}`; the devices are cuda:N, cpu and reference", name));
+  throw ArgumentError(
+      fmt::format("unknown device `{}`; the devices are cuda:N, cpu, emulator and reference", name));
 }
 
 std::string Device::name() const {
   if (is_cuda()) return fmt::format("cuda:{}", index);
-  return kind == Kind::cpu ? "cpu" : "reference";
+  return kind == Kind::cpu ? "cpu" : kind == Kind::emulator ? "emulator" : "reference";
 }
 
 int cuda_device_count() { return runtime::cuda_device_count(); }

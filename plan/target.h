@@ -8,6 +8,7 @@
 namespace tc::plan {
 
 class Libraries;
+struct Processor;  // plan/processor.h
 
 /// How fast a card is, as kernels find it. The defaults come from an H100 80GB HBM3: *timed* ones from
 /// kernels that do little else, *fitted* ones from the tuner's timings of whole kernels. Cycles are a
@@ -83,7 +84,7 @@ struct Peaks {
   int memory_bus_bits = 5120;
 };
 
-/// What lowering knows of the device. The defaults describe an H100; the `cpu` device uses them too, so that
+/// What lowering knows of the device. The defaults describe an H100; the emulator uses them too, so that
 /// it runs the mappings that a GPU would.
 struct Target {
   int architecture = 90;  ///< As in `sm_90`.
@@ -99,8 +100,11 @@ struct Target {
   int64_t memory_bytes = int64_t{80} << 30;
   int64_t scratch_bytes =
       int64_t{5} << 28;  ///< A call whose temporaries would take more runs in chunks, if it can.
-  /// Null where library steps are only imitated, as on the cpu. A plan then has one only if an option asks.
+  /// Null where library steps are only imitated, as on the emulator. A plan then has one only if an option
+  /// asks.
   const Libraries* libraries = nullptr;
+  /// Set for the `cpu` device, to which the fields that describe a GPU mean nothing.
+  const Processor* processor = nullptr;
   bool is_strict = false;  ///< The language's strict numerics.
 
   bool operator==(const Target&) const = default;

@@ -66,6 +66,7 @@ std::unique_ptr<Executable> Device::load(plan::Plan plan) {
 
 Device& device_named(std::string_view name) {
   if (name == "cpu") return cpu_device();
+  if (name == "emulator") return emulator_device();
   if (name == "cuda") return cuda_device(0);
   constexpr std::string_view kPrefix = "cuda:";
   if (name.starts_with(kPrefix)) {

@@ -23,14 +23,14 @@ class Module {
 };
 
 /// Where plans run. A device lasts as long as the process, and all its functions are thread-safe. They throw
-/// `DeviceError`; after one for lack of memory the device still works. On the cpu, streams are ignored and
+/// `DeviceError`; after one for lack of memory the device still works. On the host, streams are ignored and
 /// all work is done when a function returns.
 class Device {
  public:
   struct Properties {
-    std::string name;   ///< `cpu` or `cuda:0`.
+    std::string name;   ///< `cpu`, `emulator` or `cuda:0`.
     std::string model;  ///< `cpu` or `NVIDIA H100 80GB HBM3`.
-    int ordinal = -1;   ///< CUDA's; -1 for the cpu.
+    int ordinal = -1;   ///< CUDA's; -1 on the host.
     plan::Target target;
     Toolchain toolchain;
   };
@@ -67,17 +67,19 @@ class Device {
   Properties properties_;
 };
 
-/// Ways to expose faults in kernels that would be silent on the cpu. A barrier or shuffle that not all its
-/// threads reach is always reported, and shared memory always starts out poisoned.
-struct CpuChecks {
+/// Ways to expose faults in kernels that would be silent on the emulator. A barrier or shuffle that not all
+/// its threads reach is always reported, and shared memory always starts out poisoned.
+struct EmulatorChecks {
   bool reverses_threads = false;  ///< Takes blocks and threads from last to first.
   /// Builds kernels with UBSan, which also traps a misaligned vector, and with AddressSanitizer if the
   /// process has its run time (link with `-fsanitize=address`, or preload it). A finding ends the process.
   bool sanitizes = false;
 };
 
-[[nodiscard]] Device& cpu_device(CpuChecks checks);
+/// Runs a GPU's kernels on the host.
+[[nodiscard]] Device& emulator_device(EmulatorChecks checks);
 /// With the checks that the environment's `TC_CPU_CHECKS` names: `reverse`, `sanitize` or `reverse,sanitize`.
+[[nodiscard]] Device& emulator_device();
 [[nodiscard]] Device& cpu_device();
 /// Throws `DeviceError`, which says whether the driver or that card is missing.
 [[nodiscard]] Device& cuda_device(int ordinal);
@@ -85,7 +87,7 @@ struct CpuChecks {
 [[nodiscard]] int usable_cores();
 /// Zero without a driver or a GPU. Throws `DeviceError` if a driver is there but cannot be used.
 [[nodiscard]] int cuda_device_count();
-/// `cpu`, `cuda` or `cuda:N`. Throws `ArgumentError` for any other name.
+/// `cpu`, `emulator`, `cuda` or `cuda:N`. Throws `ArgumentError` for any other name.
 [[nodiscard]] Device& device_named(std::string_view name);
 
 }  // namespace tc::runtime

@@ -1,4 +1,4 @@
-// What the runtime and a kernel compiled for the `cpu` device know of each other. The kernel's source starts
+// What the runtime and a kernel compiled for the emulator know of each other. The kernel's source starts
 // with this text, so it includes nothing.
 #ifndef TC_RUNTIME_CPU_BLOCK_H
 #define TC_RUNTIME_CPU_BLOCK_H

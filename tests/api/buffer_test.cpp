@@ -163,7 +163,8 @@ struct Planned {
     requests.front() = cache;
     const auto specialization =
         function.definition().specialize({std::vector<Argument>{cache, k, 77, at}, requests});
-    plan = api::plan_of(specialization->problem(), api::backend_of(Device::cpu()).properties().target, {});
+    plan =
+        api::plan_of(specialization->problem(), api::backend_of(Device::emulator()).properties().target, {});
   }
 
   [[nodiscard]] int64_t threads() const {

@@ -22,10 +22,10 @@ def row_sum(float(M,N) X) -> (O) { O(m) +=! X(m,n) }
 def row_scale(float(M,N) X, float s) -> (O) { O(m,n) = s * X(m,n) }
 def other(float(N) Y) -> (O) { O(n) = Y(n) }
 """
-CALL = ("rows.tc", "--def", "row_sum", "--in", "X=8x300", "--device", "cpu")
+CALL = ("rows.tc", "--def", "row_sum", "--in", "X=8x300", "--device", "emulator")
 VERSION_1 = Path(__file__).with_name(
     "version_1.tccache"
-)  # Both `row_` definitions, tuned for 8x300 on the cpu.
+)  # Both `row_` definitions, tuned for 8x300 on the emulator.
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +53,7 @@ def test_a_lone_copy_of_tcc_tunes_a_cache_that_is_exported_and_read_without_writ
 ) -> None:
     lone = shutil.copy(str(shutil.which("tcc")), tmp_path)
     search = ("--generations", 1, "--pop-size", 2, "--json")
-    call = ("rows.tc", "--def", "row_*", "--in", "X=8x300", "--in", "s=2", "--device", "cpu")
+    call = ("rows.tc", "--def", "row_*", "--in", "X=8x300", "--in", "s=2", "--device", "emulator")
     results = map(json.loads, command(lone, "tune", *call, "--cache", "work", *search).stdout.splitlines())
     assert [(result["name"], len(result["trials"])) for result in results] == [
         ("row_sum", 2),
@@ -77,7 +77,9 @@ def test_version_1_is_still_read_and_its_keys_still_match(tcc: Tcc, cache: Path)
     assert (entry["types"], entry["shapes"], entry["model"]) == ("float,-,float", [[8, 300], [], [8]], "cpu")
     assert not any(entry["stale"] for entry in entries(tcc, cache, "--program", "rows.tc").values())
     renamed = "def f(float(A,B) In) -> (Out) { Out(i) +=! In(i,j) }  # The same program."
-    done = tcc("bench", "-", "--in", "In=8x300", "--device", "cpu", "--cache", cache, "--json", input=renamed)
+    done = tcc(
+        "bench", "-", "--in", "In=8x300", "--device", "emulator", "--cache", cache, "--json", input=renamed
+    )
     assert json.loads(done.stdout)["options"] == "cache"
 
 
@@ -105,7 +107,7 @@ def test_bad_options_leave_the_default(tcc: Tcc, cache: Path, tmp_path: Path, op
         "--out",
         "O=o.npy",
         "--device",
-        "cpu",
+        "emulator",
         "--cache",
         cache,
     )
@@ -150,7 +152,7 @@ def test_an_entry_with_a_scalar_is_checked_against_its_program(tcc: Tcc, cache: 
 
 
 def test_the_schedule_says_what_a_neighbour_gives(tcc: Tcc, cache: Path) -> None:
-    near = ("rows.tc", "--def", "row_sum", "--in", "X=8x400", "--device", "cpu")
+    near = ("rows.tc", "--def", "row_sum", "--in", "X=8x400", "--device", "emulator")
     shown = schedule(tcc, *near, "--cache", cache)
     assert "nearest" in shown["notes"][0]
     assert {one["name"]: one["value"] for one in shown["decisions"]}["s1.team"] == 4

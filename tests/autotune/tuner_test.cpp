@@ -30,7 +30,7 @@ class Tuning : public testing::TestWithParam<const char*> {
   static constexpr const char* kEndless = "while (x[i] != 0) y[i] = 0;";
 
   void SetUp() override {
-    if (GetParam() != std::string("cpu") && runtime::cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    if (GetParam() != std::string("emulator") && runtime::cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
     x_ = runtime::integers_on(device(), {1, 2, 3, 4});
   }
 
@@ -71,7 +71,7 @@ class Tuning : public testing::TestWithParam<const char*> {
   Cache cache_{folder_.path() / "cache"};
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Tuning, testing::Values("cpu", "cuda:0"));
+INSTANTIATE_TEST_SUITE_P(On, Tuning, testing::Values("emulator", "cuda:0"));
 
 TEST_P(Tuning, EachBadCandidateCostsOnlyItself) {
   const TuneResult result =

@@ -5,7 +5,7 @@ target_link_libraries(tc_fuzz PUBLIC tc_api tc_error_bounds)
 
 add_executable(fuzz_programs)
 target_link_libraries(fuzz_programs PRIVATE tc_fuzz)
-# With AddressSanitizer's run time in the process, the cpu device builds its kernels with it too.
+# With AddressSanitizer's run time in the process, the host's devices build their kernels with it too.
 add_executable(fuzz_programs_asan)
 target_link_libraries(fuzz_programs_asan PRIVATE tc_fuzz)
 target_link_options(fuzz_programs_asan PRIVATE -fsanitize=address)

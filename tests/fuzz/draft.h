@@ -9,7 +9,7 @@
 
 namespace tc::fuzz {
 
-/// What the interpreter and the `cpu` device get through in a few hundredths of a second.
+/// What the interpreter and the emulator get through in a few hundredths of a second.
 inline constexpr int64_t kMostElements = 40'000;
 inline constexpr int64_t kMostPoints = 500'000;
 inline constexpr size_t kMostRank = 7;

@@ -25,7 +25,7 @@ constexpr const char* kUsage = R"(usage: fuzz_programs [OPTION]...
   --count N          how many programs (100)
   --theme NAME       passes over the seeds of other themes
   --rolls TEXT       one shrunk program instead
-  --device NAME      cpu or cuda:N (cpu)
+  --device NAME      emulator, cpu or cuda:N (emulator)
   --gradients        tries each program's derivatives; with --device reference, no kernels
   --jobs N           processes at once (1)
   --shrink N         attempts to simplify each failure (100)

@@ -36,7 +36,7 @@ Options options_for(const Sample& sample, const Plan& plan) {
   return options;
 }
 
-/// A GPU runs what is planned for an older or smaller card, and the cpu what is planned for any.
+/// A GPU runs what is planned for an older or smaller card, and the emulator what is planned for any.
 plan::Target target_for(const Sample& sample, const runtime::Device& device) {
   const plan::Target& own = device.properties().target;
   plan::Target target = sample.architecture > 0 ? plan::typical_target(sample.architecture) : own;
@@ -248,8 +248,9 @@ class Trial {
 };
 
 runtime::Device& backend_for(Device device, bool reverses_threads) {
-  return device.is_cuda() ? api::backend_of(device)
-                          : runtime::cpu_device({.reverses_threads = reverses_threads, .sanitizes = true});
+  return device.is_cuda()
+             ? api::backend_of(device)
+             : runtime::emulator_device({.reverses_threads = reverses_threads, .sanitizes = true});
 }
 
 std::string describe_layout(const Operand& operand) {

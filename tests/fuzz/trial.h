@@ -11,7 +11,7 @@ namespace tc::fuzz {
 enum class Sabotage : uint8_t { none, drop_barrier, loosen_guard };
 
 struct Bench {
-  std::string device = "cpu";
+  std::string device = "emulator";
   Sabotage sabotage = Sabotage::none;
   bool differentiates = false;
   bool prints_plan = false;
@@ -19,8 +19,8 @@ struct Bench {
 };
 
 /// Runs `sample` twice and compares each run with the interpreter; in strict mode also with the other run.
-/// The second run is in place where the plan allows it. On `cpu` the kernels are built with sanitizers, and
-/// the first run takes the threads in reverse. Gives what went wrong, unless that ends the process.
+/// The second run is in place where the plan allows it. On `emulator` the kernels are built with sanitizers,
+/// and the first run takes the threads in reverse. Gives what went wrong, unless that ends the process.
 [[nodiscard]] std::optional<std::string> fault_in(const Sample& sample, const Bench& bench);
 
 /// The source, and the settings and layouts that are not the usual ones.

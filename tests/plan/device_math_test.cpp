@@ -129,11 +129,11 @@ void expect_accuracy(Device& device) {
 class DeviceMath : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
-    if (GetParam() != std::string("cpu") && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    if (GetParam() != std::string("emulator") && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(On, DeviceMath, testing::Values("cpu", "cuda:0"));
+INSTANTIATE_TEST_SUITE_P(On, DeviceMath, testing::Values("emulator", "cuda:0"));
 
 TEST_P(DeviceMath, StaysWithinItsUlpsForAllKindsOfValues) {
   expect_accuracy<float>(device_named(GetParam()));

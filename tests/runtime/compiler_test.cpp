@@ -124,19 +124,19 @@ TEST(KernelCache, WritesNothingWhereOthersCanAndRenewsItsOwnSubfolders) {
   EXPECT_EQ(cache.find(key), "another");
 }
 
-TEST(CpuChecks, OneOrderOfThreadsExposesAMissingBarrier) {
+TEST(EmulatorChecks, OneOrderOfThreadsExposesAMissingBarrier) {
   const Plan plan = plan_of("shared[t] = t; x[t] = shared[0]; __syncthreads();", 2, 1, 8);
-  EXPECT_THAT(result_of(cpu_device({}), plan, 2), ElementsAre(0, 0));
-  EXPECT_THAT(result_of(cpu_device({.reverses_threads = true}), plan, 2), ElementsAre(0, -1));
+  EXPECT_THAT(result_of(emulator_device({}), plan, 2), ElementsAre(0, 0));
+  EXPECT_THAT(result_of(emulator_device({.reverses_threads = true}), plan, 2), ElementsAre(0, -1));
 }
 
-TEST(CpuChecks, SharedMemoryIsPoisonedForEachBlock) {
-  EXPECT_THAT(result_of(cpu_device({}), plan_of("x[i] = *shared; *shared = 5;", 1, 2, 4), 2),
+TEST(EmulatorChecks, SharedMemoryIsPoisonedForEachBlock) {
+  EXPECT_THAT(result_of(emulator_device({}), plan_of("x[i] = *shared; *shared = 5;", 1, 2, 4), 2),
               ElementsAre(-1, -1));
 }
 
-TEST(CpuChecks, ThreadsThatNeverMeetAreReported) {
-  const auto running = [](const Plan& plan) { return [=] { result_of(cpu_device({}), plan, 1); }; };
+TEST(EmulatorChecks, ThreadsThatNeverMeetAreReported) {
+  const auto running = [](const Plan& plan) { return [=] { result_of(emulator_device({}), plan, 1); }; };
   EXPECT_THAT(running(plan_of("if (t < 40) __syncthreads();\n__syncthreads();", 64)),
               ThrowsMessage<InternalError>(HasSubstr("different barriers")));
   EXPECT_THAT(running(plan_of("if (t < 4) __syncwarp();\n__syncthreads();", 64)),
@@ -146,12 +146,12 @@ TEST(CpuChecks, ThreadsThatNeverMeetAreReported) {
   EXPECT_THAT(running(unmarked), ThrowsMessage<InternalError>(HasSubstr("cooperative")));
   EXPECT_THAT(running(plan_of("", 2048)), ThrowsMessage<InternalError>(HasSubstr("cannot launch")));
   EXPECT_THAT(
-      result_of(cpu_device({}), plan_of("if (t > 2) return; __syncthreads(); atomicAdd(x, 1);", 64), 1),
+      result_of(emulator_device({}), plan_of("if (t > 2) return; __syncthreads(); atomicAdd(x, 1);", 64), 1),
       ElementsAre(3));
 }
 
-TEST(CpuChecksDeathTest, SanitizersCatchWhatAGpuWouldTrapOrHide) {
-  Device& device = cpu_device({.sanitizes = true});
+TEST(EmulatorChecksDeathTest, SanitizersCatchWhatAGpuWouldTrapOrHide) {
+  Device& device = emulator_device({.sanitizes = true});
   const std::string body = R"(
     struct alignas(16) Four { int at[4]; };
     __syncthreads();

@@ -22,14 +22,14 @@ using testing::ThrowsMessage;
 class OnDevice : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
-    if (GetParam() != std::string("cpu") && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    if (GetParam() != std::string("emulator") && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
   }
   static Device& device() { return device_named(GetParam()); }
 };
 
 class OnGpu : public OnDevice {};
 
-INSTANTIATE_TEST_SUITE_P(Each, OnDevice, testing::Values("cpu", "cuda:0"));
+INSTANTIATE_TEST_SUITE_P(Each, OnDevice, testing::Values("emulator", "cuda:0"));
 INSTANTIATE_TEST_SUITE_P(First, OnGpu, testing::Values("cuda:0"));
 
 Owned<CUstream> stream_on(Device& device) {

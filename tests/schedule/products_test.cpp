@@ -156,7 +156,7 @@ struct FixedLibraries final : plan::Libraries {
 /// it.
 Plan plan_with(const plan::Libraries& libraries, const std::string& source,
                const std::vector<Shape>& shapes) {
-  const Function function = define(source, {.device = Device::cpu()})["f"];
+  const Function function = define(source, {.device = Device::emulator()})["f"];
   std::vector<Tensor> tensors(shapes.size());
   std::ranges::transform(shapes, tensors.begin(),
                          [](const Shape& shape) { return Tensor::empty(Type::half, shape); });

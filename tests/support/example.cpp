@@ -224,10 +224,10 @@ std::vector<Tensor> run(Device device, const Example& example) {
   return outputs;
 }
 
-plan::Plan plan_of(const Example& example) { return plan_on(Device::cpu(), example); }
+plan::Plan plan_of(const Example& example) { return plan_on(Device::emulator(), example); }
 
 plan::Plan plan_of(const Example& example, const plan::Target& target) {
-  return api::plan_of(Prepared(Device::cpu(), example, false).specialize()->problem(), target,
+  return api::plan_of(Prepared(Device::emulator(), example, false).specialize()->problem(), target,
                       example.options);
 }
 
@@ -267,8 +267,8 @@ testing::AssertionResult matches_for_each_choice(Device device, const Example& e
 }
 
 std::vector<Device> devices() {
-  if (cuda_device_count() == 0) return {Device::cpu()};
-  return {Device::cpu(), Device::cuda()};
+  if (cuda_device_count() == 0) return {Device::emulator()};
+  return {Device::emulator(), Device::cuda()};
 }
 
 std::string device_label(const testing::TestParamInfo<Device>& info) {

@@ -45,7 +45,7 @@ struct Example {
 
 /// All outputs, on the host.
 [[nodiscard]] std::vector<Tensor> run(Device device, const Example& example);
-/// What the cpu device would run.
+/// What the emulator would run.
 [[nodiscard]] plan::Plan plan_of(const Example& example);
 [[nodiscard]] plan::Plan plan_of(const Example& example, const plan::Target& target);
 
@@ -63,7 +63,7 @@ struct Example {
 [[nodiscard]] testing::AssertionResult matches_for_each_choice(Device device, const Example& example,
                                                                const std::string& knob = "");
 
-/// `cpu`, and `cuda:0` where there is one.
+/// `emulator`, and `cuda:0` where there is one.
 [[nodiscard]] std::vector<Device> devices();
 [[nodiscard]] std::string device_label(const testing::TestParamInfo<Device>& info);
 

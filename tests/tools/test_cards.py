@@ -27,7 +27,7 @@ def test_the_schedule_shows_the_library_calls_of_a_card(
         done = tcc("compile", "-", *inputs, "--emit", "schedule", "--json", *flags, input=source)
         return any(library in step for step in json.loads(done.stdout)["steps"])
 
-    for card in ((), ("--arch", "sm_75"), ("--arch", "sm_90"), ("--arch", "sm_120", "--device", "cpu")):
+    for card in ((), ("--arch", "sm_75"), ("--arch", "sm_90"), ("--arch", "sm_120", "--device", "emulator")):
         assert calls_library(large, *card), card
         assert not calls_library(small, *card), card
-    assert not calls_library(large, "--device", "cpu")
+    assert not calls_library(large, "--device", "emulator")

@@ -86,7 +86,7 @@ def test_the_library_shows_text_that_compiles(tcc: Command) -> None:
         ("check ops.tc --fast", 2, "--fast"),
         ("check ops.tc --def copy --in X", 2, "NAME=VALUE"),
         ("check ops.tc --def copy --in X=2x2 --in X=2x2", 2, "`X` twice"),
-        ("check ops.tc --device gpu", 2, "cuda:N, cpu and reference"),
+        ("check ops.tc --device gpu", 2, "cuda:N, cpu, emulator and reference"),
         ("compile ops.tc --emit asm", 2, "schedule"),
         ("compile ops.tc --arch hopper", 2, "sm_90"),
         ("check missing.tc", 1, "missing.tc cannot be read"),

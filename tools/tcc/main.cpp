@@ -44,7 +44,7 @@ std::shared_ptr<CallFlags> add_call(CLI::App& command) {
   command.add_option("--def", flags->definition, "The definition, if there are several")->type_name("NAME");
   add_list(command, "--in", flags->inputs, "NAME=VALUE", kValueHelp);
   command.add_option("--device", flags->device, "By default cuda:0 where there is one, else cpu")
-      ->type_name("cuda:N|cpu|reference")
+      ->type_name("cuda:N|cpu|emulator|reference")
       ->check(device_fault);
   command.add_option("--cache", flags->cache, "A tuning cache")->type_name("PATH");
   command.add_flag("--strict", flags->is_strict, "Exact division and roots, and the same bits on every run");

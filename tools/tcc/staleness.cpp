@@ -13,7 +13,9 @@ using autotune::Key;
 
 std::optional<Device> device_of_model(const std::string& model) {
   const auto is_model = [&](Device device) { return api::backend_of(device).properties().model == model; };
-  if (is_model(Device::cpu())) return Device::cpu();
+  for (const Device host : {Device::emulator(), Device::cpu()}) {
+    if (is_model(host)) return host;
+  }
   for (int index = 0; index < cuda_device_count(); ++index) {
     if (is_model(Device::cuda(index))) return Device::cuda(index);
   }

@@ -20,18 +20,20 @@ using dsl::Type;
 /// A `cudaStream_t`. Null is CUDA's legacy default stream. The host's devices ignore it.
 using Stream = void*;
 
-/// Where tensors lie and calls run. `cpu` and `reference` share the host's memory.
+/// Where tensors lie and calls run. All but `cuda` share the host's memory.
 struct Device {
-  enum class Kind : uint8_t { cpu, cuda, reference };
+  enum class Kind : uint8_t { cpu, cuda, reference, emulator };
   Kind kind = Kind::cpu;
   int index = 0;
 
   [[nodiscard]] static Device cpu() { return {}; }
   [[nodiscard]] static Device cuda(int index = 0) { return {Kind::cuda, index}; }
   [[nodiscard]] static Device reference() { return {Kind::reference}; }
+  /// Runs a GPU's kernels on the host, for tests.
+  [[nodiscard]] static Device emulator() { return {Kind::emulator}; }
   /// `cuda:0` where there is one, else `cpu`. Throws as `cuda_device_count` does.
   [[nodiscard]] static Device best();
-  /// From `cpu`, `reference`, `cuda` or `cuda:N`.
+  /// From `cpu`, `emulator`, `reference`, `cuda` or `cuda:N`.
   [[nodiscard]] static Device named(std::string_view name);
 
   [[nodiscard]] std::string name() const;

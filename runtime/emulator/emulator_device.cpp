@@ -50,18 +50,19 @@ void encode_map(const plan::TensorMap& map, void* first, EncodedMap& encoded) {
   std::memcpy(&encoded, &host, sizeof host);
 }
 
-struct CpuModule final : Module {
-  explicit CpuModule(SharedLibrary opened) : library(std::move(opened)) {}
+struct EmulatorModule final : Module {
+  explicit EmulatorModule(SharedLibrary opened) : library(std::move(opened)) {}
   SharedLibrary library;
 };
 
-class CpuExecutable final : public Executable {
+class EmulatorExecutable final : public Executable {
  public:
-  CpuExecutable(Plan to_run, std::vector<std::shared_ptr<Module>> modules, CpuChecks checks)
+  EmulatorExecutable(Plan to_run, std::vector<std::shared_ptr<Module>> modules, EmulatorChecks checks)
       : Executable(std::move(to_run)), modules_(std::move(modules)), checks_(checks) {
     for (size_t i = 0; i < modules_.size(); ++i) {
       const std::string name = plan().kernels[i].name + "_entry";
-      entries_.push_back(static_cast<CpuModule&>(*modules_[i]).library.function<KernelEntry>(name.c_str()));
+      entries_.push_back(
+          static_cast<EmulatorModule&>(*modules_[i]).library.function<KernelEntry>(name.c_str()));
     }
   }
 
@@ -103,21 +104,21 @@ class CpuExecutable final : public Executable {
 
   std::vector<std::shared_ptr<Module>> modules_;
   std::vector<KernelEntry> entries_;
-  CpuChecks checks_;
+  EmulatorChecks checks_;
 };
 
-Device::Properties properties_for(CpuChecks checks) {
+Device::Properties properties_for(EmulatorChecks checks) {
   const bool has_address_sanitizer = dlsym(RTLD_DEFAULT, "__asan_init") != nullptr;
-  return {.name = "cpu",
-          .model = "cpu",
+  return {.name = "emulator",
+          .model = "cpu",  // Tuning caches hold this name.
           .toolchain = {.format = Toolchain::Format::host_library,
                         .checks_behaviour = checks.sanitizes,
                         .checks_addresses = checks.sanitizes && has_address_sanitizer}};
 }
 
-class CpuDevice final : public Device {
+class EmulatorDevice final : public Device {
  public:
-  explicit CpuDevice(CpuChecks checks) : Device(properties_for(checks)), checks_(checks) {}
+  explicit EmulatorDevice(EmulatorChecks checks) : Device(properties_for(checks)), checks_(checks) {}
 
   Buffer allocate(int64_t bytes) override { return {HostAllocator().allocate(bytes, nullptr), std::free}; }
   Buffer allocate_on(Stream /*stream*/, int64_t bytes) override { return allocate(bytes); }
@@ -136,37 +137,39 @@ class CpuDevice final : public Device {
     const TemporaryFolder folder;
     // The loader takes two libraries of one path for the same.
     const std::string path = folder.add(digest_of(image) + ".so", image);
-    return std::make_shared<CpuModule>(
+    return std::make_shared<EmulatorModule>(
         SharedLibrary(path, "cannot load a compiled kernel; TMPDIR must name a folder that allows programs"));
   }
 
   std::unique_ptr<Executable> link(Plan plan, std::vector<std::shared_ptr<Module>> modules) override {
     check_limits(plan, properties().target);
-    return std::make_unique<CpuExecutable>(std::move(plan), std::move(modules), checks_);
+    return std::make_unique<EmulatorExecutable>(std::move(plan), std::move(modules), checks_);
   }
 
  private:
-  CpuChecks checks_;
+  EmulatorChecks checks_;
 };
 
 }  // namespace
 
-Device& cpu_device(CpuChecks checks) {
+Device& emulator_device(EmulatorChecks checks) {
   const dsl::ForkDelay delay;
-  static auto* const devices = new std::array{CpuDevice({false, false}), CpuDevice({false, true}),
-                                              CpuDevice({true, false}), CpuDevice({true, true})};
+  static auto* const devices = new std::array{EmulatorDevice({false, false}), EmulatorDevice({false, true}),
+                                              EmulatorDevice({true, false}), EmulatorDevice({true, true})};
   return (*devices)[(checks.reverses_threads ? 2 : 0) + (checks.sanitizes ? 1 : 0)];
 }
 
-Device& cpu_device() {
+Device& emulator_device() {
   const dsl::ForkDelay delay;
   static Device& device = []() -> Device& {
     const char* const variable = std::getenv("TC_CPU_CHECKS");
     const std::string_view names = variable != nullptr ? variable : "";
-    return cpu_device({.reverses_threads = names.find("reverse") != std::string_view::npos,
-                       .sanitizes = names.find("sanitize") != std::string_view::npos});
+    return emulator_device({.reverses_threads = names.find("reverse") != std::string_view::npos,
+                            .sanitizes = names.find("sanitize") != std::string_view::npos});
   }();
   return device;
 }
+
+Device& cpu_device() { return emulator_device(); }
 
 }  // namespace tc::runtime
