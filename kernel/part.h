@@ -19,6 +19,8 @@ struct Part {
 
   ir::Function body;
   std::optional<Action> library_call;  ///< In place of a body.
+  /// In place of a body, for the `cpu` device. It takes the fault record after the parameters.
+  std::optional<Kernel> host_kernel;
   std::vector<Parameter> parameters;
 
   int64_t blocks = 1;
@@ -32,7 +34,9 @@ struct Part {
   std::string description;
   std::vector<std::string> scopes;
 
-  [[nodiscard]] bool reports() const { return calls(body, &PrimitiveInfo::takes_fault_record); }
+  [[nodiscard]] bool reports() const {
+    return host_kernel || calls(body, &PrimitiveInfo::takes_fault_record);
+  }
   /// Whether its threads meet at barriers or shuffles.
   [[nodiscard]] bool is_cooperative() const {
     return calls(body, [](const PrimitiveInfo& info) { return info.meeting != Meeting::none; });

@@ -11,6 +11,7 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
     {Primitive::shuffle, "tc_shuffle", Meeting::warp},
     {Primitive::shuffle_xor, "tc_shuffle_xor", Meeting::warp},
     {Primitive::shuffle_up, "tc_shuffle_up", Meeting::warp},
+    {Primitive::interleave, "interleave", Meeting::warp},
     {Primitive::take_pending, "tc_take_pending", Meeting::warp, 1},
     {Primitive::copy, "tc_copy", Meeting::none, 0, true},
     {Primitive::commit_copies, "tc_commit_copies", Meeting::none, 0, true},

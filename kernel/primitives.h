@@ -12,6 +12,7 @@ enum class Primitive : uint8_t {
   shuffle,        ///< A value, and the lane to take it from.
   shuffle_xor,    ///< A value, and the bits in which that lane differs.
   shuffle_up,     ///< A value, and how far below that lane is.
+  interleave,     ///< Of the `cpu` device: two values, and which half of the lanes to take from each in turn.
   take_pending,   ///< A register of flags. Clears one in the warp: gives `32 * bit + lane`, or -1.
   copy,           ///< A count; a shared address, a global one, and a `bool` without which it copies zeros.
   commit_copies,  ///< Closes a group of copies.

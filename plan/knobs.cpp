@@ -24,14 +24,14 @@ constexpr auto kThreadCounts =
     std::to_array<std::string_view>({"across", "lanes", "plane_threads", "planes", "seats", "slices", "team",
                                      "threads", "x_threads", "y_threads"});
 constexpr auto kNumbers = std::to_array<std::string_view>(
-    {"ahead",           "band",         "batch",     "chunk",         "chunks",       "columns",
-     "copies",          "core_columns", "core_rows", "filters",       "first_factor", "form_columns",
-     "form_copies",     "form_padding", "form_rows", "groups",        "inner",        "paired",
-     "period",          "pieces",       "prologue",  "strips",        "points",       "resident",
-     "resident_blocks", "rows",         "run",       "second_factor", "segment",      "segments",
-     "signals",         "slots",        "splits",    "step",          "team_vector",  "tile",
-     "unroll",          "vector",       "waves",     "x_span",        "x_unroll",     "x_vector",
-     "y_index",         "y_span",       "y_tile"});
+    {"along",        "row_index",    "ahead",           "band",         "batch",     "chunk",
+     "chunks",       "columns",      "copies",          "core_columns", "core_rows", "filters",
+     "first_factor", "form_columns", "form_copies",     "form_padding", "form_rows", "groups",
+     "inner",        "paired",       "period",          "pieces",       "prologue",  "strips",
+     "points",       "resident",     "resident_blocks", "rows",         "run",       "second_factor",
+     "segment",      "segments",     "signals",         "slots",        "splits",    "step",
+     "team_vector",  "tile",         "unroll",          "vector",       "waves",     "x_span",
+     "x_unroll",     "x_vector",     "y_index",         "y_span",       "y_tile"});
 
 }  // namespace
 

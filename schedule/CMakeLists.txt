@@ -8,13 +8,13 @@ add_library(tc_schedule STATIC
   gpu/contraction/tiled_kernel.cpp gpu/contraction/tiling.cpp
   gpu/direct/direct.cpp gpu/direct/direct_layout.cpp
   gpu/map_groups.cpp gpu/split_indices.cpp
-  gpu/products/library_step.cpp gpu/products/map_by_fourier.cpp gpu/products/map_factored.cpp
-  gpu/products/map_matrix_product.cpp gpu/products/map_padded.cpp gpu/products/matrix_form.cpp
+  gpu/products/library_step.cpp gpu/products/map_by_fourier.cpp
+  gpu/products/map_matrix_product.cpp gpu/products/matrix_form.cpp
   gpu/products/quiet_windows.cpp gpu/products/spectra.cpp gpu/products/transform_errors.cpp
   gpu/recurrence/chain.cpp gpu/recurrence/followers.cpp gpu/recurrence/map_recurrence.cpp gpu/recurrence/scan.cpp
   gpu/recurrence/staircase.cpp gpu/recurrence/step_algebra.cpp gpu/recurrence/team_scan.cpp
-  gpu/recurrence/timeline.cpp gpu/recurrence/wavefront.cpp gpu/recurrence/wavefront_layout.cpp
-  gpu/scatter/atomics.cpp gpu/scatter/in_place.cpp gpu/scatter/map_scatter.cpp gpu/scatter/map_slices.cpp
+  gpu/recurrence/wavefront.cpp gpu/recurrence/wavefront_layout.cpp
+  gpu/scatter/atomics.cpp gpu/scatter/map_scatter.cpp gpu/scatter/map_slices.cpp
   gpu/scatter/repeatable.cpp
   gpu/streams/box_window.cpp gpu/streams/chains.cpp gpu/streams/form_streams.cpp gpu/streams/grid.cpp
   gpu/streams/map_stream.cpp gpu/streams/members.cpp gpu/streams/pooling.cpp gpu/streams/tile.cpp
@@ -24,5 +24,6 @@ add_library(tc_schedule STATIC
   gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/scores.cpp gpu/sweeps/sweep.cpp
   gpu/sweeps/sweep_estimate.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp gpu/sweeps/weighing.cpp
   groups/group.cpp groups/pieces.cpp groups/riders.cpp groups/siblings.cpp
+  stages/factored.cpp stages/in_place.cpp stages/padded.cpp stages/timeline.cpp
   lower.cpp trace.cpp)
 target_link_libraries(tc_schedule PUBLIC tc_kernel)

@@ -10,7 +10,7 @@
 #include "schedule/assembly/directions.h"
 #include "schedule/assembly/launches.h"
 #include "schedule/assembly/scratch.h"
-#include "schedule/gpu/scatter/in_place.h"
+#include "schedule/stages/in_place.h"
 #include "transform/analysis/readers.h"
 
 namespace tc::schedule {
@@ -124,7 +124,8 @@ void assemble(Context& context, std::vector<Part> parts, const Sequence& sequenc
       step.action = *call;
       continue;
     }
-    Kernel kernel = write_kernel(context.flow, bundle.parts, context.target);
+    const std::optional<Kernel>& written = bundle.parts.front().host_kernel;
+    Kernel kernel = written ? *written : write_kernel(context.flow, bundle.parts, context.target);
     const auto [known, is_new] = kernel_positions.emplace(kernel.name, plan.kernels.size());
     if (is_new) plan.kernels.push_back(std::move(kernel));
     Launch launch{known->second, 0};

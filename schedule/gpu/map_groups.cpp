@@ -11,17 +11,17 @@
 #include "schedule/gpu/contraction/map_contraction.h"
 #include "schedule/gpu/direct/direct.h"
 #include "schedule/gpu/products/map_by_fourier.h"
-#include "schedule/gpu/products/map_factored.h"
 #include "schedule/gpu/products/map_matrix_product.h"
-#include "schedule/gpu/products/map_padded.h"
 #include "schedule/gpu/recurrence/followers.h"
 #include "schedule/gpu/recurrence/map_recurrence.h"
-#include "schedule/gpu/scatter/in_place.h"
 #include "schedule/gpu/scatter/map_scatter.h"
 #include "schedule/gpu/split_indices.h"
 #include "schedule/gpu/sweeps/map_sweep.h"
 #include "schedule/groups/riders.h"
 #include "schedule/groups/siblings.h"
+#include "schedule/stages/factored.h"
+#include "schedule/stages/in_place.h"
+#include "schedule/stages/padded.h"
 #include "transform/analysis/traffic.h"
 
 namespace tc::schedule {
@@ -45,6 +45,24 @@ bool is_short(const Target& target, const Group& group) {
         static_cast<double>(count_of(stage.indices)) * (4 + instruction_estimate(expressions_of(stage)));
   }
   return group.stream == nullptr && instructions_us(target, instructions) < launches_us(target, 4);
+}
+
+Mapped map_factored(Context& context, const Stage& stage, const Product& product) {
+  const OrDeclined<FactoredStages> factored = factor_stage(context, stage, product);
+  if (!factored) return factored.declined();
+  const auto apart = [&] {
+    context.enter_phase(stage.tensor, factored->phase);
+    return map_apart(context, factored->stages);
+  };
+  return map_by_first(
+      context, stage.tensor,
+      {{"a cascade", [&] { return map_cascade(context, factored->stages); }}, {"apart", apart}});
+}
+
+Mapped map_padded(Context& context, const Stage& stage, const Product& product) {
+  const OrDeclined<Stage> padded = pad_factors(context, stage, product);
+  if (!padded) return padded.declined();
+  return map_stage(context, *padded);
 }
 
 Parts map_group(Context& context, const Group& group, const std::set<TensorId>& on_chip) {

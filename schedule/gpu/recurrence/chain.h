@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "kernel/emitter.h"
-#include "schedule/gpu/recurrence/timeline.h"
 #include "schedule/groups/group.h"
+#include "schedule/stages/timeline.h"
 
 namespace tc::schedule {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "schedule/gpu/recurrence/timeline.h"
 #include "schedule/groups/group.h"
+#include "schedule/stages/timeline.h"
 
 namespace tc::schedule {
 

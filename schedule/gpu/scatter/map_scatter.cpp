@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "schedule/gpu/scatter/atomics.h"
-#include "schedule/gpu/scatter/in_place.h"
 #include "schedule/gpu/scatter/map_slices.h"
 #include "schedule/gpu/scatter/repeatable.h"
+#include "schedule/stages/in_place.h"
 #include "transform/analysis/readers.h"
 
 namespace tc::schedule {

@@ -13,7 +13,7 @@
 #include "dsl/diagnostics.h"
 #include "kernel/emitter.h"
 #include "plan/hardware.h"
-#include "schedule/gpu/scatter/in_place.h"
+#include "schedule/stages/in_place.h"
 #include "transform/analysis/traffic.h"
 
 namespace tc::schedule {

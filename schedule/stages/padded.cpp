@@ -1,4 +1,4 @@
-#include "schedule/gpu/products/map_padded.h"
+#include "schedule/stages/padded.h"
 
 #include <fmt/core.h>
 
@@ -10,7 +10,7 @@
 
 namespace tc::schedule {
 
-Mapped map_padded(Context& context, const Stage& stage, const Product& product) {
+OrDeclined<Stage> pad_factors(Context& context, const Stage& stage, const Product& product) {
   constexpr double kLeastLength = 32;
   constexpr double kLargeProduct = 1 << 24;
   if (product.factors.size() > 1) return Declined::unrelated();
@@ -47,7 +47,7 @@ Mapped map_padded(Context& context, const Stage& stage, const Product& product) 
   Stage padded = with_total(stage, product, guarded(context.flow, product, product.scaled(sum)));
   padded.value = name_bound_variables(padded.value);
   context.enter_phase(stage.tensor, "padded");
-  return map_stage(context, padded);
+  return padded;
 }
 
 }  // namespace tc::schedule

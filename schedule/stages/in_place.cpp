@@ -1,4 +1,4 @@
-#include "schedule/gpu/scatter/in_place.h"
+#include "schedule/stages/in_place.h"
 
 #include <algorithm>
 #include <map>

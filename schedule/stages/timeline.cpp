@@ -1,4 +1,4 @@
-#include "schedule/gpu/recurrence/timeline.h"
+#include "schedule/stages/timeline.h"
 
 #include <algorithm>
 #include <unordered_set>

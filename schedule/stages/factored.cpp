@@ -1,4 +1,4 @@
-#include "schedule/gpu/products/map_factored.h"
+#include "schedule/stages/factored.h"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,6 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "plan/cost.h"
-#include "schedule/gpu/cascade/map_cascade.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/factoring.h"
 #include "transform/products/guards.h"
@@ -129,7 +128,7 @@ class StepWriter {
 
 }  // namespace
 
-Mapped map_factored(Context& context, const Stage& stage, const Product& written) {
+OrDeclined<FactoredStages> factor_stage(Context& context, const Stage& stage, const Product& written) {
   const Product product = is_brief(written) ? written : taken_apart(written);
   OrDeclined<Factoring> factoring = find_factoring(context, product);
   if (!factoring) return factoring.declined();
@@ -144,13 +143,8 @@ Mapped map_factored(Context& context, const Stage& stage, const Product& written
   factoring = pick_factoring(context, stage.tensor, product, std::move(*factoring));
   context.notes.push_back(fmt::format("{} is factored into {} contractions", context.name_of(stage.tensor),
                                       factoring->steps.size()));
-  const std::vector<Stage> stages = StepWriter(context, stage, product, *factoring).write();
-  const auto apart = [&] {
-    context.enter_phase(stage.tensor, fmt::format("step{}", factoring->steps.size() - 1));
-    return map_apart(context, stages);
-  };
-  return map_by_first(context, stage.tensor,
-                      {{"a cascade", [&] { return map_cascade(context, stages); }}, {"apart", apart}});
+  return FactoredStages{StepWriter(context, stage, product, *factoring).write(),
+                        fmt::format("step{}", factoring->steps.size() - 1)};
 }
 
 }  // namespace tc::schedule
