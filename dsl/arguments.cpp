@@ -95,8 +95,8 @@ std::vector<ParameterType> parameter_types(const syntax::Definition& definition,
   for (const Declaration& parameter : definition.parameters) {
     // A number that stands for a gradient keeps its digits until it meets the type of its output.
     ValueType& type = variables[parameter.type->text].type;
-    if (definition.derivation && types.size() >= definition.derivation->primal->parameters.size() &&
-        type.is_weak)
+    const syntax::Derivation* derivation = derivation_per_item(definition);
+    if (derivation != nullptr && types.size() >= derivation->primal->parameters.size() && type.is_weak)
       type = {Type::float64, false};
     types.push_back({declared_type(parameter).value_or(settle(type)),
                      nearest_rank(*parameter.sizes, hints[types.size()].rank)});

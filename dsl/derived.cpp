@@ -20,10 +20,12 @@ using DerivedKind = Derivation::Kind;
 /// Each order makes a program about this many times as long.
 constexpr size_t kGrowth = 3;
 constexpr int kMaxOrder = 8;
+constexpr int kMaxBatches = 8;
 
 std::optional<DerivedKind> kind_named(std::string_view word) {
   static const std::map<std::string_view, DerivedKind> kKinds{{"grad", DerivedKind::grad},
                                                               {"jvp", DerivedKind::jvp},
+                                                              {"vmap", DerivedKind::vmap},
                                                               {"forward", DerivedKind::forward},
                                                               {"backward", DerivedKind::backward}};
   return kKinds.contains(word) ? std::optional(kKinds.at(word)) : std::nullopt;
@@ -36,7 +38,8 @@ void find_primal(Derivation& derivation, Typer& typer, const Module& module, con
   if (is_derived(name)) {
     derivation.primal = derive(typer, module, name, use);
     derivation.module = &module;
-    if (is_a_pass(derivation.primal->derivation->kind))
+    const Derivation* inner = derivation_per_item(*derivation.primal);
+    if (derivation.kind != DerivedKind::vmap && inner != nullptr && is_a_pass(inner->kind))
       throw ArgumentError(fmt::format("`{}` is half of a training step, and has no derivative", name));
     return;
   }
@@ -104,6 +107,40 @@ void choose_tensors(Derivation& derivation, const typed::Definition& typed, std:
   }
 }
 
+/// The parameters that `names` holds, or else all but the scalars.
+void choose_batched(Derivation& derivation, std::vector<std::string> names) {
+  const syntax::Definition& primal = *derivation.primal;
+  const bool takes_all = names.empty();
+  for (size_t k = 0; k < primal.parameters.size(); ++k) {
+    const Declaration& parameter = primal.parameters[k];
+    if (takes_all ? !is_scalar(parameter) : std::erase(names, parameter.name.text) > 0)
+      derivation.inputs.push_back(k);
+  }
+  if (!names.empty())
+    throw ArgumentError(fmt::format("`{}` is no input of `{}`", names.front(), primal.name.text));
+  if (derivation.inputs.empty()) {
+    throw ArgumentError(
+        fmt::format("`{}` takes no tensor, so name the scalars that come in a batch", primal.name.text));
+  }
+}
+
+/// `parameter` with a first size, which no program can spell.
+Declaration batch_of(Declaration parameter, std::string_view definition) {
+  parameter.sizes->insert(
+      parameter.sizes->begin(),
+      {.form = syntax::Form::name, .span = parameter.span, .name = fmt::format("batch of {}", definition)});
+  return parameter;
+}
+
+/// As in `T(batch,N) X`.
+std::string batch_text(const Declaration& parameter) {
+  std::string text(parameter.span.text());
+  const size_t open = text.find('(');
+  if (open == std::string::npos)
+    return fmt::format("{}(batch) {}", parameter.type->text, parameter.name.text);
+  return text.insert(open + 1, is_scalar(parameter) ? "batch" : "batch,");
+}
+
 size_t take_count(std::vector<std::string>& words, std::string_view name) {
   size_t count = 0;
   const std::string word = words.empty() ? "" : words.front();
@@ -121,11 +158,12 @@ struct AddedNames {
     for (const Declaration& parameter : primal.parameters) taken_.insert(parameter.name.text);
     const bool is_jvp = derivation.kind == DerivedKind::jvp;
     const bool is_forward = derivation.kind == DerivedKind::forward;
-    for (size_t k = 0; is_forward && k < primal.outputs.size(); ++k)
+    const bool keeps_outputs = is_forward || derivation.kind == DerivedKind::vmap;
+    for (size_t k = 0; keeps_outputs && k < primal.outputs.size(); ++k)
       add(outputs, primal.outputs[k].name.text);
     for (size_t k = 0; k < derivation.saved; ++k)
       add(is_forward ? outputs : parameters, fmt::format("Saved{}", k));
-    if (is_forward) return;
+    if (keeps_outputs) return;
     for (const size_t k : derivation.inputs)
       add(is_jvp ? parameters : outputs, "d" + primal.parameters[k].name.text);
     for (const size_t k : derivation.outputs)
@@ -150,7 +188,9 @@ syntax::Definition write_header(const std::string& name, Derivation& derivation)
   const AddedNames added(derivation);
   const auto declaration_of = [](const std::string& parameter) { return "any(...) " + parameter; };
   std::vector<std::string> texts;
-  for (const Declaration& parameter : primal.parameters) texts.emplace_back(parameter.span.text());
+  for (const Declaration& parameter : primal.parameters)
+    texts.push_back(derivation.batches(texts.size()) ? batch_text(parameter)
+                                                     : std::string(parameter.span.text()));
   std::ranges::transform(added.parameters, std::back_inserter(texts), declaration_of);
   derivation.header = std::make_unique<Source>(
       fmt::format("def {}({}) -> ({})", name, join(texts, ", "), join(added.outputs, ", ")),
@@ -166,6 +206,11 @@ syntax::Definition write_header(const std::string& name, Derivation& derivation)
                                 .parameters = primal.parameters,
                                 .header = header,
                                 .span = header};
+  for (size_t k = 0; k < primal.parameters.size(); ++k) {
+    if (!derivation.batches(k)) continue;
+    definition.parameters[k].span = span_of(texts[k]);
+    definition.parameters[k] = batch_of(definition.parameters[k], primal.name.text);
+  }
   for (const std::string& parameter : added.parameters) {
     const Span span = span_of(declaration_of(parameter));
     definition.type_variables.push_back({"the type of " + parameter, span});
@@ -194,7 +239,10 @@ DerivedName parse_derived(std::string_view name) {
   if (!kind || !text.ends_with(')'))
     throw ArgumentError(
         fmt::format("`{}` is no name of a derivative, such as `grad(f)` or `jvp(f, X)`", name));
-  if (std::ranges::count(text, '(') > kMaxOrder)
+  int batches = 0;
+  for (size_t at = text.find("vmap("); at != std::string::npos; at = text.find("vmap(", at + 1)) ++batches;
+  if (batches > kMaxBatches) throw ArgumentError(fmt::format("`vmap` is nested over {} times", kMaxBatches));
+  if (std::ranges::count(text, '(') - batches > kMaxOrder)
     throw ArgumentError(fmt::format("derivatives pass the limit of order {}", kMaxOrder));
   std::vector<std::string> words(1);
   int depth = 0;
@@ -211,11 +259,22 @@ std::shared_ptr<const syntax::Definition> derive(Typer& typer, const Module& mod
   const auto derivation = std::make_shared<Derivation>(Derivation{.kind = parts.kind});
   find_primal(*derivation, typer, module, parts.primal, use);
   if (is_a_pass(parts.kind)) derivation->saved = take_count(parts.words, name);
-  choose_tensors(*derivation, most_floating(typer, {derivation->module, derivation->primal.get()}, use),
-                 parts.words);
+  if (parts.kind == DerivedKind::vmap) {
+    choose_batched(*derivation, parts.words);
+  } else {
+    choose_tensors(*derivation, most_floating(typer, {derivation->module, derivation->primal.get()}, use),
+                   parts.words);
+  }
   syntax::Definition definition = write_header(std::string(name), *derivation);
   definition.derivation = derivation;
   return std::make_shared<const syntax::Definition>(std::move(definition));
+}
+
+const Derivation* derivation_per_item(const syntax::Definition& definition) {
+  const Derivation* derivation = definition.derivation.get();
+  return derivation != nullptr && derivation->kind == DerivedKind::vmap
+             ? derivation_per_item(*derivation->primal)
+             : derivation;
 }
 
 typed::Definition type_derived(const syntax::Definition& definition,
@@ -223,7 +282,8 @@ typed::Definition type_derived(const syntax::Definition& definition,
                                const typed::Definition& primal) {
   const Derivation& derivation = *definition.derivation;
   std::vector<TensorId> models;  // The tensors of the primal whose types and ranks the outputs have.
-  if (derivation.kind == DerivedKind::forward) {
+  const bool is_batch = derivation.kind == DerivedKind::vmap;
+  if (derivation.kind == DerivedKind::forward || is_batch) {
     models = primal.outputs;
   } else if (derivation.kind == DerivedKind::jvp) {
     for (const size_t k : derivation.outputs) models.push_back(primal.outputs[k]);
@@ -233,12 +293,14 @@ typed::Definition type_derived(const syntax::Definition& definition,
   typed::Definition result{
       .source = &definition, .tensors = parameters, .size = primal.size, .primal = &primal};
   ++result.size.call_depth;
-  result.size.operations *= kGrowth;
-  result.size.depth = std::min(2 * primal.size.depth, kMaxDepth + 1);
+  if (!is_batch) {
+    result.size.operations *= kGrowth;
+    result.size.depth = std::min(2 * primal.size.depth, kMaxDepth + 1);
+  }
   for (size_t k = 0; k < definition.outputs.size(); ++k) {
     const typed::Tensor model = k < models.size() ? primal.tensors[models[k]] : typed::Tensor{};
     result.outputs.push_back(static_cast<TensorId>(result.tensors.size()));
-    result.tensors.push_back({definition.outputs[k].name, model.type, model.rank});
+    result.tensors.push_back({definition.outputs[k].name, model.type, model.rank + (is_batch ? 1 : 0)});
   }
   return result;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,7 +11,7 @@
 #include "dsl/typed.h"
 
 // Definitions that the compiler derives from others, such as `grad(f)`. They have a header but no statements,
-// since those depend on types and shapes (polyhedral/gradient/).
+// since those depend on types and shapes (polyhedral/gradient/, polyhedral/batching/).
 namespace tc::dsl {
 
 class Typer;
@@ -24,6 +25,7 @@ struct Derivation {
     jvp,       ///< Takes a tangent for each of `inputs`, and gives one for each of `outputs`.
     forward,   ///< Gives all outputs of `primal`, then the temporaries that `backward` takes.
     backward,  ///< Takes the outputs and temporaries that were saved for it, and then is as `grad`.
+    vmap,      ///< Takes nothing more. `inputs` and all outputs have a further first dimension: the batch.
   };
 
   Kind kind = Kind::grad;
@@ -33,6 +35,10 @@ struct Derivation {
   std::vector<size_t> outputs;  ///< Positions among its outputs.
   size_t saved = 0;             ///< How many tensors `forward` adds, or `backward` takes.
   std::unique_ptr<const Source> header;
+
+  [[nodiscard]] bool batches(size_t parameter) const {
+    return kind == Kind::vmap && std::ranges::count(inputs, parameter) > 0;
+  }
 };
 
 }  // namespace syntax
@@ -56,6 +62,9 @@ struct DerivedName {
 /// for a name that stands for nothing. `use` is where a program names it, if one does.
 [[nodiscard]] std::shared_ptr<const syntax::Definition> derive(Typer& typer, const Module& module,
                                                                std::string_view name, const Span& use = {});
+
+/// The derivation of `definition`, or of the one that it is a batch of. Null if that was written.
+[[nodiscard]] const syntax::Derivation* derivation_per_item(const syntax::Definition& definition);
 
 /// A derived definition with the types of its parameters and outputs, given its typed primal.
 [[nodiscard]] typed::Definition type_derived(const syntax::Definition& definition,

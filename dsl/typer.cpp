@@ -267,9 +267,10 @@ const typed::Definition& Typer::type(const Callee& callee,
   if (!definition.derivation) return known_.emplace(key, type_written(callee, parameter_types)).first->second;
 
   const syntax::Derivation& derivation = *definition.derivation;
-  const typed::Definition& primal =
-      type({derivation.module, derivation.primal.get()},
-           {parameter_types.begin(), parameter_types.begin() + std::ssize(derivation.primal->parameters)});
+  std::vector<ParameterType> primal_types = parameter_types;
+  primal_types.resize(derivation.primal->parameters.size());
+  for (size_t k = 0; k < primal_types.size(); ++k) primal_types[k].rank -= derivation.batches(k) ? 1 : 0;
+  const typed::Definition& primal = type({derivation.module, derivation.primal.get()}, primal_types);
   std::vector<typed::Tensor> parameters;
   for (size_t k = 0; k < parameter_types.size(); ++k)
     parameters.push_back({definition.parameters[k].name, parameter_types[k].type, parameter_types[k].rank});

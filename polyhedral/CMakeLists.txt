@@ -2,6 +2,7 @@ tc_find_library(isl)
 tc_find_library(gmp)
 
 add_library(tc_polyhedral STATIC
+  batching/batch.cpp
   dataflow/build_flow.cpp dataflow/flow.cpp dataflow/preimage.cpp dataflow/prune.cpp dataflow/slices.cpp
   dataflow/updates.cpp
   dependences/distances.cpp dependences/recurrence.cpp

@@ -1,4 +1,4 @@
-// A call of a derived definition: its primal is inlined as usual, and those statements are differentiated.
+// A call of a derived definition: its primal is inlined as usual, and those statements are transformed.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -13,6 +13,8 @@
 #include "dsl/diagnostics.h"
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
+#include "polyhedral/batching/batch.h"
+#include "polyhedral/dataflow/flow.h"
 #include "polyhedral/gradient/reverse.h"
 #include "polyhedral/gradient/saving.h"
 #include "polyhedral/ranges/frame.h"
@@ -64,6 +66,8 @@ class DerivedCall {
         take_saved(plan_saving(versions));
         results = gradients(versions);
         break;
+      case Derivation::Kind::vmap:
+        throw InternalError("a batch is no derivative");
     }
     const std::vector<TensorId>& locals = frame_.definition.outputs;
     for (size_t k = 0; k < locals.size(); ++k)
@@ -242,10 +246,52 @@ class DerivedCall {
   std::map<TensorId, Binding> arguments_;
 };
 
+/// Inlines the primal for one item, and then lets those statements run for all.
+std::vector<Statement> batched_statements(Frame& frame, Elaboration& elaboration) {
+  const Derivation& derivation = *frame.definition.source->derivation;
+  const dsl::typed::Definition& primal = *frame.definition.primal;
+  dsl::Graph& graph = elaboration.graph;
+  std::vector<Binding> bindings(primal.tensors.size());
+  std::map<TensorId, TensorId> batches;
+  int64_t count = 0;
+  for (TensorId id = 0; id < std::ssize(derivation.primal->parameters); ++id) {
+    bindings[id] = frame.bindings[id];
+    if (!derivation.batches(id)) continue;
+    dsl::TensorInfo item = graph.tensors[bindings[id].tensor];
+    count = item.shape.front();
+    item.shape.erase(item.shape.begin());
+    bindings[id] = {static_cast<TensorId>(graph.tensors.size())};
+    graph.tensors.push_back(std::move(item));
+    batches[bindings[id].tensor] = frame.bindings[id].tensor;
+  }
+  Frame item{primal, {elaboration, std::move(bindings)}, frame.call};
+  std::vector<Statement> statements = statements_of(item, elaboration);
+  batch(graph, statements, count, batches);
+
+  Writer writer(graph);
+  writer.place = primal.source->span.place();
+  for (size_t k = 0; k < primal.outputs.size(); ++k) {
+    const TensorId output = item.bindings[primal.outputs[k]].tensor;
+    if (!batches.contains(output)) {  // All items have the same.
+      batches[output] = add_batch(graph, output, count);
+      const std::vector<Expr> indices = element_variables(writer.shape_of(batches[output]));
+      writer.write({.indices = indices,
+                    .target = writer.read(batches[output]),
+                    .value = writer.read(output, {indices.begin() + 1, indices.end()})});
+    }
+    frame.bindings[frame.definition.outputs[k]].tensor = batches[output];
+  }
+  statements.insert(statements.end(), writer.statements.begin(), writer.statements.end());
+  return statements;
+}
+
 }  // namespace
 
 std::vector<Statement> statements_of(Frame& frame, Elaboration& elaboration) {
-  if (frame.definition.primal != nullptr) return DerivedCall(frame, elaboration).run();
+  if (const auto& derivation = frame.definition.source->derivation) {
+    return derivation->kind == Derivation::Kind::vmap ? batched_statements(frame, elaboration)
+                                                      : DerivedCall(frame, elaboration).run();
+  }
   settle_shapes(frame, elaboration);
   return sequence_statements(frame, elaboration);
 }
