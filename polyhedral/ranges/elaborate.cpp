@@ -68,7 +68,7 @@ std::optional<size_t> fill(Elaboration& elaboration, const dsl::Module& module, 
     for (dsl::Expr* part : {&statement.target, &statement.value}) *part = without_slopes(*part);
   }
   graph.fixed_parameters = elaboration.scalars.fixed();
-  const dsl::syntax::Derivation* derivation = derivation_per_item(*source);
+  const dsl::syntax::Derivation* derivation = dsl::derivation_per_item(*source);
   const bool is_forward = derivation != nullptr && derivation->kind == dsl::syntax::Derivation::Kind::forward;
   return is_forward ? std::optional(derivation->saved) : std::nullopt;
 }
