@@ -8,6 +8,7 @@ namespace {
 
 constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
     {Primitive::barrier, "__syncthreads", Meeting::block, 0, true},
+    {Primitive::meet_warp, "__syncwarp", Meeting::warp, 0, true},
     {Primitive::shuffle, "tc_shuffle", Meeting::warp},
     {Primitive::shuffle_xor, "tc_shuffle_xor", Meeting::warp},
     {Primitive::shuffle_up, "tc_shuffle_up", Meeting::warp},
@@ -44,6 +45,8 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
     {Primitive::commit_products, "tc_commit_products", Meeting::warp},
     {Primitive::await_products, "tc_await_products", Meeting::warp, 0, true},
     {Primitive::settle, "tc_settle", Meeting::none, 0, true},
+    {Primitive::store_matrices, "tc_store_matrices", Meeting::warp, 0, true},
+    {Primitive::atomic_add_vector, "tc_atomic_add_vector", Meeting::none, 0, true},
 });
 
 }  // namespace

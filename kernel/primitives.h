@@ -9,6 +9,7 @@ namespace tc::kernel {
 /// which are known at compile time.
 enum class Primitive : uint8_t {
   barrier,
+  meet_warp,      ///< A barrier for one warp.
   shuffle,        ///< A value, and the lane to take it from.
   shuffle_xor,    ///< A value, and the bits in which that lane differs.
   shuffle_up,     ///< A value, and how far below that lane is.
@@ -48,9 +49,11 @@ enum class Primitive : uint8_t {
   /// The element type, the columns, and whether the left and the right factor are transposed; the totals'
   /// address, whether to add to them, the right descriptor, and the left one or four words.
   start_product,
-  commit_products,  ///< Closes a group of products.
-  await_products,   ///< How many groups may still be running.
-  settle,           ///< A count; the address of so many totals, whose products have ended.
+  commit_products,    ///< Closes a group of products.
+  await_products,     ///< How many groups may still be running.
+  settle,             ///< A count; the address of so many totals, whose products have ended.
+  store_matrices,     ///< This lane's shared address, and four words.
+  atomic_add_vector,  ///< An aligned global address, and four `float` values.
 };
 
 /// The threads that must come to a primitive together.

@@ -6,7 +6,7 @@ add_library(tc_schedule STATIC
   gpu/contraction/banks.cpp gpu/contraction/contraction.cpp gpu/contraction/estimate.cpp
   gpu/contraction/map_contraction.cpp gpu/contraction/search.cpp gpu/contraction/tensor_cores.cpp
   gpu/contraction/tiled_kernel.cpp gpu/contraction/tiling.cpp
-  gpu/direct/direct.cpp gpu/direct/direct_layout.cpp
+  gpu/direct/column_sums.cpp gpu/direct/direct.cpp gpu/direct/direct_layout.cpp
   gpu/map_groups.cpp gpu/split_indices.cpp
   gpu/products/library_step.cpp gpu/products/map_by_fourier.cpp
   gpu/products/map_matrix_product.cpp gpu/products/matrix_form.cpp
@@ -18,11 +18,13 @@ add_library(tc_schedule STATIC
   gpu/scatter/repeatable.cpp
   gpu/streams/box_window.cpp gpu/streams/chains.cpp gpu/streams/form_streams.cpp gpu/streams/grid.cpp
   gpu/streams/map_stream.cpp gpu/streams/members.cpp gpu/streams/pooling.cpp gpu/streams/tile.cpp
-  gpu/sweeps/axes.cpp gpu/sweeps/computing.cpp gpu/sweeps/cone.cpp gpu/sweeps/factors.cpp gpu/sweeps/feeding.cpp
-  gpu/sweeps/find_sweep.cpp gpu/sweeps/form_sweeps.cpp gpu/sweeps/joining.cpp gpu/sweeps/map_sweep.cpp
+  gpu/sweeps/axes.cpp gpu/sweeps/column_feed.cpp gpu/sweeps/column_values.cpp gpu/sweeps/computing.cpp
+  gpu/sweeps/cone.cpp gpu/sweeps/crossing.cpp gpu/sweeps/factors.cpp gpu/sweeps/feeding.cpp gpu/sweeps/find_sweep.cpp
+  gpu/sweeps/form_sweeps.cpp gpu/sweeps/join_sweeps.cpp gpu/sweeps/joining.cpp gpu/sweeps/map_sweep.cpp
   gpu/sweeps/masks.cpp gpu/sweeps/matrix_products.cpp gpu/sweeps/multiplier.cpp gpu/sweeps/normal_form.cpp
-  gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/scores.cpp gpu/sweeps/sweep.cpp
-  gpu/sweeps/sweep_estimate.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp gpu/sweeps/weighing.cpp
+  gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/results.cpp gpu/sweeps/scores.cpp
+  gpu/sweeps/sweep.cpp gpu/sweeps/sweep_estimate.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp
+  gpu/sweeps/totals.cpp gpu/sweeps/weighing.cpp
   groups/group.cpp groups/pieces.cpp groups/riders.cpp groups/siblings.cpp
   stages/factored.cpp stages/in_place.cpp stages/padded.cpp stages/timeline.cpp
   lower.cpp trace.cpp)

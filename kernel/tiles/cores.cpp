@@ -42,6 +42,24 @@ ArrayId load_fragment(Emitter& emitter, const PlacedTile& tile, const Expr& own,
 
 }  // namespace
 
+/// A fragment is a square of 16 x 16, of which each lane names one row of eight.
+void store_words(Emitter& emitter, const Words& words, const std::vector<Expr>& has_rows,
+                 const PlacedTile& tile) {
+  const Expr& thread = emitter.thread();
+  const Expr row = dot({floor_modulo(floor_divide(thread, kWarp), 4), floor_modulo(thread, 16)}, {16, 1});
+  const Expr half = times(floor_modulo(floor_divide(thread, 16), 2), 8);
+  for (int64_t strip = 0; strip < std::ssize(has_rows) / 2; ++strip) {
+    for (int64_t column = 0; column < tile.shape.own; column += kProductDepth) {
+      const Expr offset = tile.shape.offset_of(plus(half, column), plus(row, strip * kStripRows));
+      std::vector<Emitter::Argument> arguments{emitter.address(tile.array, plus(tile.start, offset))};
+      const Words fragment = fragment_of(words, strip, column, tile.shape.own);
+      for (int64_t k = 0; k < kFragmentWords; ++k)
+        arguments.emplace_back(masked(Op::add, fragment[k], has_rows[2 * strip + k % 2]));
+      emitter.call(Primitive::store_matrices, arguments);
+    }
+  }
+}
+
 void Cores::begin(const std::vector<RegisterTile>& totals) const {
   if (engine_ == Engine::warps) return;
   settle(totals);

@@ -18,6 +18,11 @@ enum class Engine : uint8_t {
 
 using LeftTile = std::variant<PlacedTile, Words>;
 
+/// Stores a group's `words` in `tile`, which has their rows as its terms and is transposed. Where one of the
+/// thread's `has_rows` fails, that row gets zeros.
+void store_words(Emitter& emitter, const Words& words, const std::vector<Expr>& has_rows,
+                 const PlacedTile& tile);
+
 /// Products of tiles, by either engine.
 ///
 /// They may run beside the threads that start them. So they come between `begin` and `commit`, and no thread

@@ -23,14 +23,14 @@ Expr RegisterTile::column(const Expr& thread, const Expr& q) {
 }
 
 Expr RegisterTile::in_runs(const Expr& position, int64_t run) {
-  if (run == 2) return position;
+  if (run == kPlainRun) return position;
   return dot({floor_divide(position, kQuadLanes * run), floor_divide(floor_modulo(position, 8), 2),
               floor_modulo(floor_divide(position, 8), run / 2), floor_modulo(position, 2)},
              {kQuadLanes * run, run, 2, 1});
 }
 
 Expr RegisterTile::out_of_runs(const Expr& place, int64_t run) {
-  if (run == 2) return place;
+  if (run == kPlainRun) return place;
   return dot({floor_divide(place, kQuadLanes * run), floor_divide(floor_modulo(place, run), 2),
               floor_modulo(floor_divide(place, run), kQuadLanes), floor_modulo(place, 2)},
              {kQuadLanes * run, 8, 2, 1});
@@ -50,14 +50,16 @@ TileValues RegisterTile::values() const {
   return all;
 }
 
-void RegisterTile::set(const TileValues& values) const {
+std::vector<Store> RegisterTile::stores_of(const TileValues& values) const {
   std::vector<Store> stores;
   for (int64_t r = 0; r < std::ssize(values); ++r) {
     for (int64_t q = 0; q < std::ssize(values[r]); ++q)
       stores.push_back({array_, register_of(r, integer(q)), values[r][q]});
   }
-  emitter_->store(std::move(stores));
+  return stores;
 }
+
+void RegisterTile::set(const TileValues& values) const { emitter_->store(stores_of(values)); }
 
 void RegisterTile::add(TileValues more) const {
   for (int64_t r = 0; r < std::ssize(more); ++r) {

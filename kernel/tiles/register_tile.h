@@ -9,6 +9,8 @@ namespace tc::kernel {
 inline constexpr int64_t kGroupThreads = 4 * kWarp;  ///< Four warps, a *group*, hold a tile together.
 inline constexpr int64_t kStripRows = 64;
 inline constexpr int64_t kQuadLanes = 4;  ///< The threads that share a row.
+inline constexpr int64_t kPlainRun =
+    2;  ///< The neighbouring columns that a thread has, if none are shuffled.
 
 /// One thread's elements of a tile, by row and then by column.
 using TileValues = std::vector<std::vector<Expr>>;
@@ -33,6 +35,7 @@ class RegisterTile {
   [[nodiscard]] int64_t columns() const { return columns_; }
   [[nodiscard]] Expr at(int64_t r, const Expr& q) const;
   [[nodiscard]] TileValues values() const;
+  [[nodiscard]] std::vector<Store> stores_of(const TileValues& values) const;
   void set(const TileValues& values) const;
   void add(TileValues more) const;
   void clear() const;

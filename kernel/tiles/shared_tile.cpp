@@ -19,7 +19,9 @@ Expr SharedTile::offset_of(const Expr& inner_place, const Expr& outer_place) con
 PlacedTile PlacedTile::from(const Expr& own, const Expr& depth) const {
   const Expr& outer = shape.is_transposed ? depth : own;
   const Expr& inner = shape.is_transposed ? own : depth;
-  return {shape, array, plus(start, dot({outer, inner}, {kPanelWidth, shape.outer()}))};
+  return {shape, array,
+          plus(start, dot({outer, floor_divide(inner, kPanelWidth), floor_modulo(inner, kPanelWidth)},
+                          {kPanelWidth, shape.panel_size(), 1}))};
 }
 
 }  // namespace tc::kernel

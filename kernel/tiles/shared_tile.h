@@ -25,6 +25,8 @@ struct SharedTile {
   [[nodiscard]] int64_t panels() const;
   [[nodiscard]] int64_t panel_size() const { return outer() * kPanelWidth; }
   [[nodiscard]] int64_t size() const { return panels() * panel_size(); }
+  /// The same memory, as a factor whose terms are this one's rows or columns.
+  [[nodiscard]] SharedTile transposed() const { return {depth, own, !is_transposed}; }
   [[nodiscard]] Expr offset_of(const Expr& inner_place, const Expr& outer_place) const;
 };
 
@@ -33,7 +35,8 @@ struct PlacedTile {
   ArrayId array = 0;
   Expr start;
 
-  /// The part from there on. Both are multiples of 64.
+  /// The part from there on. Both are multiples of 64, unless warpgroups alone use it, and only within a
+  /// panel.
   [[nodiscard]] PlacedTile from(const Expr& own, const Expr& depth) const;
 };
 

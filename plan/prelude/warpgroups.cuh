@@ -60,6 +60,32 @@ TC_INLINE void tc_settle([[maybe_unused]] float* totals) {
 #endif
 }
 
+// Stores four matrices of 8 x 8. Each lane names one row of one, and has a word of each.
+template <class Element>
+TC_INLINE void tc_store_matrices(Element* row, unsigned a, unsigned b, unsigned c, unsigned d) {
+#ifdef __CUDA_ARCH__
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(tc_shared_address(row)),
+      "r"(a), "r"(b), "r"(c), "r"(d)
+      : "memory");
+#else
+  const unsigned words[4] = {a, b, c, d};
+  const unsigned long long* rows = tc_host_exchange(~0U, tc_shared_address(row));
+  for (int k = 0; k < 4; ++k)
+    tc_shared<unsigned>(static_cast<int>(rows[8 * k + threadIdx.x % 32 / 4]))[threadIdx.x % 4] = words[k];
+#endif
+}
+
+template <class T>
+TC_INLINE void tc_atomic_add_vector(T* address, T a, T b, T c, T d) {
+#ifdef __CUDA_ARCH__
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(a), "f"(b), "f"(c), "f"(d)
+               : "memory");
+#else
+  for (const T value : tc_vector<T, 4>{a, b, c, d}.v) atomicAdd(address++, value);
+#endif
+}
+
 // The printer defines `tc_wgmma` for each of these that a kernel uses.
 template <class Element, int kColumns, int kLeftTransposed, int kRightTransposed>
 struct tc_product_shape {};

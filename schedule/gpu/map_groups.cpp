@@ -111,13 +111,16 @@ Parts map_groups(Context& context, const std::vector<Stream>& streams, const Swe
   groups = join_riders(context, std::move(groups));
   groups = join_cascades(context, std::move(groups));
   groups = update_in_place(context, std::move(groups));
+  const std::map<TensorId, ColumnSums> sums = take_column_sums(context, groups);
   for (const Group& group : groups) {
     if (const Stage& stage = group.stages.front(); std::holds_alternative<Swept>(stage.form)) {
       if (sweeps.contains(stage.tensor))
         parts = joined(std::move(parts), map_sweep(context, sweeps.at(stage.tensor)));
       continue;
     }
-    for (Part& part : map_group(context, group, on_chip)) {
+    const auto own = sums.find(group.stages.front().tensor);
+    for (Part& part : own != sums.end() ? map_with_column_sums(context, group.stages, own->second)
+                                        : map_group(context, group, on_chip)) {
       part.is_short = is_short(context.target, group);
       parts.push_back(std::move(part));
     }

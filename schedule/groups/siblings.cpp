@@ -5,6 +5,7 @@
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/tuples.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/rows.h"
 #include "transform/analysis/traffic.h"
@@ -15,8 +16,8 @@ namespace {
 
 constexpr size_t kMostSiblings = 8;
 
-/// The large reads of a stage that the direct mapping streams through once.
-std::vector<Expr> streamed_reads(const Flow& flow, const Stage& stage) {
+/// The large reads of a stage that the direct mapping streams through once, and its long reductions.
+std::vector<Expr> costly_parts(const Flow& flow, const Stage& stage) {
   if (!is_map(stage)) return {};
   auto visits = static_cast<double>(count_of(stage.indices));
   for (const Expr& reduction : dsl::collect({stage.value}, Kind::reduce)) {
@@ -28,6 +29,7 @@ std::vector<Expr> streamed_reads(const Flow& flow, const Stage& stage) {
     if (visits * read.element_bytes <= read.bytes)
       streamed.push_back(dsl::make_read(read.tensor, Type::int64, {read.offset}));
   }
+  std::ranges::copy(long_reductions(stage), std::back_inserter(streamed));
   return streamed;
 }
 
@@ -55,21 +57,24 @@ std::vector<Group> join_siblings(Context& context, std::vector<Group> singles) {
   for (Group& single : singles) {
     const Stage& stage = single.stages.front();
     size_t position = groups.size();
-    const auto can_join = [&](size_t sibling) {
+    const auto can_join = [&](const Expr& read, size_t sibling) {
       const auto is_ready = [&](TensorId source) {
         return !group_of.contains(source) || group_of.at(source) <= sibling;
       };
+      // Without tuples, which only the direct mapping takes, a reduction may do better alone.
       const auto fits = [&](const Stage& other) {
-        return reduce_alike(other, stage) && can_take_from(context, other, stage);
+        return reduce_alike(other, stage) &&
+               (read->kind == Kind::read || has_tuples(stage.value) || has_tuples(other.value)) &&
+               can_take_from(context, other, stage);
       };
       const std::vector<Stage>& others = groups[sibling].stages;
       return others.size() < kMostSiblings && std::ranges::all_of(tensors_read(stage), is_ready) &&
              std::ranges::all_of(others, fits);
     };
     const Shape shape = extents_of(stage.indices);
-    const auto reads = single.stream == nullptr ? streamed_reads(context.flow, stage) : std::vector<Expr>{};
+    const auto reads = single.stream == nullptr ? costly_parts(context.flow, stage) : std::vector<Expr>{};
     const auto shared = std::ranges::find_if(reads, [&](const Expr& read) {
-      return open.contains({shape, read}) && can_join(open.at({shape, read}));
+      return open.contains({shape, read}) && can_join(read, open.at({shape, read}));
     });
     if (shared != reads.end() && context.pick_flag(stage.tensor, "join", true))
       position = open.at({shape, *shared});

@@ -73,6 +73,31 @@ TEST_P(Direct, TakesTwoStatisticsOfARowInOneKernel) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "lanes_reduce"));
 }
 
+TEST_P(Direct, SumsColumnsInThePassOverTheRows) {
+  const char* norm = R"(def f<T>(T(B,R,C) X, T(B,R,C) dO, T(C) Gain) -> (dGain, dBias, dX) {
+    dGain(c) +=! dO(b,r,c) * X(b,r,c)
+    dBias(c) +=! dO(b,r,c) / 2
+    Along(b,r) +=! dO(b,r,c) * Gain(c) * X(b,r,c)
+    dX(b,r,c) = dO(b,r,c) * Gain(c) - Along(b,r) * X(b,r,c) })";
+  const char* filter = R"(def f(double(R,C) X, double(R,C) dO) -> (dA, dF) {
+    dA(r,c) = dO(r,c) * tanh(X(r,c))
+    dF(w,c) +=! dA(r,c) * pad(X(r+w-2,c), 0) where w in 0:3 })";
+  for (const Example& written :
+       {Example{norm, {{3, 701, 20}, {3, 701, 20}, {20}}},
+        Example{norm, {{2, 70, 2100}, {2, 70, 2100}, {2100}}}, Example{filter, {{333, 17}, {333, 17}}}}) {
+    const Example example = with("ride", written);
+    EXPECT_THAT(plan_of(example).steps.front().description, testing::HasSubstr("column sums"));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, written.inputs.size() == 2 ? "team" : "ride"));
+  }
+}
+
+TEST_P(Direct, SharesArithmeticAlongAShortLastIndex) {
+  const Example example{R"(def f(float(N,D) X, float(M,D) Y) -> (Force) {
+    Force(i,d) +=! exp(tanh(X(i,0) * Y(j,1))) * (X(i,d) - Y(j,d)) })",
+                        {{37, 3}, {150, 3}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("tiled", example, 0), "y_index"));
+}
+
 TEST_P(Direct, TransposesTilesThatAreNotFull) {
   const char* source = "def f<T>(T(A,B,C) X) -> (O) { O(c,b,a) = X(a,b,c) }";
   EXPECT_TRUE(matches_for_each_choice(GetParam(), {source, {{36, 3, 44}}}, "y_index"));

@@ -192,8 +192,11 @@ class Inliner {
     const double read_instructions = 2;
     const double extra_us = instructions_us(
         context_.target, repeats * (instruction_estimate({producer.value}) - read_instructions));
+    std::set<const Stage*> readers;
+    for (const Use& use : uses) readers.insert(use.reader);
+    const double passes = is_vast(producer) ? 1 + static_cast<double>(readers.size()) : 2;
     const double saved_us =
-        launches_us(context_.target, 0.5) + memory_us(context_.target, 2 * bytes_of(producer));
+        launches_us(context_.target, 0.5) + memory_us(context_.target, passes * bytes_of(producer));
     if (extra_us > saved_us)
       return {"recomputing it would cost more than storing it", extra_us > 16 * saved_us};
     const bool feeds_contraction = std::ranges::any_of(
@@ -257,9 +260,8 @@ class Inliner {
     if (const double points = enclosing_points(use); points > 1) {
       if (is_repeated) return {"it is a reduction that another would repeat", true};
       constexpr double kManyPoints = 256;
-      const bool is_vast =
-          bytes_of(producer) > static_cast<double>(context_.target.l2_bytes) && points >= kManyPoints;
-      return is_vast && instruction_estimate({producer.value}) < 8 * kManyPoints
+      return is_vast(producer) && points >= kManyPoints &&
+                     instruction_estimate({producer.value}) < 8 * kManyPoints
                  ? Verdict{}
                  : Verdict{"it is faster as a reduction of its own"};
     }
@@ -295,6 +297,10 @@ class Inliner {
       const std::vector<Access> reads = reads_by_size(flow_, {reduction});
       return !reads.empty() && visits * reads.front().element_bytes >= 4 * reads.front().bytes;
     });
+  }
+
+  [[nodiscard]] bool is_vast(const Stage& stage) const {
+    return bytes_of(stage) > static_cast<double>(context_.target.l2_bytes);
   }
 
   static double bytes_of(const Stage& stage) {

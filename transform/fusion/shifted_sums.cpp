@@ -164,4 +164,28 @@ std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_e
   return Matcher(reduction, may_round_early).match();
 }
 
+Expr as_sum_over_winners(const Expr& reduction) {
+  const Expr& term = reduction->operands.back();
+  if (reduction->op != Op::add || !(is_apply(term, Op::cast) || is_zero_padded(term))) return nullptr;
+  const Expr& wins = term->operands[0];
+  if (!is_apply(wins, Op::equal)) return nullptr;
+  const std::vector<Expr> variables = bound_variables(reduction);
+  for (const size_t side : {0, 1}) {
+    const Expr& extreme = wins->operands[side];
+    const Expr& value = wins->operands[1 - side];
+    if (extreme->kind != Kind::reduce || (extreme->op != Op::min && extreme->op != Op::max) ||
+        name_bound_variables(reduce_over(extreme->op, variables, value)) != name_bound_variables(extreme))
+      continue;
+    const Expr own = own_member(0, value->type);
+    const Expr merged = merged_member(0, value->type);
+    const Expr held = dsl::is_floating(value->type) ? rounded(value) : value;
+    return reduce_together(variables,
+                           {{extreme->op, held, own},
+                            {Op::add, with(with(term, wins, equals(held, merged)), extreme, merged),
+                             masked(Op::add, own_member(1, term->type), equals(own, merged))}})
+        .back();
+  }
+  return nullptr;
+}
+
 }  // namespace tc::transform

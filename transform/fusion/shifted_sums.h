@@ -18,4 +18,8 @@ struct ShiftedSum {
 /// With `may_round_early`, the exponential may be cast to 16 bits, which then happens before its repair.
 [[nodiscard]] std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early = false);
 
+/// A sum over the points where a value equals its own minimum or maximum, such as a count of ties, as a
+/// reduction over tuples that finds that extreme as it goes. Null for any other reduction.
+[[nodiscard]] Expr as_sum_over_winners(const Expr& reduction);
+
 }  // namespace tc::transform

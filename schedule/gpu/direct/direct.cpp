@@ -14,6 +14,7 @@
 #include "schedule/gpu/direct/direct_layout.h"
 #include "schedule/groups/pieces.h"
 #include "transform/analysis/traffic.h"
+#include "transform/products/product.h"
 
 namespace tc::schedule {
 namespace {
@@ -22,7 +23,9 @@ using dsl::ceil_quotient;
 
 int64_t x_span(const DirectLayout& layout) { return layout.x_threads * layout.x_vector * layout.x_unroll; }
 int64_t y_span(const DirectLayout& layout) { return layout.y_threads * layout.y_tile; }
-int64_t x_blocks(const DirectLayout& layout) { return ceil_quotient(count_of(layout.x), x_span(layout)); }
+int64_t x_blocks(const DirectLayout& layout) {
+  return ceil_quotient(count_of(layout.x), x_span(layout) * layout.trips);
+}
 
 int64_t y_blocks(const DirectLayout& layout) {
   return layout.y ? ceil_quotient(layout.y->bounds.size(), y_span(layout)) : 1;
@@ -55,21 +58,33 @@ class DirectKernel {
   }
 
   Part write() && {
-    place_tile();
-    stage_reads();
+    write_trip(integer(0), [] {});
+    return std::move(emitter_).finish();
+  }
 
-    if (layout_.team.size > 1 || !layout_.inner.empty()) {
-      for (std::vector<Expr> rest = layout_.reductions; !rest.empty();) share(take_independent(rest));
-    }
-    std::vector<Stage> whole;
-    for (const Stage& stage : stages_) {
-      if (stage.indices == stages_.front().indices) {
-        whole.push_back(stage);
-      } else {
-        write_rider(stage);
+  /// Each team stores its share of the k-th of `sums` in the k-th of `pieces`.
+  Part write(const ColumnSums& sums, const std::vector<TensorId>& pieces) && {
+    std::vector<Expr> terms;
+    std::vector<Store> stores;
+    const Expr team =
+        plus(times(emitter_.block(), layout_.x_threads), floor_divide(emitter_.thread(), layout_.team.size));
+    const std::vector<Position> columns = own_columns();
+    for (size_t k = 0; k < sums.size(); ++k) {
+      for (const ColumnSum::Term& term : sums[k].terms) {
+        terms.push_back(term.value);
+        const Expr offset = emitter_.offset_of(pieces[k], joined(std::vector{team}, term.subscripts));
+        for (const Position& column : columns) {
+          stores.push_back({pieces[k], flattened({offset}, layout_.inner, column.index).front(),
+                            emitter_.make_registers({identity(Op::add, term.value->type)}).front(),
+                            column.is_valid});
+        }
       }
     }
-    write_results(whole);
+    emitter_.loop(layout_.trips, 1, [&](const Expr& trip) {
+      write_trip(trip, [&] { add_row(terms, columns, stores); });
+      if (layout_.team.size > kWarp && !layout_.reductions.empty()) emitter_.barrier();
+    });
+    emitter_.store(stores);
     return std::move(emitter_).finish();
   }
 
@@ -83,11 +98,60 @@ class DirectKernel {
     std::vector<Expr> known;     ///< The values of `stand_in_order_`.
   };
 
-  void place_tile() {
+  /// This thread's positions among the inner indices.
+  std::vector<Position> own_columns() {
+    const TeamWalk::Rounds rounds = walk_.rounds_of(count_of(layout_.inner));
+    std::vector<Position> columns;
+    for (int64_t round = 0; round < rounds.full + (rounds.last ? 1 : 0); ++round) {
+      const Position piece = round < rounds.full
+                                 ? Position{walk_.piece_of(integer(round)), dsl::make_boolean(true)}
+                                 : *rounds.last;
+      for (int64_t step = 0; step < rounds.vector; ++step)
+        columns.push_back({plus(times(piece.index, rounds.vector), step), piece.is_valid});
+    }
+    return columns;
+  }
+
+  /// The values of `sums` are registers, one for each of the `terms` and `columns`.
+  void add_row(const std::vector<Expr>& terms, const std::vector<Position>& columns,
+               const std::vector<Store>& sums) {
+    std::vector<Expr> registers;
+    std::vector<Expr> totals;
+    const std::vector<Expr> placed = at_tile(terms).front();
+    for (const Expr& term : placed) {
+      for (const Position& column : columns) {
+        registers.push_back(sums[registers.size()].value);
+        const Expr total =
+            compute(Op::add, {registers.back(), flattened({term}, layout_.inner, column.index).front()});
+        totals.push_back(select(tile_.front().is_valid, total, registers.back()));
+      }
+    }
+    emitter_.assign(registers, totals);
+  }
+
+  void write_trip(const Expr& trip, const std::function<void()>& before_stores) {
+    place_tile(trip);
+    stage_reads();
+    if (layout_.team.size > 1 || !layout_.inner.empty()) {
+      for (std::vector<Expr> rest = layout_.reductions; !rest.empty();) share(take_independent(rest));
+    }
+    before_stores();
+    std::vector<Stage> whole;
+    for (const Stage& stage : stages_) {
+      if (stage.indices == stages_.front().indices) {
+        whole.push_back(stage);
+      } else {
+        write_rider(stage);
+      }
+    }
+    write_results(whole);
+  }
+
+  void place_tile(const Expr& trip) {
     const Expr seat = layout_.team.stride == 1 ? floor_divide(emitter_.thread(), layout_.team.size)
                                                : floor_modulo(emitter_.thread(), layout_.team.stride);
     const Expr x_thread = floor_modulo(seat, layout_.x_threads);
-    const Expr x_block = floor_divide(emitter_.block(), y_blocks(layout_));
+    const Expr x_block = plus(times(floor_divide(emitter_.block(), y_blocks(layout_)), layout_.trips), trip);
     const Expr y_strip = plus(times(floor_modulo(emitter_.block(), y_blocks(layout_)), layout_.y_threads),
                               floor_divide(seat, layout_.x_threads));
     std::vector<Position> ys;
@@ -251,7 +315,7 @@ std::string describe(const Context& context, const std::vector<Stage>& stages, c
                   layout.x_vector * layout.x_unroll * layout.y_tile);
   if (layout.y) text += fmt::format(", tiled along dimension {}", layout.y->id);
   if (!layout.staged.empty()) text += ", transposed through shared memory";
-  if (layout.team.size > 1)
+  if (layout.team.size > 1 && !layout.reductions.empty())
     text += fmt::format(", {} reductions shared by {} threads", layout.reductions.size(), layout.team.size);
   return text;
 }
@@ -301,6 +365,31 @@ Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectL
 
 Parts map_direct(Context& context, const std::vector<Stage>& stages) {
   return map_direct(context, stages, true);
+}
+
+Parts map_with_column_sums(Context& context, const std::vector<Stage>& stages, const ColumnSums& sums) {
+  const DirectLayout layout = choose_layout_for_sums(context, stages, sums);
+  std::vector<TensorId> tensors;
+  std::vector<Stage> merging;
+  for (const ColumnSum& sum : sums) {
+    const Pieces pieces = make_pieces(context, sum.stage, "pieces", members_of(sum.reduction),
+                                      x_blocks(layout) * layout.x_threads);
+    tensors.push_back(pieces.tensors.front());
+    merging.emplace_back(sum.stage).value =
+        replace({sum.stage.value}, {sum.reduction}, pieces.totals).front();
+  }
+  Part part = DirectKernel(context.flow, stages, layout).write(sums, tensors);
+  part.resident_blocks = static_cast<int>(layout.resident_blocks);
+  part.description = fmt::format(
+      "{}, with the column sums of {}", describe(context, stages, layout),
+      dsl::join(merging, ", ", [&](const Stage& stage) { return context.name_of(stage.tensor); }));
+  part.scopes = {context.scope_of(stages.front().tensor)};
+  Parts parts{std::move(part)};
+  for (const Stage& stage : merging) {
+    context.enter_phase(stage.tensor, "total");
+    parts = joined(std::move(parts), map_direct(context, {stage}));
+  }
+  return parts;
 }
 
 Parts map_check(Context& context, const Stage& stage) {

@@ -198,15 +198,35 @@ class LayoutChooser {
     return std::nullopt;
   }
 
+  /// A short index on which most of the arithmetic of a reduction does not depend, such as the coordinate in
+  /// the gradient of a function of distances.
+  [[nodiscard]] std::optional<size_t> sharing_index() const {
+    constexpr int64_t kLongest = 4;
+    if (points_ < kWarp || !layout_.inner.empty()) return std::nullopt;
+    for (size_t k = 0; k < layout_.x.size(); ++k) {
+      std::vector<Expr> shared;
+      dsl::visit({largest_->operands.back()}, [&](const Expr& node) {
+        if (!dsl::uses(node, layout_.x[k]) && !used_by(node, bound_variables(largest_)).empty())
+          shared.push_back(node);
+      });
+      if (layout_.x[k]->bounds.size() <= kLongest &&
+          2 * instruction_estimate(shared) > instruction_estimate({largest_->operands.back()}))
+        return k;
+    }
+    return std::nullopt;
+  }
+
   void choose_y(bool lanes_reduce) {
     if (layout_.x.size() < 2) return;
     const std::optional<size_t> transposed = lanes_reduce ? std::nullopt : transposed_index();
     const bool is_plentiful = count_of(layout_.x) * (lanes_reduce ? kWarp : 1) >= 8 * wanted_threads();
+    const std::optional<size_t> sharing = sharing_index();
     const std::optional<size_t> suggested = transposed     ? transposed
+                                            : sharing      ? sharing
                                             : is_plentiful ? reusing_index()
                                                            : std::nullopt;
-    std::vector<int64_t> candidates;
-    for (int64_t k = 0; k < std::ssize(layout_.x); ++k) candidates.push_back(k);
+    std::vector<int64_t> candidates(layout_.x.size() + (sharing ? 1 : 0));
+    std::iota(candidates.begin(), candidates.end(), 0);
     const int64_t chosen =
         context_.pick(tensor_, "y_index", suggested ? static_cast<int64_t>(*suggested) + 1 : 0, candidates);
     if (chosen == 0) return;
@@ -419,6 +439,51 @@ class LayoutChooser {
 
 DirectLayout choose_direct_layout(Context& context, const std::vector<Stage>& stages, bool may_split) {
   return LayoutChooser(context, stages).choose(may_split);
+}
+
+/// All blocks are on the card at once, so that there are as few pieces as keep it busy.
+DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& stages,
+                                    const ColumnSums& sums) {
+  constexpr int64_t kRegistersPerPoint = 3;
+  constexpr int64_t kOtherRegisters = 32;
+  const Stage& first = stages.front();
+  DirectLayout layout{.inner = sums.front().columns};
+  for (const Expr& index :
+       in_memory_order(access_of(context.flow, first.tensor, first.indices), first.indices)) {
+    if (index->bounds.size() > 1 && std::ranges::count(layout.inner, index) == 0) layout.x.push_back(index);
+  }
+  std::vector<Expr> values;
+  for (const Stage& stage : stages) values.push_back(stage.value);
+  layout.reductions = free_reductions(values);
+  std::erase_if(layout.reductions, [&](const Expr& r) {
+    return !used_by(r, layout.inner).empty() || point_count(r) <= kTinyReduction;
+  });
+  int64_t terms = 0;
+  for (const ColumnSum& sum : sums) terms += std::ssize(sum.terms);
+  int64_t element_bytes = dsl::size_in_bytes(context.flow.tensors[first.tensor].type);
+  if (const std::vector<Access> reads = reads_by_size(context.flow, values); !reads.empty())
+    element_bytes = std::min<int64_t>(element_bytes, reads.front().element_bytes);
+  const int64_t columns = count_of(layout.inner);
+  layout.team_vector = dividing_power(columns, std::min<int64_t>(8, kVectorBytes / element_bytes));
+  const int64_t wanted_points = terms > 2 || layout.reductions.empty() ? layout.team_vector : 16;
+  const auto team_for = [&](int64_t points) {
+    return std::min(kMostThreads, power_above(ceil_quotient(columns, points)));
+  };
+  layout.team.size = context.pick(first.tensor, "team", team_for(wanted_points),
+                                  powers_of_two(team_for(32), team_for(layout.team_vector)));
+  layout.x_threads = std::max<int64_t>(1, kUsualThreads / layout.team.size);
+  layout.unroll_limit = dsl::round_up(ceil_quotient(columns, layout.team.size), layout.team_vector);
+  const int64_t registers = kOtherRegisters + layout.unroll_limit * (terms + kRegistersPerPoint - 1);
+  const int64_t most =
+      std::max<int64_t>(1, blocks_that_fit(context.target, {layout.threads(), 0, kOtherRegisters}));
+  std::vector<int64_t> counts(most);
+  std::iota(counts.begin(), counts.end(), 1);
+  layout.resident_blocks =
+      context.pick(first.tensor, "resident_blocks",
+                   std::clamp<int64_t>(threads_that_fit(registers) / layout.threads(), 1, most), counts);
+  layout.trips = ceil_quotient(count_of(layout.x),
+                               layout.x_threads * layout.resident_blocks * context.target.multiprocessors);
+  return layout;
 }
 
 }  // namespace tc::schedule

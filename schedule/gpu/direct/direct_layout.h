@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kernel/team.h"
-#include "schedule/groups/group.h"
+#include "schedule/gpu/direct/column_sums.h"
 
 namespace tc::schedule {
 
@@ -27,7 +27,9 @@ struct DirectLayout {
   Team team;
   int64_t team_vector = 1;  ///< Neighbouring points of a reduction per thread, where that divides it.
   int64_t unroll_limit = 32;
-  int64_t splits = 1;  ///< Into how many runs of blocks each long reduction is cut.
+  int64_t splits = 1;           ///< Into how many runs of blocks each long reduction is cut.
+  int64_t trips = 1;            ///< How many rows each team takes in turn, beside column sums.
+  int64_t resident_blocks = 0;  ///< As in `Part`.
 
   [[nodiscard]] int64_t threads() const { return x_threads * y_threads * team.size; }
 };
@@ -35,5 +37,8 @@ struct DirectLayout {
 /// The heuristic's layout, as far as the options leave it.
 [[nodiscard]] DirectLayout choose_direct_layout(Context& context, const std::vector<Stage>& stages,
                                                 bool may_split);
+/// The same for the host of `sums`. Their columns are the inner indices, and a thread has one row at a time.
+[[nodiscard]] DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& stages,
+                                                  const ColumnSums& sums);
 
 }  // namespace tc::schedule

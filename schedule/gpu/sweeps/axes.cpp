@@ -13,7 +13,6 @@
 namespace tc::schedule::sweeps {
 namespace {
 
-bool uses_any(const Expr& expr, const Variables& variables) { return !used_by(expr, variables).empty(); }
 bool uses_all(const Expr& expr, const Variables& variables) { return unused_by(expr, variables).empty(); }
 
 /// Each step gives why it failed, or nothing.
@@ -48,6 +47,10 @@ class Assigner {
 
   [[nodiscard]] bool is_lead(const TileProduct& product) const {
     return sweep_.scores[product.score].is_lead;
+  }
+
+  [[nodiscard]] const Factor* mixed_factor() const {
+    return sweep_.mixes.empty() ? nullptr : &sweep_.mixes.front().product.right;
   }
 
   /// The right factor has the columns. Those that are stored include the index along which memory runs, and
@@ -109,14 +112,16 @@ class Assigner {
       bool is_left = false;
       bool is_right = false;
       bool is_stored_column = !sweep_.is_swept;
-      for (const TileProduct* product : std::as_const(sweep_).all_products()) {
-        const bool is_mix = sweep_.mix && product == &sweep_.mix->product;
-        is_left = is_left || (!is_mix && dsl::uses(product->left.value, index));
-        if (!dsl::uses(product->right.value, index)) continue;
+      for (const TileProduct& product : sweep_.products) {
+        is_left = is_left || dsl::uses(product.left.value, index);
+        if (!dsl::uses(product.right.value, index)) continue;
         is_right = true;
-        is_stored_column = is_stored_column && !is_lead(*product);
+        is_stored_column = is_stored_column && !is_lead(product);
       }
-      if (sweep_.mix && std::ranges::count(sweep_.mix->product.right.own, index) > 0) continue;
+      if (const Factor* mixed = mixed_factor()) {
+        if (std::ranges::count(mixed->own, index) > 0) continue;
+        is_right = is_right || dsl::uses(mixed->value, index);
+      }
       if (!is_left && !is_right) return Declined("its result repeats along an index");
       (!is_right                      ? sweep_.rows
        : is_stored_column && !is_left ? sweep_.columns
@@ -126,6 +131,7 @@ class Assigner {
     if (sweep_.rows.empty() || sweep_.columns.empty())
       return Declined("its products have a single row or column");
     isolate_masked_row();
+    std::ranges::copy(sweep_.summed, std::back_inserter(sweep_.batch));
     for (TileProduct& product : sweep_.products) {
       product.left.own = sweep_.rows;
       product.right.own = is_lead(product) ? lead_columns_.at(product.score) : sweep_.columns;
@@ -145,7 +151,7 @@ class Assigner {
           !(product.left.is_computed || uses_all(product.left.value, product.left.depth)))
         return Declined("a factor is the same along a summed index");
     }
-    if (sweep_.mix && !uses_all(sweep_.mix->product.right.value, sweep_.columns))
+    if (mixed_factor() != nullptr && !uses_all(mixed_factor()->value, sweep_.columns))
       return Declined("a factor is the same along a summed index");
     return std::nullopt;
   }

@@ -19,8 +19,13 @@ namespace {
 
 /// How many stages may lie between a sweep and one of its products.
 constexpr int kFarthest = 8;
-/// How many products to go back through at once.
-constexpr std::array kChainLengths{2, 1};
+
+/// How much to inline at once.
+struct Reach {
+  int products = 1;              ///< To go back through.
+  bool takes_reductions = true;  ///< Or else, of those that are no products, their stored results.
+};
+constexpr auto kReaches = std::to_array<Reach>({{2, true}, {1, true}, {1, false}});
 
 /// The dimension along which `read` picks one element for each of its other subscripts, if it does.
 std::optional<size_t> picked_dimension(const Stage& producer, const Expr& read) {
@@ -58,10 +63,8 @@ class ConeFinder {
       const Stage& stage = flow.stages[k];
       if (!is_map(stage) || stored.contains(stage.tensor)) continue;
       const Tensor& tensor = flow.tensors[stage.tensor];
-      // An output that reduces rows can share its kernel with the sweep that needs it.
-      const bool is_statistic =
-          !dsl::collect({stage.value}, Kind::reduce).empty() && !has_matrix_sum(flow, stage.value);
-      if ((!tensor.slot || is_statistic) && !tensor.home && !tensor.must_be_stored)
+      // What reduces rows and must be stored can share its kernel with the sweep that needs it.
+      if ((!(tensor.slot || tensor.must_be_stored) || is_statistic(stage)) && !tensor.home)
         producers_.emplace(stage.tensor, &stage);
     }
   }
@@ -74,9 +77,8 @@ class ConeFinder {
       std::ranges::stable_sort(reads, std::greater(),
                                [&](const Expr& read) { return bytes_of(flow_.tensors[read->id]); });
       for (const Expr& read : reads) {
-        if (can_inline(read, 0) && std::ranges::any_of(kChainLengths, [&](int products) {
-              return try_to_inline(read, products, best);
-            }))
+        if (can_inline(read, 0) &&
+            std::ranges::any_of(kReaches, [&](Reach reach) { return try_to_inline(read, reach, best); }))
           has_grown = true;
       }
     }
@@ -85,6 +87,10 @@ class ConeFinder {
   }
 
  private:
+  [[nodiscard]] bool is_statistic(const Stage& stage) const {
+    return !dsl::collect({stage.value}, Kind::reduce).empty() && !has_matrix_sum(flow_, stage.value);
+  }
+
   /// How many stages before that of `tensor` the nearest product is, through those that can be inlined.
   int distance_of(TensorId tensor) {
     if (!producers_.contains(tensor)) return kFarthest + 1;
@@ -103,27 +109,28 @@ class ConeFinder {
                points_of(producers_.at(read->id)->indices);
   }
 
-  /// The stage of `tensor` with the stages before it inlined, back through so many `products`.
-  Stage expanded(TensorId tensor, int products, int depth, std::set<TensorId>& inlined) {
+  /// The stage of `tensor` with the stages before it inlined.
+  Stage expanded(TensorId tensor, Reach reach, int depth, std::set<TensorId>& inlined) {
     Stage stage = *producers_.at(tensor);
     inlined.insert(tensor);
-    if (distance_of(tensor) == 0 && --products == 0) return stage;
+    if (distance_of(tensor) == 0 && --reach.products == 0) return stage;
     stage.value = replace(stage.value, [&](const Expr& node) -> Expr {
       if (node->kind != Kind::read || !can_inline(node, depth + 1)) return nullptr;
-      return value_of(expanded(node->id, products, depth + 1, inlined), node);
+      if (!reach.takes_reductions && is_statistic(*producers_.at(node->id))) return nullptr;
+      return value_of(expanded(node->id, reach, depth + 1, inlined), node);
     });
     return stage;
   }
 
-  bool try_to_inline(const Expr& read, int products, OrDeclined<Sweep>& best) {
+  bool try_to_inline(const Expr& read, Reach reach, OrDeclined<Sweep>& best) {
     std::set<TensorId> inlined = inlined_;
     Stage trial = stage_;
-    const Expr value = value_of(expanded(read->id, products, 0, inlined), read);
+    const Expr value = value_of(expanded(read->id, reach, 0, inlined), read);
     trial.value = name_bound_variables(replace({trial.value}, {read}, {value}).front());
     if (trial.value == stage_.value || leaves_more_than_it_keeps(value, inlined)) return false;
     OrDeclined<Sweep> sweep = find_sweep(flow_, trial);
     if (!sweep) {
-      if (!best && best.declined().is_unrelated() && products == 1) best = sweep;
+      if (!best && best.declined().is_unrelated() && reach.products == 1) best = sweep;
       return false;
     }
     if (best && !best_layout(*sweep, target_)) return false;

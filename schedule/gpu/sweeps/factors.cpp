@@ -63,7 +63,7 @@ std::optional<GlobalMatrix> matrix_at(const Flow& flow, const Factor& factor, co
 }
 
 bool is_windowed(const Flow& flow, const TileProduct& product, const Factor& factor) {
-  return product.run == 2 && channel_of(flow, factor) == factor.depth.back();
+  return product.run == kPlainRun && channel_of(flow, factor) == factor.depth.back();
 }
 
 /// Stores one factor in tensors of its own, one for each limb.
@@ -92,12 +92,30 @@ class Packer {
     if (factor_.scale() != 1)
       value = rounded(compute(Op::multiply, {value, real(value->type, factor_.scale())}));
     for (int64_t limb = 0; limb < factor_.limbs; ++limb) {
-      tensors.push_back(context_.derive_temporary(
-          sweep_.outputs.front().tensor, fmt::format("factor{}", stages_.size()), product_.element, shape));
-      stages_.push_back({tensors.back(), element_variables(shape), simplify(value)});
+      stages_.push_back(stage_for(shape, simplify(value)));
+      tensors.push_back(stages_.back().tensor);
       value = compute(Op::subtract, {value, cast(value->type, cast(product_.element, value))});
     }
     return tensors;
+  }
+
+  /// One that a later sweep has made is taken out of the flow, to come earlier.
+  Stage stage_for(const Shape& shape, const Expr& value) {
+    const TensorId own = sweep_.outputs.front().tensor;
+    const auto twin = std::find_if(
+        std::ranges::find(flow_.stages, own, &Stage::tensor), flow_.stages.end(), [&](const Stage& stage) {
+          return is_map(stage) && stage.value == value && has_free_type(flow_, stage.tensor) &&
+                 flow_.tensors[stage.tensor].shape == shape &&
+                 flow_.tensors[stage.tensor].type == product_.element;
+        });
+    if (twin == flow_.stages.end()) {
+      return {
+          context_.derive_temporary(own, fmt::format("factor{}", stages_.size()), product_.element, shape),
+          element_variables(shape), value};
+    }
+    Stage stage = std::move(*twin);
+    context_.flow.stages.erase(twin);
+    return stage;
   }
 
   /// The tensor under the windows, with the channel as its last dimension.
@@ -169,7 +187,7 @@ class Packer {
 bool is_stored(const Expr& value) { return Padded(value).value->kind == Kind::read; }
 
 std::optional<GlobalMatrix> as_matrix(const Flow& flow, const TileProduct& product, const Factor& factor) {
-  if (factor.limbs > 1 || product.run != 2 || !is_stored(factor.value)) return std::nullopt;
+  if (factor.limbs > 1 || product.run != kPlainRun || !is_stored(factor.value)) return std::nullopt;
   const TensorId tensor = Padded(factor.value).value->id;
   if (flow.tensors[tensor].type != product.element && !has_free_type(flow, tensor)) return std::nullopt;
   return matrix_at(flow, factor, factor.value);

@@ -45,6 +45,7 @@ class SupplyByAllThreads final : public Supply {
   /// `number` counts the feed's portions of this tile.
   void ask_for(size_t feed, const Tile& tile, const Expr& number) const {
     const Feed& own = walk_.layout.feeds[feed];
+    if (own.lender) return;
     const Expr step = plus(tile.first_step, floor_divide(number, own.chunks));
     emitter_.when(at_most(step, own.is_per_step ? tile.last_step : tile.first_step), [&] {
       const Portion portion{tile, emitter_.declare(step, {0, walk_.layout.column_tiles - 1}),
@@ -87,9 +88,11 @@ class SupplyByLoader final : public Supply {
 Feeds::Feeds(const TileWalk& walk) : walk_(walk) {
   const SweepLayout& layout = walk.layout;
   for (const Feed& feed : layout.feeds) {
-    arrays_.push_back(
-        walk.emitter.make_shared(Type::uint16, feed.slots * feed.slot_size(), kTileAlignmentBytes));
+    arrays_.push_back(feed.lender ? arrays_[*feed.lender]
+                                  : walk.emitter.make_shared(Type::uint16, feed.slots * feed.slot_size(),
+                                                             kTileAlignmentBytes));
     std::vector<TileCopy>& copies = copies_.emplace_back();
+    if (feed.lender) continue;
     for (const Parcel& parcel : feed.parcels) {
       const TileProduct& product = *walk.products[parcel.product];
       const Factor& factor = parcel.is_left ? product.left : product.right;
@@ -101,8 +104,8 @@ Feeds::Feeds(const TileWalk& walk) : walk_(walk) {
 }
 
 PlacedTile Feeds::tile_in(size_t feed, const Expr& slot, const Parcel& parcel) const {
-  return {parcel.shape, arrays_[feed],
-          plus(times(slot, walk_.layout.feeds[feed].slot_size()), parcel.offset)};
+  const Feed& owner = walk_.layout.feeds[walk_.layout.feeds[feed].lender.value_or(feed)];
+  return {parcel.shape, arrays_[feed], plus(times(slot, owner.slot_size()), parcel.offset)};
 }
 
 bool Feeds::needs_threads(size_t feed) const {
@@ -115,8 +118,7 @@ TileCopy::Place Feeds::place_of(size_t feed, const Parcel& parcel, const Portion
   TileCopy::Place place{parcel.is_left ? times(portion.tile.row_tile, walk_.layout.rows()) : first_column,
                         walk_.first_term(portion.tile, own, portion.chunk), walk_.sweep.batch,
                         portion.tile.batch};
-  if (walk_.sweep.mix && parcel.product + 1 == walk_.products.size())
-    std::swap(place.first_own, place.first_term);
+  if (parcel.product >= walk_.sweep.products.size()) std::swap(place.first_own, place.first_term);
   return place;
 }
 
@@ -146,12 +148,13 @@ std::unique_ptr<Supply> supply_by_all_threads(const TileWalk& walk, const Feeds&
   return std::make_unique<SupplyByAllThreads>(walk, feeds);
 }
 
-Loader::Loader(const TileWalk& walk, const Feeds& feeds) : walk_(walk), feeds_(feeds) {
+Loader::Loader(const TileWalk& walk, const Feeds& feeds, const std::optional<ColumnFeed>& columns)
+    : walk_(walk), feeds_(feeds), columns_(columns) {
   for (const Feed& feed : walk.layout.feeds) rings_.emplace_back(walk.emitter, feed.slots);
   walk.emitter.when(in_range(walk.emitter.thread(), 1), [&] {
     for (size_t k = 0; k < rings_.size(); ++k)
-      rings_[k].set_up(feeds.needs_threads(k) ? kGroupThreads : 1,
-                       walk.layout.groups * kGroupThreads / kWarp);
+      rings_[k].set_up(feeds.needs_threads(k) ? kGroupThreads : 1, walk.layout.computing_warps());
+    if (columns) columns->set_up();
     walk.emitter.call(Primitive::show_to_engines);
   });
 }
@@ -167,11 +170,14 @@ void Loader::write_loading() const {
   for (size_t feed = 0; feed < rings_.size(); ++feed)
     needs_threads = needs_threads || feeds_.needs_threads(feed);
   const Expr seat = floor_modulo(emitter.thread(), kGroupThreads);
-  const int64_t threads = needs_threads ? kGroupThreads : 1;
+  const int64_t threads = needs_threads || columns_ ? kGroupThreads : 1;
   emitter.when(in_range(seat, threads), [&] {
     const Expr thread = emitter.declare(seat, {0, threads - 1});
-    const std::vector<Ring::Cursor> cursors(rings_.begin(), rings_.end());
-    walk_.for_each_tile([&](const Tile& tile) { load_tile(cursors, tile, thread); });
+    std::vector<Ring::Cursor> cursors(rings_.begin(), rings_.end());
+    if (columns_) cursors.emplace_back(columns_->ring());
+    walk_.for_each_tile([&](const Tile& owned) {
+      walk_.for_each_summand(owned, [&](const Tile& tile) { load_tile(cursors, tile, thread); });
+    });
     if (!needs_threads) return;
     emitter.call(Primitive::commit_copies);
     emitter.call(Primitive::await_copies, {}, {0});
@@ -185,13 +191,15 @@ void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& til
   const size_t late = layout.phases.size() - (layout.overlaps ? 1 : 0);
   const auto fill_phases = [&](const Expr& step, bool is_per_step) {
     for (size_t feed = 0; feed < late; ++feed) {
-      if (layout.feeds[feed].is_per_step != is_per_step) continue;
+      if (layout.feeds[feed].is_per_step != is_per_step || layout.feeds[feed].lender) continue;
       emitter.loop(layout.feeds[feed].chunks, 1, [&](const Expr& chunk) {
         fill(cursors[feed], feed, {tile, step, chunk}, thread);
       });
     }
+    if (columns_ && is_per_step) columns_->fill(cursors.back(), tile, step, thread);
   };
-  if (layout.resident) fill(cursors.back(), *layout.resident, {tile, tile.first_step, integer(0)}, thread);
+  if (layout.resident)
+    fill(cursors[*layout.resident], *layout.resident, {tile, tile.first_step, integer(0)}, thread);
   fill_phases(tile.first_step, false);
   if (!layout.overlaps)
     return walk_.for_each_step(tile, 0, [&](const Expr& step) { fill_phases(step, true); });

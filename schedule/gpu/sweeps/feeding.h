@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "kernel/tiles/ring.h"
-#include "schedule/gpu/sweeps/tile_walk.h"
+#include "schedule/gpu/sweeps/column_feed.h"
 
 // How the tiles of factors get to shared memory in time.
 namespace tc::schedule::sweeps {
@@ -58,17 +57,19 @@ class Supply {
 class Loader {
  public:
   /// The whole block must come here, and then to a barrier.
-  Loader(const TileWalk& walk, const Feeds& feeds);
+  Loader(const TileWalk& walk, const Feeds& feeds, const std::optional<ColumnFeed>& columns);
 
   void write_loading() const;
   [[nodiscard]] std::unique_ptr<Supply> supply() const;
 
  private:
+  /// The last of `cursors` is that of the columns, if they have a feed.
   void load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread) const;
   void fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread) const;
 
   const TileWalk& walk_;
   const Feeds& feeds_;
+  const std::optional<ColumnFeed>& columns_;
   std::vector<Ring> rings_;
 };
 

@@ -23,7 +23,6 @@ constexpr size_t kMostProducts = 4;  ///< In one layer.
 constexpr int kMostLeadLayers = 3;
 
 bool has(Kind kind, const Expr& expr) { return !dsl::collect({expr}, kind).empty(); }
-bool uses_any(const Expr& expr, const Variables& variables) { return !used_by(expr, variables).empty(); }
 
 /// Each step gives why it failed, or nothing.
 class Finder {
@@ -43,6 +42,7 @@ class Finder {
     }
     share_scores();
     if (const Failure failure = find_members()) return *failure;
+    take_quick_functions(flow_, sweep_);
     if (const Failure failure = assign_axes(flow_, sweep_, indices_)) return *failure;
     return std::move(sweep_);
   }
@@ -147,6 +147,11 @@ class Finder {
 
   Failure find_members() {
     const std::vector<Expr> reductions = dsl::collect({output().value, output().is_trusted}, Kind::reduce);
+    if (reductions.size() == 1 && is_sum_over_batch(reductions.front())) {
+      sweep_.summed = bound_variables(reductions.front());
+      change_output(reductions, {add_members(reductions.front())});
+      return std::nullopt;
+    }
     sweep_.is_swept = !reductions.empty();
     if (reductions.empty()) return std::nullopt;
     sweep_.columns = bound_variables(reductions.front());
@@ -165,9 +170,19 @@ class Finder {
     if (sweep_.stored_column && std::ranges::any_of(sweep_.members, is_by_column))
       return Declined("it stores its scores beside a last product");
     std::erase(indices_, sweep_.stored_column);
-    if (Failure failure = take_mix()) return failure;
-    take_quick_functions(sweep_);
-    return std::nullopt;
+    return take_mix();
+  }
+
+  /// Whether both factors of each product change along all that `reduction` sums over, as in the gradient of
+  /// a bias that a batch shares.
+  bool is_sum_over_batch(const Expr& reduction) {
+    const auto is_batched = [&](const Factor* factor) {
+      return unused_by(factor->value, bound_variables(reduction)).empty();
+    };
+    const Expr rest = replace({output().value}, {reduction}, {own_member(0, reduction->type)}).front();
+    return reduction->op == Op::add && reduction->type == Type::float32 && !has_tuples(reduction) &&
+           !has(Kind::symbol, rest) && !sweep_.has_leads() &&
+           std::ranges::all_of(sweep_.factors(), is_batched);
   }
 
   /// Gives what stands for `reduction` in the result.
@@ -211,11 +226,11 @@ class Finder {
     if (uses_any(pair[0], mixed) || depends_on_members(pair[1]) || has(Kind::symbol, pair[1]))
       return Declined("its last reduction is no product of matrices");
     const Precision precision = precision_of(flow_, pair[0], pair[1]);
-    sweep_.mix = {{precision.element,
-                   {pair[0], {}, sweep_.columns, precision.first_limbs, true},
-                   {pair[1], mixed, sweep_.columns, precision.second_limbs}},
-                  mix.repair};
-    if (sweep_.mix->product.has_limbs()) guard_limbs(sweep_.mix->product);
+    sweep_.mixes = {{{precision.element,
+                      {pair[0], {}, sweep_.columns, precision.first_limbs, true},
+                      {pair[1], mixed, sweep_.columns, precision.second_limbs}},
+                     mix.repair}};
+    if (precision.has_limbs()) guard_limbs(sweep_.mixes.front().product);
     return std::nullopt;
   }
 

@@ -8,7 +8,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "schedule/gpu/sweeps/factors.h"
-#include "schedule/gpu/sweeps/joining.h"
+#include "schedule/gpu/sweeps/join_sweeps.h"
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/weighing.h"
 #include "transform/analysis/readers.h"
@@ -42,7 +42,7 @@ class Former {
       if (is_map(stages_[position]) && !streamed.contains(tensor)) position += try_to_form(position);
       needed_.merge(tensors_read(stages_[position]));
     }
-    join_sweeps();
+    hosts_ = sweeps::join_sweeps(context_, sweeps_, needed_);
   }
 
   /// The tensors that stay on chip in one kernel, and that another might compute to other bits.
@@ -126,7 +126,12 @@ class Former {
         const auto is_product = [&](TensorId source) {
           return sweeps::has_matrix_sum(flow_, stages_[position_of(source)].value);
         };
-        cone.sharers += std::ranges::any_of(read, is_product) ? 1 : 0;
+        if (std::ranges::none_of(read, is_product)) continue;
+        cone.has_host = (cone.has_host || cone.sharers == 1) && !cone.sweep.reduces() &&
+                        flow_.tensors[stage.tensor].slot &&
+                        stage.indices == cone.sweep.outputs.front().indices &&
+                        dsl::collect({stage.value}, Kind::reduce).empty();
+        ++cone.sharers;
       }
     }
   }
@@ -194,46 +199,6 @@ class Former {
     return insert(position, detached);
   }
 
-  /// Whether the stage of `guest` can move to just after that of `host`.
-  [[nodiscard]] bool can_follow(TensorId guest, TensorId host) const {
-    const auto from = stages_.begin() + position_of(guest);
-    const auto to = stages_.begin() + position_of(host);
-    const std::set<TensorId> sources = tensors_read(*from);
-    if (from < to)
-      return std::none_of(from, to + 1, [&](const Stage& stage) {
-        return !is_plain(stage) || (is_needed(stage.tensor) && !reads_of(stage, guest).empty());
-      });
-    return std::none_of(
-        to, from, [&](const Stage& stage) { return !is_plain(stage) || sources.contains(stage.tensor); });
-  }
-
-  /// Other forms may overwrite what an earlier stage has read.
-  static bool is_plain(const Stage& stage) { return !std::holds_alternative<Scatter>(stage.form); }
-
-  void join_sweeps() {
-    for (auto guest = sweeps_.begin(); guest != sweeps_.end();) {
-      const bool has_joined = std::ranges::any_of(sweeps_, [&](auto& host) {
-        const std::vector<sweeps::Output>& outputs = guest->second.outputs;
-        const TensorId last = host.second.outputs.back().tensor;
-        const auto can_move = [&](const sweeps::Output& output) {
-          return can_follow(output.tensor, host.first) && can_follow(output.tensor, last);
-        };
-        if (host.first == guest->first || !std::ranges::all_of(outputs, can_move)) return false;
-        std::optional<Sweep> both = with_guest(host.second, guest->second, context_.target);
-        if (!both || !context_.pick_flag(guest->first, "join", true)) return false;
-        host.second = std::move(*both);
-        for (auto output = outputs.rbegin(); output != outputs.rend(); ++output) {
-          hosts_[output->tensor] = host.first;
-          const Stage stage = stages_[position_of(output->tensor)];
-          stages_.erase(stages_.begin() + position_of(output->tensor));
-          insert(position_of(last) + 1, {stage});
-        }
-        return true;
-      });
-      guest = has_joined ? sweeps_.erase(guest) : std::next(guest);
-    }
-  }
-
   Context context_;
   Flow& flow_;
   std::vector<Stage>& stages_;
@@ -242,7 +207,7 @@ class Former {
   std::map<TensorId, std::set<TensorId>>
       users_;  ///< Per tensor that stays on chip, the sweeps in which it does.
   std::set<TensorId> with_ordered_sums_;
-  std::map<TensorId, TensorId> hosts_;  ///< Per output of a sweep but the first, the first.
+  std::map<TensorId, TensorId> hosts_;  ///< Per output of a sweep, the first.
   Sweeps sweeps_;
 };
 

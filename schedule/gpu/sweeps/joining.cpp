@@ -1,82 +1,263 @@
 #include "schedule/gpu/sweeps/joining.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
-#include "schedule/gpu/sweeps/sweep_layout.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
 namespace {
 
-Variables mixed_of(const Sweep& sweep) { return sweep.mix ? sweep.mix->product.right.own : Variables{}; }
+/// Turns a guest's expressions into those of a host.
+struct Renaming {
+  Variables variables;
+  std::vector<Expr> values;
+  std::vector<Expr> symbols;  ///< Of the guest's scores so far.
+  std::vector<Expr> host_symbols;
 
-bool are_alike(const Variables& first, const Variables& second) {
-  return std::ranges::equal(first, second, {}, &dsl::Node::bounds, &dsl::Node::bounds);
+  Expr operator()(const Expr& expr) const {
+    return expr ? name_bound_variables(
+                      replace({substitute(expr, variables, values)}, symbols, host_symbols).front())
+                : nullptr;
+  }
+};
+
+std::vector<TileProduct> products_of(const Sweep& sweep, size_t score) {
+  std::vector<TileProduct> found = sweep.products;
+  std::erase_if(found, [&](const TileProduct& product) { return product.score != score; });
+  return found;
 }
 
-bool has_same_axes(const Sweep& host, const Sweep& guest) {
-  return host.is_swept == guest.is_swept && !host.stored_column && !guest.stored_column &&
-         are_alike(host.batch, guest.batch) && are_alike(host.rows, guest.rows) &&
-         are_alike(host.columns, guest.columns) && (!guest.mix || are_alike(mixed_of(host), mixed_of(guest)));
+/// Has `renamed` know the guest's `score` as one of the host's, if it is one. With `is_crossed`, its left
+/// factors are the host's right ones.
+bool find_score(const Sweep& host, const Sweep& guest, size_t score, bool is_crossed, Renaming& renamed) {
+  const auto is_same = [&](const TileProduct& known, const TileProduct& product) {
+    return known.left.value == renamed((is_crossed ? product.right : product.left).value) &&
+           known.right.value == renamed((is_crossed ? product.left : product.right).value) &&
+           known.left.depth == product.left.depth;
+  };
+  for (size_t k = 0; k < host.scores.size(); ++k) {
+    if (host.scores[k].is_lead != guest.scores[score].is_lead ||
+        host.scores[k].scale != renamed(guest.scores[score].scale) ||
+        !std::ranges::equal(products_of(host, k), products_of(guest, score), is_same))
+      continue;
+    renamed.symbols.push_back(guest.scores[score].symbol);
+    renamed.host_symbols.push_back(host.scores[k].symbol);
+    return true;
+  }
+  return false;
+}
+
+Variables axes_of(const Sweep& sweep) { return joined(sweep.batch, sweep.rows, sweep.columns); }
+
+class Joiner {
+ public:
+  Joiner(const Sweep& host, Sweep guest)
+      : host_(host), guest_(std::move(guest)), both_(host), renamed_{axes_of(guest_), axes_of(host)} {}
+
+  std::optional<Sweep> join() && {
+    if (!add_scores()) return std::nullopt;
+    add_members();
+    add_mixes();
+    for (Output& output : guest_.outputs) {
+      // An index with one value is no axis, and might be taken for one of the host's.
+      for (Expr& index : output.indices) index = index->bounds.size() == 1 ? integer(0) : renamed_(index);
+      for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = renamed_(*expr);
+      both_.outputs.push_back(std::move(output));
+    }
+    both_.is_shared = host_.is_shared || guest_.is_shared;
+    both_.wants_runs = host_.wants_runs || guest_.wants_runs;
+    return std::move(both_);
+  }
+
+ private:
+  [[nodiscard]] Factor placed(Factor factor) const {
+    factor.value = renamed_(factor.value);
+    factor.own = substitute(factor.own, renamed_.variables, renamed_.values);
+    for (GlobalMatrix& matrix : factor.matrices) {
+      for (Expr* expr : {&matrix.offset, &matrix.guard}) *expr = renamed_(*expr);
+    }
+    return factor;
+  }
+
+  [[nodiscard]] TileProduct placed(TileProduct product) const {
+    for (Factor* factor : {&product.left, &product.right}) *factor = placed(*factor);
+    product.streamed = renamed_(product.streamed);
+    return product;
+  }
+
+  bool add_scores() {
+    for (size_t k = 0; k < guest_.scores.size(); ++k) {
+      if (find_score(host_, guest_, k, false, renamed_)) continue;
+      if (host_.has_leads() || guest_.has_leads()) return false;
+      for (const TileProduct& product : products_of(guest_, k))
+        both_.products.emplace_back(placed(product)).score = both_.scores.size();
+      const Score& score = guest_.scores[k];
+      const Expr symbol = dsl::make_symbol(fmt::format("score{}", both_.scores.size()), Type::float32);
+      both_.scores.push_back({symbol, renamed_(score.scale), renamed_(score.written)});
+      renamed_.symbols.push_back(score.symbol);
+      renamed_.host_symbols.push_back(symbol);
+    }
+    return both_.scores.size() < host_.scores.size() + guest_.scores.size();
+  }
+
+  /// A member speaks only of earlier ones, so each can be looked up in its turn.
+  void add_members() {
+    std::vector<Member> members = host_.members;
+    numbers_.resize(guest_.members.size() + guest_.mixes.size());
+    for (size_t k = 0; k < guest_.members.size(); ++k) {
+      numbers_[k] = static_cast<int>(members.size());
+      Sweep trial = guest_;
+      trial.renumber_members(numbers_);
+      const Member member{trial.members[k].op, renamed_(trial.members[k].term),
+                          renamed_(trial.members[k].repair)};
+      const auto known = std::ranges::find_if(
+          members, [&](const Member& other) { return other.op == member.op && other.term == member.term; });
+      numbers_[k] = static_cast<int>(known - members.begin());
+      if (known == members.end()) members.push_back(member);
+    }
+    std::vector<int> kept(host_.members.size() + host_.mixes.size());
+    const auto first_mix = kept.begin() + std::ssize(host_.members);
+    std::iota(kept.begin(), first_mix, 0);
+    std::iota(first_mix, kept.end(), static_cast<int>(members.size()));
+    both_.renumber_members(kept);
+    both_.members = std::move(members);
+  }
+
+  /// The mixed indices become those of a mix of the host's where they can, and else new ones.
+  void rename_mixed(const Variables& mixed) {
+    const auto fits = [&](const Mix& mix) { return have_equal_ranges(mix.product.right.own, mixed); };
+    const auto alike = std::ranges::find_if(both_.mixes, fits);
+    Variables taken = joined(both_.batch, both_.rows);
+    for (const Mix& mix : both_.mixes) taken = joined(taken, mix.product.right.own);
+    for (size_t k = 0; k < mixed.size(); ++k) {
+      const auto known = std::ranges::find(renamed_.variables, mixed[k]);
+      if (known != renamed_.variables.end()) continue;
+      renamed_.variables.push_back(mixed[k]);
+      renamed_.values.push_back(
+          alike != both_.mixes.end()
+              ? alike->product.right.own[k]
+              : dsl::make_variable(unused_variable_id(taken) + static_cast<int>(k), mixed[k]->bounds));
+    }
+  }
+
+  void add_mixes() {
+    for (size_t k = 0; k < guest_.mixes.size(); ++k) {
+      int& number = numbers_[guest_.members.size() + k];
+      number = static_cast<int>(both_.members.size() + both_.mixes.size());
+      Sweep trial = guest_;
+      trial.renumber_members(numbers_);
+      rename_mixed(trial.mixes[k].product.right.own);
+      Mix mix{placed(trial.mixes[k].product), renamed_(trial.mixes[k].repair)};
+      mix.product.left.depth = mix.product.right.depth = both_.columns;
+      const auto known = std::ranges::find_if(both_.mixes, [&](const Mix& other) {
+        return other.product.left.value == mix.product.left.value &&
+               other.product.right.value == mix.product.right.value;
+      });
+      number = static_cast<int>(std::ssize(both_.members) + (known - both_.mixes.begin()));
+      if (known == both_.mixes.end()) both_.mixes.push_back(std::move(mix));
+    }
+    guest_.renumber_members(numbers_);
+  }
+
+  const Sweep& host_;
+  Sweep guest_;
+  Sweep both_;
+  Renaming renamed_;
+  std::vector<int> numbers_;  ///< Of the guest's members and mixes, among those of both.
+};
+
+/// Whether each of `axes` is a digit of exactly one of `values`.
+bool are_digits(const Variables& axes, const std::vector<Expr>& values) {
+  Variables digits;
+  for (const Expr& value : values) {
+    std::vector<Sum::Term> terms = as_sum(value).terms;
+    std::ranges::sort(terms, {}, &Sum::Term::coefficient);
+    int64_t unit = 1;
+    for (const Sum::Term& term : terms) {
+      if (term.coefficient != unit) return false;
+      unit *= term.atom->bounds.size();
+      digits.push_back(term.atom);
+    }
+  }
+  return std::ranges::is_permutation(digits, axes);
+}
+
+/// Values for the axes of `guest` with which the factors of its first product may be the right and the left
+/// one of `product`, point for point. They are read off the subscripts.
+std::optional<Renaming> crossed_axes(const Sweep& host, const TileProduct& product, const Sweep& guest) {
+  const TileProduct& own = guest.products.front();
+  const std::vector<Expr> reads =
+      joined(dsl::collect({own.left.value}, Kind::read), dsl::collect({own.right.value}, Kind::read));
+  const std::vector<Expr> others =
+      joined(dsl::collect({product.right.value}, Kind::read), dsl::collect({product.left.value}, Kind::read));
+  if (!std::ranges::equal(reads, others, {}, &dsl::Node::id, &dsl::Node::id)) return std::nullopt;
+  Renaming renamed{axes_of(guest)};
+  for (const Expr& axis : renamed.variables) {
+    Expr& value = renamed.values.emplace_back();
+    for (size_t k = 0; k < reads.size() && !value; ++k) {
+      const size_t dimension = std::ranges::find(reads[k]->operands, axis) - reads[k]->operands.begin();
+      if (dimension < reads[k]->operands.size()) value = others[k]->operands[dimension];
+    }
+    if (!value || value->bounds != axis->bounds) return std::nullopt;
+  }
+  return are_digits(axes_of(host), renamed.values) ? std::optional(std::move(renamed)) : std::nullopt;
+}
+
+std::optional<Crossing> crossing_by(const Sweep& host, const Sweep& guest, Renaming renamed) {
+  for (size_t score = 0; score < guest.scores.size(); ++score) {
+    if (!find_score(host, guest, score, true, renamed)) return std::nullopt;
+  }
+  const TileProduct& own = guest.mixes.front().product;
+  Crossing crossing{
+      .output = guest.outputs.front(), .mixed = own.right.own, .others = joined(guest.batch, guest.rows)};
+  crossing.places = substitute(crossing.others, renamed.variables, renamed.values);
+  const auto mix = std::ranges::find_if(host.mixes, [&](const Mix& other) {
+    return other.product.left.value == renamed(own.left.value) && other.product.element == own.element;
+  });
+  const auto product = std::ranges::find_if(host.products, [&](const TileProduct& other) {
+    if (other.left.is_computed || other.element != own.element ||
+        !have_equal_ranges(crossing.mixed, other.left.depth))
+      return false;
+    return other.left.value == substitute(own.right.value, joined(renamed.variables, crossing.mixed),
+                                          joined(renamed.values, other.left.depth));
+  });
+  const auto has_row = [&](const Expr& place) { return uses_any(place, host.rows); };
+  if (mix == host.mixes.end() || product == host.products.end() ||
+      std::ranges::any_of(crossing.places, has_row))
+    return std::nullopt;
+  crossing.mix = mix - host.mixes.begin();
+  crossing.product = product - host.products.begin();
+  return crossing;
 }
 
 }  // namespace
 
-std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& target) {
-  if (!has_same_axes(host, guest) || (guest.mix && !host.mix)) return std::nullopt;
-  const Variables own = joined(guest.batch, guest.rows, guest.columns, mixed_of(guest));
-  const Variables taken =
-      joined(host.batch, host.rows, host.columns, guest.mix ? mixed_of(host) : Variables{});
-  const auto renamed = [&](const Expr& expr) { return name_bound_variables(substitute(expr, own, taken)); };
-  const auto is_same_product = [&](const TileProduct& known, const TileProduct& product) {
-    return known.left.value == renamed(product.left.value) &&
-           known.right.value == renamed(product.right.value) && known.left.depth == product.left.depth &&
-           known.score == product.score &&
-           host.scores[known.score].symbol == guest.scores[product.score].symbol &&
-           host.scores[known.score].scale == renamed(guest.scores[product.score].scale);
-  };
-  if (!std::ranges::equal(host.products, guest.products, is_same_product)) return std::nullopt;
-
-  // A member speaks only of earlier ones, so each can be looked up in its turn.
-  std::vector<Member> members = host.members;
-  std::vector<int> numbers(guest.members.size() + 1, 0);
-  for (size_t k = 0; k < guest.members.size(); ++k) {
-    numbers[k] = static_cast<int>(members.size());
-    Sweep trial = guest;
-    trial.renumber_members(numbers);
-    const Member member{trial.members[k].op, renamed(trial.members[k].term),
-                        renamed(trial.members[k].repair)};
-    const auto known = std::ranges::find_if(
-        members, [&](const Member& other) { return other.op == member.op && other.term == member.term; });
-    numbers[k] = static_cast<int>(known - members.begin());
-    if (known == members.end()) members.push_back(member);
-  }
-  numbers.back() = static_cast<int>(members.size());
-  guest.renumber_members(numbers);
-
-  Sweep both = host;
-  std::vector<int> kept(host.members.size());
-  std::iota(kept.begin(), kept.end(), 0);
-  kept.push_back(static_cast<int>(members.size()));
-  both.renumber_members(kept);
-  both.members = std::move(members);
-  both.is_shared = host.is_shared || guest.is_shared;
-  const auto parts_of = [](const Mix& mix) {
-    return std::array{mix.product.left.value, mix.product.right.value, mix.repair};
-  };
-  if (guest.mix && both.mix && !std::ranges::equal(parts_of(*guest.mix), parts_of(*both.mix), {}, renamed))
+std::optional<Sweep> with_guest(const Sweep& host, Sweep guest) {
+  const auto is_plain = [](const Sweep& sweep) { return !sweep.stored_column && sweep.summed.empty(); };
+  if (host.is_swept != guest.is_swept || !is_plain(host) || !is_plain(guest) ||
+      !have_equal_ranges(host.batch, guest.batch) || !have_equal_ranges(host.rows, guest.rows) ||
+      !have_equal_ranges(host.columns, guest.columns) || (host.mixes.empty() && !guest.mixes.empty()))
     return std::nullopt;
-  for (Output& output : guest.outputs) {
-    // An index with one value is no axis, and might be taken for one of the host's.
-    for (Expr& index : output.indices) index = index->bounds.size() == 1 ? integer(0) : renamed(index);
-    for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = renamed(*expr);
-    both.outputs.push_back(std::move(output));
+  return Joiner(host, std::move(guest)).join();
+}
+
+std::optional<Sweep> with_crossing(const Sweep& host, const Sweep& guest) {
+  if (host.crossing || guest.crossing || guest.mixes.size() != 1 || guest.outputs.size() != 1 ||
+      !guest.members.empty() || host.has_limbs() || guest.has_limbs() || host.has_leads() ||
+      guest.has_leads())
+    return std::nullopt;
+  for (const TileProduct& product : host.products) {
+    const std::optional<Renaming> renamed = crossed_axes(host, product, guest);
+    Sweep both = host;
+    both.crossing = renamed ? crossing_by(host, guest, *renamed) : std::nullopt;
+    if (both.crossing) return both;
   }
-  return best_layout(both, target) ? std::optional(std::move(both)) : std::nullopt;
+  return std::nullopt;
 }
 
 }  // namespace tc::schedule::sweeps

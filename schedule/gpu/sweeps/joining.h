@@ -2,10 +2,14 @@
 
 #include "schedule/gpu/sweeps/sweep.h"
 
+// How two sweeps become one. Neither asks whether a kernel can hold the result.
 namespace tc::schedule::sweeps {
 
-/// `host` with the members and the outputs of `guest` added, if both have the same scores and the same axes,
-/// and one kernel can hold them. A mix of `guest` must be that of `host`.
-[[nodiscard]] std::optional<Sweep> with_guest(const Sweep& host, Sweep guest, const Target& target);
+/// `host` with all that `guest` computes and stores, if both have the same axes and share a product.
+[[nodiscard]] std::optional<Sweep> with_guest(const Sweep& host, Sweep guest);
+
+/// `host` with the mix of `guest` as a crossing, if that has a weight of `host`, with the rows as its
+/// columns.
+[[nodiscard]] std::optional<Sweep> with_crossing(const Sweep& host, const Sweep& guest);
 
 }  // namespace tc::schedule::sweeps

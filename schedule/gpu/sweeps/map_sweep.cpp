@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
@@ -21,19 +22,24 @@ namespace {
 using sweeps::Output;
 using sweeps::Sweep;
 using sweeps::SweepLayout;
+using sweeps::Variables;
 
 std::string describe(const Context& context, const sweeps::TileWalk& walk) {
   const Sweep& sweep = walk.sweep;
   const SweepLayout& layout = walk.layout;
-  std::string text = fmt::format(
-      "{}: a sweep on tensor cores by {}, {}x{} per step, {} product{}",
-      dsl::join(sweep.outputs, ", ", [&](const Output& output) { return context.name_of(output.tensor); }),
-      layout.engine == Engine::groups ? "warpgroups" : "warps", layout.rows(), layout.columns,
-      sweep.products.size(), sweep.products.size() > 1 ? "s" : "");
+  std::string text =
+      fmt::format("{}: a sweep on tensor cores by {}, {}x{} per step, {} product{}",
+                  dsl::join(sweep.tensors(), ", ", [&](TensorId tensor) { return context.name_of(tensor); }),
+                  layout.engine == Engine::groups ? "warpgroups" : "warps", layout.rows(), layout.columns,
+                  sweep.products.size(), sweep.products.size() > 1 ? "s" : "");
   if (sweep.has_leads()) text += " in a chain";
   if (sweep.products.front().left.is_computed) text += " with a prologue";
-  if (!sweep.members.empty()) text += fmt::format(", {} running totals", sweep.members.size());
-  if (sweep.mix) text += ", and a last product";
+  if (!sweep.summed.empty()) text += ", summed over the batch";
+  if (sweep.is_swept && !sweep.members.empty())
+    text += fmt::format(", {} running totals", sweep.members.size());
+  if (sweep.mixes.size() == 1) text += ", and a last product";
+  if (sweep.mixes.size() > 1) text += fmt::format(", and {} last products", sweep.mixes.size());
+  if (sweep.crossing) text += ", with one more that is added to memory";
   if (sweep.has_limbs()) text += ", in limbs of bfloat16";
   if (layout.splits > 1) text += fmt::format(", split over {} blocks", layout.splits);
   if (walk.mask.skips()) text += ", skipping masked tiles";
@@ -46,11 +52,15 @@ void write_by_warps(const sweeps::TileWalk& walk, const sweeps::Feeds& feeds,
   write_computing({walk, feeds, *supply_by_all_threads(walk, feeds), number}, results);
 }
 
-void write_by_groups(const sweeps::TileWalk& walk, const sweeps::Feeds& feeds,
-                     const sweeps::Results& results) {
+void write_by_groups(const sweeps::TileWalk& walk, const sweeps::Feeds& feeds, const sweeps::Results& results,
+                     TensorId sums) {
   Emitter& emitter = walk.emitter;
   const SweepLayout& layout = walk.layout;
-  const sweeps::Loader loader(walk, feeds);
+  std::optional<sweeps::Board> board;
+  if (layout.crossing) board.emplace(walk, sums);
+  std::optional<sweeps::ColumnFeed> columns;
+  if (!walk.column_values.values.empty()) columns.emplace(walk);
+  const sweeps::Loader loader(walk, feeds, columns);
   std::optional<Turns> turns;
   if (layout.takes_turns) {
     turns.emplace(emitter, layout.groups);
@@ -67,9 +77,15 @@ void write_by_groups(const sweeps::TileWalk& walk, const sweeps::Feeds& feeds,
     if (layout.computing_registers > 0)
       emitter.call(Primitive::claim_registers, {}, {layout.computing_registers});
     const Expr number = emitter.declare(group, {0, layout.groups - 1});
-    write_computing({walk, feeds, *loader.supply(), number, turns ? &*turns : nullptr,
-                     turns ? turns->join(number) : nullptr},
-                    results);
+    std::optional<Ring::Cursor> cursor;
+    if (columns) cursor.emplace(columns->ring());
+    std::optional<sweeps::Crosser> crosser;
+    if (board) crosser.emplace(walk, *board);
+    const auto pointer = [](const auto& optional) { return optional ? &*optional : nullptr; };
+    write_computing(
+        {walk, feeds, *loader.supply(), number, pointer(turns), turns ? turns->join(number) : nullptr,
+         pointer(columns), pointer(cursor), pointer(crosser)},
+        results);
   };
   const auto loading = [&] {
     if (layout.copying_registers > 0)
@@ -80,8 +96,9 @@ void write_by_groups(const sweeps::TileWalk& walk, const sweeps::Feeds& feeds,
 }
 
 /// Stores each of `stored`, whose tensors have the split as their first subscript if there are several.
+/// `sums` are those of a crossing.
 Part write_part(const Context& context, const Sweep& sweep, const SweepLayout& layout,
-                const std::vector<Output>& stored) {
+                const std::vector<Output>& stored, TensorId sums) {
   Emitter emitter(context.flow, layout.blocks, static_cast<int>(layout.threads()));
   emitter.set_unroll_limit(1);  // Only rare cases have loops of their own, and should take few registers.
   sweeps::Results results{.split = emitter.placeholder(layout.splits)};
@@ -92,7 +109,8 @@ Part write_part(const Context& context, const Sweep& sweep, const SweepLayout& l
   }
   const sweeps::TileWalk walk(emitter, sweep, layout, context.target);
   const sweeps::Feeds feeds(walk);
-  (layout.engine == Engine::groups ? write_by_groups : write_by_warps)(walk, feeds, results);
+  layout.engine == Engine::groups ? write_by_groups(walk, feeds, results, sums)
+                                  : write_by_warps(walk, feeds, results);
   Part part = std::move(emitter).finish();
   part.resident_blocks = static_cast<int>(layout.resident_blocks);
   part.description = describe(context, walk);
@@ -107,43 +125,90 @@ void shorten_math_in(Sweep& sweep) {
   for (sweeps::Score& score : sweep.scores) all.insert(all.end(), {&score.scale, &score.written});
   for (Output& output : sweep.outputs) all.push_back(&output.value);
   for (Expr* expr : all) *expr = *expr ? sweeps::in_short_forms(*expr) : nullptr;
-  if (sweep.mix && sweep.members.empty())
-    sweep.mix->product.left.value = sweeps::with_short_exponents(sweep.mix->product.left.value);
+  for (sweeps::Mix& mix : sweep.mixes) {
+    if (sweep.members.empty()) mix.product.left.value = sweeps::with_short_exponents(mix.product.left.value);
+  }
+  if (!sweep.summed.empty())
+    sweep.members.front().term = sweeps::with_short_exponents(sweep.members.front().term);
 }
 
-/// What blocks add up apart: the members and the mix, or else the bare scores.
-std::vector<Member> split_members(const Sweep& sweep) {
+Expr trusted_value(Flow& flow, const Output& output) {
+  return is_true(output.is_trusted) ? output.value
+                                    : with_fallback(flow, output.is_trusted, output.value, output.written);
+}
+
+/// Maps the stage that gives `output` its `value`, which is in terms of `indices`. Those include its own.
+Parts finish_output(Context& context, const Output& output, const Variables& indices, const Expr& value) {
+  const std::vector<Expr> elements = element_variables(context.flow.tensors[output.tensor].shape);
+  std::vector<Expr> places;
+  for (const Expr& index : indices) {
+    const size_t own = std::ranges::find(output.indices, index) - output.indices.begin();
+    places.push_back(own < elements.size() ? elements[own] : integer(0));
+  }
+  context.enter_phase(output.tensor, "total");
+  return map_stage(context,
+                   {output.tensor, elements, name_bound_variables(substitute(value, indices, places))});
+}
+
+/// What blocks add up apart for the outputs of one mix: the members and that mix, or else the bare scores.
+std::vector<Member> split_members(const Sweep& sweep, size_t mix) {
   std::vector<Member> members = sweep.members;
-  if (sweep.mix) members.push_back({Op::add, sweep.mix->product.left.value, sweep.mix->repair});
-  for (size_t k = 0; !sweep.is_swept && k < sweep.scores.size(); ++k)
+  if (!sweep.mixes.empty()) {
+    const Expr total = own_member(static_cast<int>(members.size() + mix), Type::float32);
+    const Expr last = own_member(static_cast<int>(members.size()), Type::float32);
+    members.push_back({Op::add, total, replace({sweep.mixes[mix].repair}, {total}, {last}).front()});
+  }
+  for (size_t k = 0; k < sweep.members.size(); ++k)
+    members[k].term = own_member(static_cast<int>(k), members[k].term->type);
+  for (size_t k = 0; !sweep.reduces() && k < sweep.scores.size(); ++k)
     members.push_back({Op::add, sweep.scores[k].symbol, own_member(static_cast<int>(k), Type::float32)});
   return members;
 }
 
-/// The stage that finishes `output` from the merged `totals`, which are in terms of the first output's
-/// indices.
-Stage merging_stage(Flow& flow, const Sweep& sweep, const Output& output, const Tuple& totals) {
-  std::vector<Expr> parts = {output.value, output.is_trusted};
-  if (sweep.is_swept) {
-    for (Expr& part : parts) part = with_members(part, totals, {});
-  } else {
-    std::vector<Expr> scores;
-    for (const sweeps::Score& score : sweep.scores) {
-      const Expr& total = totals[scores.size()];
-      scores.push_back(rounded(compute(Op::multiply, {total, score.scale})));
-      if (score.written) scores.back() = with_fallback(flow, is_finite(total), scores.back(), score.written);
-    }
-    parts = replace(parts, sweep.symbols(), scores);
+/// The value of `output` from the merged `totals` of its `split_members`.
+Expr merged_value(Flow& flow, const Sweep& sweep, Output output, Tuple totals) {
+  std::vector<Expr> scores;
+  for (size_t k = 0; !sweep.reduces() && k < sweep.scores.size(); ++k) {
+    const sweeps::Score& score = sweep.scores[k];
+    scores.push_back(rounded(compute(Op::multiply, {totals[k], score.scale})));
+    if (score.written)
+      scores.back() = with_fallback(flow, is_finite(totals[k]), scores.back(), score.written);
   }
-  const Expr value = is_true(parts[1]) ? parts[0] : with_fallback(flow, parts[1], parts[0], output.written);
-  const std::vector<Expr> indices = element_variables(flow.tensors[output.tensor].shape);
-  std::vector<Expr> places;
-  for (const Expr& index : sweep.outputs.front().indices) {
-    const size_t own = std::ranges::find(output.indices, index) - output.indices.begin();
-    places.push_back(own < indices.size() ? indices[own] : integer(0));
+  totals.resize(totals.size() + sweep.mixes.size(), Expr(totals.back()));
+  for (Expr* part : {&output.value, &output.is_trusted})
+    *part =
+        sweep.reduces() ? with_members(*part, totals, {}) : replace({*part}, sweep.symbols(), scores).front();
+  return trusted_value(flow, output);
+}
+
+/// The sweep stores pieces, which later stages merge.
+Parts map_split(Context& context, const Sweep& sweep, const SweepLayout& layout, TensorId sums) {
+  std::map<size_t, std::pair<Variables, Tuple>> merged;  // By mix, the indices of its totals, and those.
+  std::vector<Output> stored;
+  for (const Output& output : sweep.outputs) {
+    const size_t mix = sweep.mix_of(output.value);
+    if (merged.contains(mix)) continue;
+    const std::vector<Member> members = split_members(sweep, mix);
+    const Pieces pieces = make_pieces(context, {output.tensor, output.indices, output.written}, "pieces",
+                                      members, layout.splits);
+    for (size_t k = 0; k < members.size(); ++k)
+      stored.push_back({pieces.tensors[k], output.indices, members[k].term});
+    merged[mix] = {output.indices, pieces.totals};
   }
-  return {output.tensor, indices,
-          name_bound_variables(substitute(value, sweep.outputs.front().indices, places))};
+  Parts parts{write_part(context, sweep, layout, stored, sums)};
+  for (const Output& output : sweep.outputs) {
+    const auto& [indices, totals] = merged.at(sweep.mix_of(output.value));
+    parts = joined(std::move(parts), finish_output(context, output, indices,
+                                                   merged_value(context.flow, sweep, output, totals)));
+  }
+  return parts;
+}
+
+Parts map_own_outputs(Context& context, const Sweep& sweep, const SweepLayout& layout, TensorId sums) {
+  if (layout.splits > 1) return map_split(context, sweep, layout, sums);
+  std::vector<Output> stored = sweep.outputs;
+  for (Output& output : stored) output.value = trusted_value(context.flow, output);
+  return {write_part(context, sweep, layout, stored, sums)};
 }
 
 }  // namespace
@@ -151,31 +216,17 @@ Stage merging_stage(Flow& flow, const Sweep& sweep, const Output& output, const 
 Parts map_sweep(Context& context, Sweep sweep) {
   shorten_math_in(sweep);
   const SweepLayout layout = choose_layout(context, sweep);
-  if (layout.splits == 1) {
-    std::vector<Output> stored = sweep.outputs;
-    for (Output& output : stored) {
-      if (!is_true(output.is_trusted))
-        output.value = with_fallback(context.flow, output.is_trusted, output.value, output.written);
-    }
-    return {write_part(context, sweep, layout, stored)};
-  }
-  const Output& first = sweep.outputs.front();
-  const std::vector<Member> members = split_members(sweep);
-  const Pieces pieces =
-      make_pieces(context, {first.tensor, first.indices, first.written}, "pieces", members, layout.splits);
-  std::vector<Output> stored;
-  for (const Member& member : members) {
-    const auto k = static_cast<int>(stored.size());
-    stored.push_back(
-        {pieces.tensors[k], first.indices, sweep.is_swept ? own_member(k, member.term->type) : member.term});
-  }
-  Parts parts{write_part(context, sweep, layout, stored)};
-  for (const Output& output : sweep.outputs) {
-    context.enter_phase(output.tensor, "total");
-    const Stage merging = merging_stage(context.flow, sweep, output, pieces.totals);
-    parts = joined(std::move(parts), map_stage(context, merging));
-  }
-  return parts;
+  if (!sweep.crossing) return map_own_outputs(context, sweep, layout, kNoTensor);
+  Output output = sweep.crossing->output;
+  const Shape shape = shape_of_sums(*sweep.crossing);
+  const TensorId sums = context.derive_temporary(output.tensor, "sums", Type::float32, shape);
+  Parts parts = map_stage(context, {sums, element_variables(shape), real(Type::float32, 0)});
+  parts = joined(std::move(parts), map_own_outputs(context, sweep, layout, sums));
+  for (Expr* part : {&output.value, &output.is_trusted})
+    *part =
+        with_members(sweeps::in_short_forms(*part), {total_in_sums(context.flow, *sweep.crossing, sums)}, {});
+  return joined(std::move(parts),
+                finish_output(context, output, output.indices, trusted_value(context.flow, output)));
 }
 
 }  // namespace tc::schedule

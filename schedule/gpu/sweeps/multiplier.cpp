@@ -1,6 +1,7 @@
 #include "schedule/gpu/sweeps/multiplier.h"
 
 #include <algorithm>
+#include <set>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
@@ -40,9 +41,13 @@ const TileProduct& Multiplier::first_of(size_t phase) const {
   return *walk_.products[layout_.phases[phase].products.front()];
 }
 
+size_t Multiplier::phase_of_mix(size_t mix) const {
+  return layout_.phases.size() - sweep_.mixes.size() + mix;
+}
+
 std::vector<size_t> Multiplier::score_phases(bool is_per_step) const {
   std::vector<size_t> phases;
-  for (size_t k = 0; k + (sweep_.mix ? 1 : 0) < layout_.phases.size(); ++k) {
+  for (size_t k = 0; k < phase_of_mix(0); ++k) {
     if (layout_.feeds[k].is_per_step == is_per_step) phases.push_back(k);
   }
   return phases;
@@ -194,60 +199,85 @@ void Multiplier::scale_scores(const Expr& step) {
   }
 }
 
-void Multiplier::compute_scores(const Expr& step, const std::function<void()>& meanwhile) {
+/// A slot that a mix borrows from stays until that has ended.
+void Multiplier::run_at_once(const Expr& step, const std::function<void()>& start_mix,
+                             const std::function<void()>& meanwhile) {
   const std::vector<size_t> phases = score_phases(true);
-  for (const size_t phase : phases)
-    run_phase(
-        phase, step, phase == phases.back() ? meanwhile : [] {});
-  if (sweep_.is_swept || layout_.splits == 1) scale_scores(step);
+  const Expr chunk = integer(0);
+  std::vector<RegisterTile> totals;
+  for (const size_t phase : phases) {
+    slots_[phase] = group_.supply.take(phase, {points_.tile, step, chunk});
+    std::ranges::copy(totals_of(phase), std::back_inserter(totals));
+  }
+  await_turn();
+  cores_.begin(totals);
+  for (const size_t phase : phases) {
+    multiply(phase, slots_[phase], left_of(phase, slots_[phase], chunk), totals_of(phase),
+             [&](size_t p) { return dsl::make_boolean(!is_first_of_score(p)); });
+  }
+  cores_.commit();
+  if (start_mix) start_mix();
+  pass_turn();
+  meanwhile();
+  cores_.await(start_mix ? 1 : 0, totals);
+  for (const size_t phase : phases) {
+    if (!layout_.lends(phase)) group_.supply.release(phase, 0);
+  }
+}
+
+void Multiplier::compute_scores(const Expr& step, const std::function<void()>& meanwhile) {
+  if (layout_.is_at_once) {
+    run_at_once(step, nullptr, meanwhile);
+  } else {
+    const std::vector<size_t> phases = score_phases(true);
+    const std::function<void()> nothing = [] {};
+    for (const size_t phase : phases) run_phase(phase, step, phase == phases.back() ? meanwhile : nothing);
+  }
+  if (sweep_.reduces() || layout_.splits == 1) scale_scores(step);
 }
 
 void Multiplier::compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
                                               const RegisterTile& mix,
                                               const std::function<void()>& meanwhile) {
-  const std::vector<size_t> phases = score_phases(true);
-  const Expr chunk = integer(0);
-  std::vector<Expr> slots;
-  std::vector<RegisterTile> totals;
-  for (const size_t phase : phases) {
-    slots.push_back(group_.supply.take(phase, {points_.tile, step, chunk}));
-    std::ranges::copy(totals_of(phase), std::back_inserter(totals));
-  }
-  await_turn();
-  cores_.begin(totals);
-  for (size_t k = 0; k < phases.size(); ++k) {
-    multiply(phases[k], slots[k], left_of(phases[k], slots[k], chunk), totals_of(phases[k]),
-             [&](size_t p) { return dsl::make_boolean(!is_first_of_score(p)); });
-  }
-  cores_.commit();
-  start_mix(step, weights, mix, true);
-  pass_turn();
-  meanwhile();
-  cores_.await(1, totals);
-  for (const size_t phase : phases) group_.supply.release(phase, 0);
+  const auto start = [&] { start_mix(0, step, weights, mix, true); };
+  run_at_once(step, start, meanwhile);
   scale_scores(step);
 }
 
-void Multiplier::start_mix(const Expr& step, const std::vector<Words>& weights, const RegisterTile& mix,
-                           bool adds) {
-  const size_t phase = layout_.phases.size() - 1;
-  const Expr slot = group_.supply.take(phase, {points_.tile, step, integer(0)});
-  cores_.begin({mix});
-  multiply(phase, slot, {weights.begin(), weights.end()}, {mix},
+void Multiplier::start_mix(size_t mix, const Expr& step, const std::vector<Words>& weights,
+                           const RegisterTile& totals, bool adds) {
+  const size_t phase = phase_of_mix(mix);
+  const std::optional<size_t> lender = layout_.feeds[phase].lender;
+  const Expr slot = lender ? slots_.at(*lender) : group_.supply.take(phase, {points_.tile, step, integer(0)});
+  cores_.begin({totals});
+  multiply(phase, slot, {weights.begin(), weights.end()}, {totals},
            [&](size_t /*product*/) { return dsl::make_boolean(adds); });
   cores_.commit();
 }
 
-void Multiplier::finish_mix(const RegisterTile& mix) {
-  cores_.await(0, {mix});
-  group_.supply.release(layout_.phases.size() - 1, 0);
+void Multiplier::finish_mixes(size_t first, const std::vector<RegisterTile>& totals, int64_t running) {
+  cores_.await(running, totals);
+  std::set<size_t> feeds;
+  for (size_t phase = phase_of_mix(first); phase < phase_of_mix(first + totals.size()); ++phase)
+    feeds.insert(layout_.feeds[phase].lender.value_or(phase));
+  for (const size_t feed : feeds) group_.supply.release(feed, 0);
 }
 
 /// Left alone, ptxas waits for the mix as early as it can, and so runs nothing beside it.
 void Multiplier::finish_mix_after(const RegisterTile& weights, const RegisterTile& mix) {
   cores_.settle({weights});
-  group_.supply.take_again(layout_.phases.size() - 1);
-  finish_mix(mix);
+  group_.supply.take_again(phase_of_mix(0));
+  finish_mixes(0, {mix});
+}
+
+PlacedTile Multiplier::resident_left(size_t product) const {
+  const size_t feed = layout_.resident.value();
+  const auto is_it = [&](const Parcel& parcel) {
+    return walk_.products[parcel.product]->left.value == walk_.products[product]->left.value &&
+           walk_.products[parcel.product]->left.depth == walk_.products[product]->left.depth;
+  };
+  return group_.feeds.tile_in(feed, resident_slot_,
+                              *std::ranges::find_if(layout_.feeds[feed].parcels, is_it));
 }
 
 void Multiplier::release_resident() {

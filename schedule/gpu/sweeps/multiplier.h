@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "schedule/gpu/sweeps/crossing.h"
 #include "schedule/gpu/sweeps/feeding.h"
 #include "schedule/gpu/sweeps/scores.h"
 
@@ -15,6 +16,9 @@ struct Group {
   Expr number;
   const Turns* turns = nullptr;
   Expr turn_count;
+  const ColumnFeed* columns = nullptr;
+  const Ring::Cursor* column_cursor = nullptr;
+  const Crosser* crosser = nullptr;
 };
 
 /// One group's products for one tile: from the feeds to scores in registers, and from weights to the mix.
@@ -28,13 +32,18 @@ class Multiplier {
   /// Leaves the scores of `step` in their registers, scaled but not guarded. `meanwhile` runs beside the
   /// products if it can.
   void compute_scores(const Expr& step, const std::function<void()>& meanwhile);
-  /// The same, and starts a mix of `weights` behind them, which `finish_mix` awaits.
+  /// The same, and starts the one mix, of `weights`, behind them.
   void compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
                                     const RegisterTile& mix, const std::function<void()>& meanwhile);
-  void start_mix(const Expr& step, const std::vector<Words>& weights, const RegisterTile& mix, bool adds);
-  void finish_mix(const RegisterTile& mix);
-  /// The same, but not before the threads have worked out `weights`.
+  void start_mix(size_t mix, const Expr& step, const std::vector<Words>& weights, const RegisterTile& totals,
+                 bool adds);
+  /// Awaits the mixes from `first` on, which have these `totals`, while so many later products keep
+  /// `running`.
+  void finish_mixes(size_t first, const std::vector<RegisterTile>& totals, int64_t running = 0);
+  /// Awaits the one mix, but not before the threads have worked out `weights`.
   void finish_mix_after(const RegisterTile& weights, const RegisterTile& mix);
+  /// The left factor of `product`, which stays for all steps.
+  [[nodiscard]] PlacedTile resident_left(size_t product) const;
   /// After the last scores.
   void release_resident();
 
@@ -48,6 +57,9 @@ class Multiplier {
   void multiply(size_t phase, const Expr& slot, const std::vector<LeftTile>& left,
                 const std::vector<RegisterTile>& totals, const std::function<Expr(size_t)>& adds) const;
   [[nodiscard]] bool is_first_of_score(size_t product) const;
+  [[nodiscard]] size_t phase_of_mix(size_t mix) const;
+  void run_at_once(const Expr& step, const std::function<void()>& start_mix,
+                   const std::function<void()>& meanwhile);
   void run_phase(size_t phase, const Expr& step, const std::function<void()>& meanwhile);
   void run_chunks_in_series(size_t phase, const Expr& step, const std::function<void()>& meanwhile);
   void await_turn() const;
@@ -63,6 +75,7 @@ class Multiplier {
   Points& points_;
   Scores scores_;
   Expr resident_slot_;
+  std::map<size_t, Expr> slots_;  ///< By feed, that of this step, if its products start at once.
   std::map<size_t, std::vector<Words>> staying_lefts_;  ///< By phase.
 };
 

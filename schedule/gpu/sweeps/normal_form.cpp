@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <numbers>
 
 #include "dsl/algebra/floating.h"
@@ -114,19 +115,27 @@ Expr quick_form(const Expr& node) {
   return sloped ? compute(Op::multiply, {compute(Op::multiply, {power, inverse}), inverse}) : inverse;
 }
 
-/// Changes the factors of `term` for which `may_change` holds, since a small error in a factor is as small in
-/// the whole.
+/// Changes the factors of `term` for which `may_change` holds. The quick exponential is about as accurate as
+/// the usual one, so it also serves in the terms of sums, which may cancel.
 Expr with_quick_factors(const Expr& term, const std::function<bool(const Expr&)>& may_change) {
-  return replace(term, [&](const Expr& node) -> Expr {
+  return with_factors(term, [&](const Expr& node) -> Expr {
     if (const Expr quick = quick_form(node)) return may_change(node) ? quick : node;
-    if (is_quotient(node))
-      return rebuild(node, {with_quick_factors(node->operands[0], may_change), node->operands[1]});
-    if (is_apply(node, Op::select)) {
-      return select(node->operands[0], with_quick_factors(node->operands[1], may_change),
-                    with_quick_factors(node->operands[2], may_change));
-    }
-    return is_apply(node, Op::multiply) || is_apply(node, Op::rounded) ? nullptr : node;
+    if (!is_apply(node, Op::add) && !is_apply(node, Op::subtract)) return nullptr;
+    const auto is_power = [&](const Expr& factor) { return is_apply(factor, Op::exp) && may_change(factor); };
+    return rebuild(node, {with_quick_factors(node->operands[0], is_power),
+                          with_quick_factors(node->operands[1], is_power)});
   });
+}
+
+/// Whether `fma(x, high, x * low)` is the correctly rounded `x / divisor` for all mantissas of `x`.
+bool divides_exactly(float divisor, float high, float low) {
+  thread_local std::map<float, bool> known;
+  const auto [entry, is_new] = known.emplace(divisor, true);
+  for (int mantissa = 1 << 23; is_new && entry->second && mantissa < 1 << 24; ++mantissa) {
+    const auto value = static_cast<float>(mantissa);
+    entry->second = std::fma(value, high, value * low) == value / divisor;
+  }
+  return entry->second;
 }
 
 /// A quotient by a constant as a product with its inverse in two parts, if trying all mantissas shows that
@@ -138,10 +147,7 @@ Expr by_two_parts(const Expr& quotient) {
   const auto nearest = static_cast<float>(inverse);
   const float high = nearest > inverse ? std::nextafter(nearest, 0.0F) : nearest;
   const auto low = static_cast<float>(inverse - high);
-  for (int mantissa = 1 << 23; mantissa < 1 << 24; ++mantissa) {
-    const auto value = static_cast<float>(mantissa);
-    if (std::fma(value, high, value * low) != value / divisor) return quotient;
-  }
+  if (!divides_exactly(divisor, high, low)) return quotient;
   const Expr& value = quotient->operands[0];
   return multiply_add(value, real(value->type, high),
                       rounded(compute(Op::multiply, {value, real(value->type, low)})));
@@ -169,28 +175,47 @@ NormalForm to_normal_form(const Expr& value) {
     return node->kind == Kind::reduce ? with_common_factors_outside(node, conditions) : nullptr;
   });
   const std::vector<Expr> running = rewrite({moved, all_of(conditions)}, [](const Expr& node) -> Expr {
-    const std::optional<ShiftedSum> sum =
-        node->kind == Kind::reduce ? as_shifted_sum(node, true) : std::nullopt;
-    return sum && has_reduction(sum->origin) ? sum->total : nullptr;
+    if (node->kind != Kind::reduce) return nullptr;
+    const std::optional<ShiftedSum> sum = as_shifted_sum(node, true);
+    return sum && has_reduction(sum->origin) ? sum->total : as_sum_over_winners(node);
   });
   return {name_bound_variables(running[0]), name_bound_variables(running[1])};
 }
 
-void take_quick_functions(Sweep& sweep) {
+Expr with_factors(const Expr& term, const Rule& rule) {
+  return replace(term, [&](const Expr& node) -> Expr {
+    if (Expr changed = rule(node)) return changed;
+    if (is_quotient(node)) return rebuild(node, {with_factors(node->operands[0], rule), node->operands[1]});
+    if (is_apply(node, Op::select))
+      return select(node->operands[0], with_factors(node->operands[1], rule),
+                    with_factors(node->operands[2], rule));
+    return is_apply(node, Op::multiply) || is_apply(node, Op::rounded) || is_apply(node, Op::negate) ? nullptr
+                                                                                                     : node;
+  });
+}
+
+void take_quick_functions(const Flow& flow, Sweep& sweep) {
   if (sweep.has_limbs()) return;
   const auto is_running = [](const Expr& node) {
     return (is_apply(node, Op::exp) || is_apply(node, Op::exp2)) && depends_on_members(node);
   };
-  if (sweep.mix) {
+  const auto is_any = [](const Expr& /*node*/) { return true; };
+  Expr& stored = sweep.outputs.front().value;
+  const Tensor& tensor = flow.tensors[sweep.outputs.front().tensor];
+  if (const std::optional<Type> type = rounding_of(stored); type && !sweep.reduces() && !tensor.slot)
+    stored = cast(stored->type, cast(*type, with_quick_factors(stored->operands[0]->operands[0], is_any)));
+  if (!sweep.summed.empty() && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
+    sweep.members.front().term = with_quick_factors(sweep.members.front().term, is_any);
+  for (Mix& mix : sweep.mixes) {
     // A function that a member needs in full is not computed a second time for the weight.
     std::vector<Expr> needed;
     for (const Member& member : sweep.members)
       needed = joined(needed, dsl::collect({member.term}, Kind::apply));
-    Expr& weight = sweep.mix->product.left.value;
+    Expr& weight = mix.product.left.value;
     if (rounding_of(weight)) weight = Expr(weight->operands[0]->operands[0]);
     weight = with_quick_factors(
         weight, [&](const Expr& node) { return is_running(node) || std::ranges::count(needed, node) == 0; });
-    sweep.mix->repair = with_quick_factors(sweep.mix->repair, is_running);
+    mix.repair = with_quick_factors(mix.repair, is_running);
   }
   for (Member& member : sweep.members)
     member = {member.op, with_quick_factors(member.term, is_running),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dsl/algebra/rewrite.h"
 #include "schedule/gpu/sweeps/sweep.h"
 
 namespace tc::schedule::sweeps {
@@ -14,8 +15,13 @@ struct NormalForm {
 [[nodiscard]] NormalForm to_normal_form(const Expr& value);
 
 /// Takes the special function unit's own exponential and inverse in the terms that are measured from a
-/// running maximum, and in a weight that is about to be rounded to 16 bits. Limbs keep the usual functions.
-void take_quick_functions(Sweep& sweep);
+/// running maximum, and in those that are about to be rounded to 16 bits: weights, temporaries, and the terms
+/// of a sum over the batch. Limbs keep the usual functions.
+void take_quick_functions(const Flow& flow, Sweep& sweep);
+
+/// Replaces the factors of `term` for which `rule` has a replacement, also under conditions and quotients. A
+/// small error in one is as small in the whole.
+[[nodiscard]] Expr with_factors(const Expr& term, const Rule& rule);
 
 /// The shorter forms of functions and quotients. None calls a subroutine, for which ptxas would stop products
 /// from running beside the threads.

@@ -6,6 +6,9 @@
 
 namespace tc::schedule::sweeps {
 
+/// An exponent that cancels no more than this, in bits, is good enough for a weight in 16 bits.
+inline constexpr double kLargestCancelling = 1024;
+
 /// A running maximum of `f(x)`, where `f` multiplies by a positive scale, and powers `2^(k * (f(x) -
 /// origin))`.
 ///

@@ -9,7 +9,10 @@
 namespace tc::schedule::sweeps {
 
 Points::Points(const TileWalk& walk, const Tile& owned, Expr own_group)
-    : tile(owned), group(std::move(own_group)), walk_(walk) {
+    : tile(owned),
+      group(std::move(own_group)),
+      place(walk.emitter.placeholder(kMostProductColumns)),
+      walk_(walk) {
   for (int64_t r = 0; r < 2 * walk.layout.strips; ++r)
     rows_.push_back(walk.emitter.clamp(row(integer(r)), extent_of(walk.sweep.rows)));
 }
@@ -26,7 +29,7 @@ Expr Points::column(const Span& span, const Expr& q) const {
 Span Points::span_of(const Expr& step) const {
   const SweepLayout& layout = walk_.layout;
   return {walk_.sweep.columns, layout.columns, times(step, layout.columns),
-          layout.has_runs ? kTileVector : 2};
+          layout.has_runs ? kTileVector : kPlainRun};
 }
 
 std::vector<Expr> Points::has_columns(const Span& span) const {
@@ -51,12 +54,15 @@ std::vector<Expr> Points::in_own_row(const std::vector<Expr>& roots, int64_t r) 
 
 TileValues Points::along_row(const std::vector<Expr>& roots, int64_t r, const Span& span) const {
   const std::vector<Expr> own = in_own_row(roots, r);
+  std::vector<Expr> symbols = symbols_;
+  symbols.push_back(place);
   TileValues all(roots.size());
   for (int64_t q = 0; q < span.width / kQuadLanes; ++q) {
     std::vector<Expr> scores;
     for (const RegisterTile& score : scores_) scores.push_back(score.at(r, integer(q)));
-    const std::vector<Expr> point =
-        replace(flattened(own, span.variables, column(span, integer(q))), symbols_, scores);
+    const Expr at = column(span, integer(q));
+    scores.push_back(minus(at, span.first));
+    const std::vector<Expr> point = replace(flattened(own, span.variables, at), symbols, scores);
     for (size_t k = 0; k < point.size(); ++k) all[k].push_back(point[k]);
   }
   return all;

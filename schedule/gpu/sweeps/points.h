@@ -10,7 +10,7 @@ struct Span {
   Variables variables;
   int64_t width = 0;
   Expr first = dsl::make_integer(0);
-  int64_t run = 2;  ///< As for `RegisterTile::in_runs`.
+  int64_t run = kPlainRun;  ///< As for `RegisterTile::in_runs`.
 };
 
 /// The points of a tile that one computing thread has.
@@ -38,6 +38,7 @@ class Points {
 
   const Tile& tile;
   const Expr group;
+  const Expr place;  ///< In `along_row`, it stands for the column's distance from the first of its span.
 
  private:
   const TileWalk& walk_;

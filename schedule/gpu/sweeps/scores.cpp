@@ -46,7 +46,16 @@ Scores::Scores(const TileWalk& walk, Points& points)
 std::vector<Expr> Scores::with_units(const std::vector<Expr>& terms) const {
   std::vector<Expr> values = sweep_.symbols();
   for (size_t k = 0; k < values.size(); ++k) values[k] = units_[k] ? scaled(values[k], units_[k]) : values[k];
-  return replace(terms, sweep_.symbols(), values);
+  return rewrite(replace(terms, sweep_.symbols(), values), [&](const Expr& power) -> Expr {
+    // The slope of a quick power takes the unit in.
+    if (!dsl::is_apply(power, Op::approximate_exp2) || !dsl::is_apply(power->operands[0], Op::fma))
+      return nullptr;
+    const std::vector<Expr>& parts = power->operands[0]->operands;
+    const auto score = static_cast<size_t>(std::ranges::find(values, parts[0]) - values.begin());
+    if (score == values.size() || !units_[score] || !as_real(parts[1])) return nullptr;
+    return rebuild(power,
+                   {multiply_add(sweep_.scores[score].symbol, scaled(units_[score], parts[1]), parts[2])});
+  });
 }
 
 void Scores::scale(size_t score, const Span& span) const {

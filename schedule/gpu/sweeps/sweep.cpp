@@ -5,26 +5,38 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
 #include "kernel/tiles/cores.h"
+#include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
 namespace {
 
 template <class Owner>
 auto products_in(Owner& sweep) {
-  std::vector<decltype(&sweep.mix->product)> all;
+  std::vector<decltype(sweep.products.data())> all;
   for (auto& product : sweep.products) all.push_back(&product);
-  if (sweep.mix) all.push_back(&sweep.mix->product);
+  for (auto& mix : sweep.mixes) all.push_back(&mix.product);
   return all;
 }
 
 template <class Owner>
 auto factors_in(Owner& sweep) {
-  std::vector<decltype(&sweep.mix->product.left)> all;
+  std::vector<decltype(&sweep.products.front().left)> all;
   for (auto* product : products_in(sweep)) all.insert(all.end(), {&product->left, &product->right});
   return all;
 }
 
 }  // namespace
+
+bool uses_any(const Expr& expr, const Variables& variables) { return !used_by(expr, variables).empty(); }
+
+bool have_equal_ranges(const Variables& first, const Variables& second) {
+  return std::ranges::equal(first, second, {}, &dsl::Node::bounds, &dsl::Node::bounds);
+}
+
+bool is_mixed_along_terms(const Factor& mixed, const Factor& factor) {
+  return have_equal_ranges(mixed.own, factor.depth) &&
+         substitute(mixed.value, mixed.own, factor.depth) == factor.value;
+}
 
 void TileProduct::swap_factors() {
   std::swap(left, right);
@@ -58,11 +70,30 @@ std::vector<Expr> Sweep::symbols() const {
   return all;
 }
 
+std::vector<Expr> Sweep::weights() const {
+  std::vector<Expr> all;
+  for (const Mix& mix : mixes) all.push_back(mix.product.left.value);
+  return all;
+}
+
 std::vector<Expr> Sweep::terms() const {
-  if (!is_swept) return {outputs.front().value};
   std::vector<Expr> all;
   for (const Member& member : members) all.push_back(member.term);
-  if (mix) all.push_back(mix->product.left.value);
+  for (size_t k = 0; !reduces() && k < outputs.size(); ++k) all.push_back(outputs[k].value);
+  return joined(all, weights());
+}
+
+size_t Sweep::mix_of(const Expr& value) const {
+  size_t last = members.size();
+  for (const Expr& total : dsl::collect({value}, Kind::own_member))
+    last = std::max(last, static_cast<size_t>(total->id));
+  return last - members.size();
+}
+
+std::vector<TensorId> Sweep::tensors() const {
+  std::vector<TensorId> all;
+  for (const Output& output : outputs) all.push_back(output.tensor);
+  if (crossing) all.push_back(crossing->output.tensor);
   return all;
 }
 
@@ -75,8 +106,7 @@ void Sweep::replace_in_written(const std::vector<Expr>& nodes, const std::vector
 }
 
 int64_t Sweep::column_reads() const {
-  if (!mix) return 0;
-  return std::ranges::count_if(dsl::collect({mix->product.left.value}, Kind::read), [&](const Expr& read) {
+  return std::ranges::count_if(dsl::collect(weights(), Kind::read), [&](const Expr& read) {
     return used_by(read, rows).empty() && !used_by(read, columns).empty();
   });
 }
@@ -91,7 +121,7 @@ void Sweep::renumber_members(const std::vector<int>& numbers) {
   }
   std::vector<Expr*> all;
   for (Member& member : members) all.insert(all.end(), {&member.term, &member.repair});
-  if (mix) all.insert(all.end(), {&mix->product.left.value, &mix->repair});
+  for (Mix& mix : mixes) all.insert(all.end(), {&mix.product.left.value, &mix.repair});
   for (Output& output : outputs) all.insert(all.end(), {&output.value, &output.is_trusted});
   for (Expr* expr : all) *expr = with_members(*expr, own, merged);
 }

@@ -6,11 +6,15 @@
 
 #include "dsl/algebra/tuples.h"
 #include "kernel/tiles/global_matrix.h"
+#include "kernel/tiles/register_tile.h"
 #include "schedule/groups/group.h"
 
 namespace tc::schedule::sweeps {
 
 using Variables = std::vector<Expr>;
+
+[[nodiscard]] bool uses_any(const Expr& expr, const Variables& variables);
+[[nodiscard]] bool have_equal_ranges(const Variables& first, const Variables& second);
 
 struct Factor {
   Expr value;
@@ -27,13 +31,16 @@ struct Factor {
   [[nodiscard]] bool is_transposed() const { return !matrices.empty() && matrices.front().is_transposed; }
 };
 
+/// Whether the columns of `mixed` are the terms of `factor`, so that one tile serves as both.
+[[nodiscard]] bool is_mixed_along_terms(const Factor& mixed, const Factor& factor);
+
 struct TileProduct {
   Type element = Type::bfloat16;
   Factor left;
   Factor right;
   size_t score = 0;  ///< Which one it adds to.
   /// The terms are shuffled so that a thread that computes the left factor has runs of so many.
-  int64_t run = 2;
+  int64_t run = kPlainRun;
   Expr streamed;            ///< The largest read of a computed left factor, if it runs along the terms.
   bool is_swapped = false;  ///< The right factor was written first.
 
@@ -59,7 +66,7 @@ struct Score {
 /// A last product, which sums over the columns.
 struct Mix {
   TileProduct product;  ///< Its left factor, the *weight*, is as a member's term, and not yet rounded.
-  Expr repair;          ///< It counts as the member after the last.
+  Expr repair;          ///< The mixes count as members, after the last of those.
 };
 
 struct Output {
@@ -71,11 +78,23 @@ struct Output {
   Expr written;     ///< The same value, as a stage has it.
 };
 
+/// A last product that sums over the rows. Each block adds its share of that to memory.
+struct Crossing {
+  size_t mix = 0;            ///< Whose weight it takes.
+  size_t product = 0;        ///< Whose left factor it takes, with that one's terms as its own columns.
+  Output output;             ///< The total is member 0.
+  Variables mixed;           ///< The output's indices for those terms.
+  Variables others;          ///< Its other indices.
+  std::vector<Expr> places;  ///< Their values, in terms of the batch and the columns.
+};
+
 /// Stages as work on tiles. A block owns some rows. Products give it scores, for a tile of columns at a time.
 /// It stores a function of them, or sweeps all the columns and reduces over them. If one tile has all the
 /// columns, it may do both. In each list of variables the last runs fastest.
 struct Sweep {
   Variables batch;
+  /// The last of the batch, if a sweep that is not swept sums over them. Its one member is that sum.
+  Variables summed;
   Variables rows;
   Variables columns;
   bool is_swept = false;    ///< The columns are reduced over.
@@ -86,26 +105,36 @@ struct Sweep {
 
   std::vector<TileProduct> products;  ///< Those of leads come first.
   std::vector<Score> scores;
-  std::vector<Member> members;  ///< One tuple of all reductions over the columns but the mix.
-  std::optional<Mix> mix;
+  std::vector<Member> members;  ///< One tuple of all reductions over the columns but the mixes.
+  std::vector<Mix> mixes;
+  std::optional<Crossing> crossing;
   std::vector<Output> outputs;
   Expr whole;  ///< The first output in terms of the very factors that the products have.
 
-  /// With that of the mix last.
+  /// With those of the mixes last.
   [[nodiscard]] std::vector<TileProduct*> all_products();
   [[nodiscard]] std::vector<const TileProduct*> all_products() const;
   [[nodiscard]] std::vector<Factor*> factors();
   [[nodiscard]] std::vector<const Factor*> factors() const;
   [[nodiscard]] std::vector<Expr> symbols() const;
-  /// How many numbers the weight of a mix loads for each column, whatever the row.
+  /// How many numbers the weights load for each column, whatever the row.
   [[nodiscard]] int64_t column_reads() const;
+  [[nodiscard]] std::vector<Expr> weights() const;
+  /// The mix whose total `value` takes, or else the first.
+  [[nodiscard]] size_t mix_of(const Expr& value) const;
+  /// Those of the outputs, and that of a crossing last.
+  [[nodiscard]] std::vector<TensorId> tensors() const;
+  /// Whether its outputs are made of totals, and not of scores.
+  [[nodiscard]] bool reduces() const { return is_swept || !summed.empty(); }
+  /// The part of the batch that tells tiles apart.
+  [[nodiscard]] Variables owned_batch() const { return {batch.begin(), batch.end() - std::ssize(summed)}; }
   /// What is computed for each row and column.
   [[nodiscard]] std::vector<Expr> terms() const;
   [[nodiscard]] bool has_leads() const { return scores.front().is_lead; }
   [[nodiscard]] bool has_limbs() const;
   /// Changes factors in `whole`, and in the scores as written.
   void replace_in_written(const std::vector<Expr>& nodes, const std::vector<Expr>& values);
-  /// Numbers the members anew in all that speaks of them. The mix counts as the last.
+  /// Numbers the members anew in all that speaks of them. The mixes count as the last.
   void renumber_members(const std::vector<int>& numbers);
 };
 

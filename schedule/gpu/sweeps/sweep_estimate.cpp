@@ -15,8 +15,11 @@ namespace {
 
 double as_double(int64_t count) { return static_cast<double>(count); }
 
-double instructions_per_pair(const Sweep& sweep, const Mask& mask) {
-  std::vector<Expr> terms = mask.in_full_tile(sweep.terms());
+double instructions_per_pair(const Sweep& sweep, const ColumnValues& columns) {
+  std::vector<Expr> staged;
+  for (const Expr& value : columns.values)
+    staged.push_back(dsl::make_symbol("column" + std::to_string(staged.size()), value->type));
+  std::vector<Expr> terms = replace(columns.usual_terms, columns.values, staged);
   for (Expr& term : terms) term = in_short_forms(term);
   if (const std::optional<Peak> peak = find_peak(sweep, terms, {})) {
     terms = peak->terms;
@@ -32,11 +35,16 @@ Estimate::Estimate(const Sweep& sweep, const Target& target)
       target_(target),
       products_(sweep.all_products()),
       mask_(sweep),
+      column_values_(ColumnValues::of(sweep, mask_)),
+      reads_pairs_(std::ranges::any_of(
+          dsl::collect(sweep.terms(), Kind::read),
+          [&](const Expr& read) { return uses_any(read, sweep.rows) && uses_any(read, sweep.columns); })),
       density_(mask_.density()),
-      instructions_(instructions_per_pair(sweep, mask_)) {
+      staged_instructions_(instructions_per_pair(sweep, column_values_)),
+      instructions_(instructions_per_pair(sweep, ColumnValues::none(sweep, mask_))) {
   constexpr double kPerLimb = 2;
   for (const TileProduct* product : products_) {
-    const bool is_weight = sweep.mix && product == products_.back();
+    const bool is_weight = left_instructions_.size() >= sweep.products.size();
     const bool has_scalar_loads =
         !is_weight && !product->streamed && dsl::collect({product->left.value}, Kind::symbol).empty();
     left_instructions_.push_back((is_weight ? 0 : instruction_estimate({product->left.value})) +
@@ -46,21 +54,38 @@ Estimate::Estimate(const Sweep& sweep, const Target& target)
 }
 
 /// An instruction is bound by its arithmetic, or by reading its factors from shared memory.
+double Estimate::cycles_per_term(const SweepLayout& layout, int64_t strips, int64_t columns,
+                                 bool has_words) const {
+  const Rates::Sweeps& rates = target_.rates.sweeps;
+  const bool is_by_warps = layout.engine == Engine::warps;
+  const int64_t elements_read =
+      (has_words ? 0 : strips * kStripRows) + columns * (is_by_warps ? kGroupThreads / kWarp : strips);
+  const double reading = as_double(elements_read * kNarrowBytes) / as_double(kBanks * kBankBytes);
+  const double adding = as_double(strips * kStripRows * columns) /
+                        (is_by_warps ? rates.warp_multiply_adds_per_cycle : rates.multiply_adds_per_cycle);
+  // Reading costs power even where it is hidden.
+  return std::max(adding, reading) + reading / 64;
+}
+
+/// An addition to memory loads and stores.
+void Estimate::add_crossing(const SweepLayout& layout, Work& work) const {
+  const CrossingShare& share = layout.crossing.value();
+  const int64_t totals = share.strips * kStripRows * share.columns;
+  work.cores += as_double(layout.rows()) * cycles_per_term(layout, share.strips, share.columns, false);
+  work.threads += as_double(totals + layout.group_rows() * layout.columns) / as_double(kGroupThreads);
+  work.waits += 2 * target_.rates.sweeps.chunk_cycles;
+  work.copied_bytes += 2 * as_double(layout.groups * totals) * sizeof(float);
+}
+
 void Estimate::add_phase(const SweepLayout& layout, size_t k, Work& work) const {
   const Rates::Sweeps& rates = target_.rates.sweeps;
   const Phase& phase = layout.phases[k];
   const Feed& feed = layout.feeds[k];
   const TileProduct& first = *products_[phase.products.front()];
   const bool is_by_warps = layout.engine == Engine::warps;
-  const bool is_mix = sweep_.mix && &first == products_.back();
+  const bool is_mix = phase.products.front() >= sweep_.products.size();
   const double depth = as_double(feed.chunk * feed.chunks);
-  const int64_t elements_read = (first.left.is_computed ? 0 : layout.group_rows()) +
-                                phase.columns * (is_by_warps ? kGroupThreads / kWarp : layout.strips);
-  const double reading = as_double(elements_read * kNarrowBytes) / as_double(kBanks * kBankBytes);
-  const double adding = as_double(layout.group_rows() * phase.columns) /
-                        (is_by_warps ? rates.warp_multiply_adds_per_cycle : rates.multiply_adds_per_cycle);
-  // Reading costs power even where it is hidden.
-  const double per_term = std::max(adding, reading) + reading / 64;
+  const double per_term = cycles_per_term(layout, layout.strips, phase.columns, first.left.is_computed);
   double cores = 0;
   for (const size_t p : phase.products)
     cores += depth * per_term * as_double(std::ssize(products_[p]->limb_pairs()));
@@ -93,18 +118,30 @@ double Estimate::cycles(const SweepLayout& layout, const Work& work) const {
                   as_double(layout.resident_blocks) * work.copied_bytes / rates.copied_bytes_per_cycle);
 }
 
-/// Each block of a split stores its totals as wide as the result, and another launch reads them.
+/// Each block of a split stores its totals as wide as the result, and another launch reads them. The sums of
+/// a crossing are cleared, updated and read.
 double Estimate::merging_us(const SweepLayout& layout) const {
-  if (layout.splits == 1) return 0;
-  const double width = !sweep_.is_swept ? points_of(sweep_.columns) * as_double(std::ssize(sweep_.scores))
-                                        : (sweep_.mix ? points_of(sweep_.mix->product.right.own) : 1) *
-                                              as_double(std::ssize(sweep_.members) + 1);
-  const double bytes = sizeof(float) * points_of(sweep_.batch) * points_of(sweep_.rows) * width;
-  return launches_us(target_, 1) + memory_us(target_, 2 * as_double(layout.splits) * bytes);
+  constexpr double kPassesOverSums = 3;
+  const double crossed =
+      sweep_.crossing ? launches_us(target_, 2) + memory_us(target_, kPassesOverSums * sizeof(float) *
+                                                                         points_of(sweep_.crossing->others) *
+                                                                         points_of(sweep_.crossing->mixed))
+                      : 0;
+  if (layout.splits == 1) return crossed;
+  double width = !sweep_.is_swept
+                     ? points_of(sweep_.columns) * as_double(sweep_.reduces() ? 1 : std::ssize(sweep_.scores))
+                 : sweep_.mixes.empty() ? as_double(std::ssize(sweep_.members) + 1)
+                                        : 0;
+  for (const Mix& mix : sweep_.mixes)
+    width += points_of(mix.product.right.own) * as_double(std::ssize(sweep_.members) + 1);
+  const double bytes = sizeof(float) * points_of(sweep_.owned_batch()) * points_of(sweep_.rows) * width;
+  return crossed + launches_us(target_, 1) + memory_us(target_, 2 * as_double(layout.splits) * bytes);
 }
 
 double Estimate::us(const SweepLayout& layout) const {
-  Work step{.threads = as_double(layout.strips * layout.columns / 2) * instructions_};
+  Work step{.threads = as_double(layout.strips * layout.columns / 2) *
+                       (layout.stages_columns ? staged_instructions_ : instructions_)};
+  if (layout.crossing) add_crossing(layout, step);
   Work once;
   for (size_t k = 0; k < layout.phases.size(); ++k)
     add_phase(layout, k, layout.feeds[k].is_per_step ? step : once);
@@ -114,13 +151,14 @@ double Estimate::us(const SweepLayout& layout) const {
   const double masked =
       mask_.skips() ? density_ * all_steps + kCutSteps * as_double(layout.rows()) / as_double(layout.columns)
                     : all_steps;
-  const double steps = sweep_.is_swept ? std::min(masked, as_double(layout.steps_per_split())) : 1;
+  const double steps =
+      sweep_.is_swept ? std::min(masked, as_double(layout.steps_per_split())) : as_double(layout.summands);
   const int64_t side_by_side = target_.multiprocessors * layout.resident_blocks;
   const double waves = mask_.skips() ? std::max(1.0, as_double(layout.tiles) / as_double(side_by_side))
                                      : as_double(dsl::ceil_quotient(layout.tiles, side_by_side));
   const Rates::Sweeps& rates = target_.rates.sweeps;
-  const int64_t stored =
-      sweep_.mix || !sweep_.is_swept || sweep_.stored_column ? layout.phases.back().columns : 0;
+  int64_t stored = !sweep_.is_swept || sweep_.stored_column ? layout.columns : 0;
+  for (const Mix& mix : sweep_.mixes) stored += dsl::round_up(count_of(mix.product.right.own), kProductDepth);
   const double tile =
       steps * cycles(layout, step) + (sweep_.has_leads() ? cycles(layout, once) : 0) + rates.tile_cycles +
       rates.stored_column_cycles * as_double(layout.resident_blocks * layout.groups * layout.strips * stored);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/gpu/sweeps/masks.h"
+#include "schedule/gpu/sweeps/column_values.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 
 namespace tc::schedule::sweeps {
@@ -11,6 +11,9 @@ class Estimate {
   Estimate(const Sweep& sweep, const Target& target);
 
   [[nodiscard]] const Mask& mask() const { return mask_; }
+  [[nodiscard]] bool has_column_values() const { return !column_values_.values.empty(); }
+  /// Whether its terms read anything for each row and column.
+  [[nodiscard]] bool reads_pairs() const { return reads_pairs_; }
   [[nodiscard]] double us(const SweepLayout& layout) const;
 
  private:
@@ -23,7 +26,10 @@ class Estimate {
     double copied_bytes = 0;  ///< By the whole block.
   };
 
+  [[nodiscard]] double cycles_per_term(const SweepLayout& layout, int64_t strips, int64_t columns,
+                                       bool has_words) const;
   void add_phase(const SweepLayout& layout, size_t k, Work& work) const;
+  void add_crossing(const SweepLayout& layout, Work& work) const;
   [[nodiscard]] double cycles(const SweepLayout& layout, const Work& work) const;
   [[nodiscard]] double merging_us(const SweepLayout& layout) const;
 
@@ -31,7 +37,10 @@ class Estimate {
   const Target& target_;
   std::vector<const TileProduct*> products_;
   Mask mask_;
+  ColumnValues column_values_;
+  bool reads_pairs_;
   double density_;
+  double staged_instructions_;             ///< As the next, where the columns' values are staged.
   double instructions_;                    ///< For one row and column.
   std::vector<double> left_instructions_;  ///< Per product, for one element of a computed factor.
 };

@@ -35,8 +35,9 @@ class Arranger {
       for (const int64_t columns :
            std::set<int64_t>{32, 64, 96, 128, 192, 256, std::min(all, kMostProductColumns)}) {
         // Wider weights leave ptxas too few registers to schedule with.
-        if (sweep_.mix && columns > 2 * kPanelWidth) continue;
-        if (columns > all || (sweep_.stored_column && columns < all)) continue;
+        if (!sweep_.mixes.empty() && columns > 2 * kPanelWidth) continue;
+        const bool is_padded = sweep_.crossing && columns == round_up(all, kStripRows);
+        if ((columns > all && !is_padded) || (sweep_.stored_column && columns < all)) continue;
         for (int64_t groups = 1; groups <= kMostGroups; ++groups) {
           for (int64_t strips = 1; strips <= (groups < kMostGroups ? 2 : 1); ++strips)
             add_variants({engine, groups, strips, columns}, found);
@@ -49,12 +50,16 @@ class Arranger {
 
  private:
   [[nodiscard]] std::vector<Engine> engines() const {
-    if (target_.architecture != 90) return {Engine::warps};
-    return sweep_.is_shared ? std::vector{Engine::groups} : std::vector{Engine::groups, Engine::warps};
+    std::vector<Engine> all;
+    if (target_.architecture == 90) all.push_back(Engine::groups);
+    if ((all.empty() || !sweep_.is_shared) && !sweep_.crossing && sweep_.summed.empty())
+      all.push_back(Engine::warps);
+    return all;
   }
 
   void add_variants(SweepLayout layout, std::vector<SweepLayout>& found) const {
-    const bool may_overlap = layout.engine == Engine::groups && sweep_.mix && !sweep_.has_limbs();
+    const bool may_overlap = layout.engine == Engine::groups && sweep_.mixes.size() == 1 &&
+                             !sweep_.crossing && !sweep_.has_limbs();
     for (const int64_t chunk : {kPanelWidth, 2 * kPanelWidth, 4 * kPanelWidth}) {
       const auto is_longer = [&](const TileProduct& product) { return product.padded_depth() > chunk / 2; };
       if (chunk > kPanelWidth && (sweep_.has_limbs() || std::ranges::none_of(sweep_.products, is_longer)))
@@ -74,13 +79,15 @@ class Arranger {
     }
   }
 
-  /// Those that fill the card once, or twice.
+  /// Those that fill the card once, or a few times.
   [[nodiscard]] std::set<int64_t> useful_splits(const SweepLayout& layout) const {
-    if (sweep_.stored_column || (!sweep_.is_swept && (sweep_.is_shared || layout.phases.size() > 1)))
+    if (sweep_.stored_column || (!sweep_.reduces() && (sweep_.is_shared || layout.phases.size() > 1)))
       return {};
-    const int64_t units = sweep_.is_swept ? layout.column_tiles : layout.feeds.front().chunks;
+    const int64_t units = sweep_.is_swept    ? layout.column_tiles
+                          : sweep_.reduces() ? layout.summands
+                                             : layout.feeds.front().chunks;
     std::set<int64_t> counts;
-    for (const int64_t waves : {1, 2}) {
+    for (int64_t waves = 1; waves <= (sweep_.summed.empty() ? 2 : 4); ++waves) {
       const int64_t most = waves * target_.multiprocessors * layout.resident_blocks / layout.tiles;
       counts.insert(ceil_quotient(units, ceil_quotient(units, std::clamp<int64_t>(most, 1, units))));
     }
@@ -91,18 +98,23 @@ class Arranger {
   [[nodiscard]] std::optional<SweepLayout> arrange(SweepLayout layout) const {
     if (layout.rows() - layout.group_rows() >= count_of(sweep_.rows)) return std::nullopt;
     const auto has_columns_in_rows = [&](const TileProduct* product) {
-      return sweep_.scores[product->score].is_lead || product->right.is_transposed() == is_mix(product);
+      return is_lead(product) || product->right.is_transposed() == is_mix(product);
     };
-    layout.has_runs = sweep_.wants_runs && layout.columns % (kQuadLanes * kTileVector) == 0 &&
+    layout.stages_columns = layout.engine == Engine::groups && estimate_.has_column_values();
+    layout.summands = ceil_quotient(count_of(sweep_.summed), layout.splits);
+    if (sweep_.crossing && !share_crossing(layout)) return std::nullopt;
+    layout.has_runs = (layout.stages_columns ? estimate_.reads_pairs() : sweep_.wants_runs) &&
+                      !sweep_.crossing && layout.columns % (kQuadLanes * kTileVector) == 0 &&
                       std::ranges::all_of(products_, has_columns_in_rows);
     layout.row_tiles = ceil_quotient(count_of(sweep_.rows), layout.rows());
     layout.column_tiles = ceil_quotient(count_of(sweep_.columns), layout.columns);
-    layout.tiles = count_of(sweep_.batch) * layout.row_tiles * layout.splits *
+    layout.tiles = count_of(sweep_.owned_batch()) * layout.row_tiles * layout.splits *
                    (sweep_.is_swept ? 1 : layout.column_tiles);
     // Tiles whose lengths only the data tells are best left to the card's own scheduler.
     const bool persists = layout.engine == Engine::groups && !estimate_.mask().depends_on_data();
     layout.blocks = persists ? std::min<int64_t>(layout.tiles, target_.multiprocessors) : layout.tiles;
-    for (const bool is_resident : {sweep_.is_swept && layout.steps_per_split() > 1, false}) {
+    for (const bool is_resident : {sweep_.crossing || (sweep_.is_swept && layout.steps_per_split() > 1),
+                                   sweep_.crossing.has_value()}) {
       if (!make_phases(layout, is_resident) || !count_slots(layout) || !share_registers(layout)) continue;
       const auto holds_a_step = [](const Feed& feed) { return feed.slots >= feed.chunks; };
       layout.takes_turns = layout.engine == Engine::groups && layout.groups > 1 && sweep_.is_swept &&
@@ -114,27 +126,49 @@ class Arranger {
   }
 
   [[nodiscard]] bool is_mix(const TileProduct* product) const {
-    return sweep_.mix && product == products_.back();
+    return std::ranges::find(products_, product) - products_.begin() >= std::ssize(sweep_.products);
+  }
+
+  [[nodiscard]] bool is_lead(const TileProduct* product) const {
+    return !is_mix(product) && sweep_.scores[product->score].is_lead;
+  }
+
+  /// The columns of a step are the rows of that product, and so fill whole strips.
+  [[nodiscard]] bool share_crossing(SweepLayout& layout) const {
+    const int64_t strips = layout.columns / kStripRows;
+    const int64_t width = sweep_.products[sweep_.crossing->product].padded_depth();
+    const int64_t panels = ceil_quotient(width, kPanelWidth);
+    if (layout.columns % kStripRows != 0 || width > kMostProductColumns) return false;
+    if (strips % layout.groups == 0) {
+      layout.crossing = {strips / layout.groups, width, true};
+    } else if (panels % layout.groups == 0) {
+      layout.crossing = {strips, panels / layout.groups * kPanelWidth, false};
+    } else if (panels == 1 && width % (layout.groups * kProductDepth) == 0) {
+      layout.crossing = {strips, width / layout.groups, false};
+    }
+    return layout.crossing.has_value();
   }
 
   [[nodiscard]] bool make_phases(SweepLayout& layout, bool is_resident) const {
     layout.phases.clear();
     for (size_t p = 0; p < products_.size(); ++p) {
       const TileProduct& product = *products_[p];
-      const bool is_last = !is_mix(&product) && !sweep_.scores[product.score].is_lead;
+      const bool is_last = !is_mix(&product) && !is_lead(&product);
       const int64_t columns = is_last ? layout.columns : round_up(count_of(product.right.own), kProductDepth);
       if (columns > kMostProductColumns) return false;
       const auto phase = std::ranges::find_if(layout.phases, [&](const Phase& other) {
         const TileProduct& known = *products_[other.products.front()];
-        return known.left.value == product.left.value && known.left.depth == product.left.depth &&
-               known.right.own == product.right.own && known.left.limbs == product.left.limbs &&
-               known.has_limbs() == product.has_limbs() && known.run == product.run;
+        return !is_mix(&product) && known.left.value == product.left.value &&
+               known.left.depth == product.left.depth && known.right.own == product.right.own &&
+               known.left.limbs == product.left.limbs && known.has_limbs() == product.has_limbs() &&
+               known.run == product.run;
       });
       (phase != layout.phases.end() ? *phase : layout.phases.emplace_back(Phase{{}, columns}))
           .products.push_back(p);
     }
     Feed resident{.is_per_step = false};
     layout.feeds.clear();
+    layout.is_at_once = !sweep_.has_limbs();
     for (const Phase& phase : layout.phases) {
       if (!make_feed(layout, phase, is_resident ? &resident : nullptr)) return false;
     }
@@ -148,24 +182,44 @@ class Arranger {
   [[nodiscard]] bool make_feed(SweepLayout& layout, const Phase& phase, Feed* resident) const {
     const TileProduct& first = *products_[phase.products.front()];
     const int64_t depth = is_mix(&first) ? layout.columns : first.padded_depth();
-    const bool is_lead = !is_mix(&first) && sweep_.scores[first.score].is_lead;
     const bool is_whole = is_mix(&first) || !dsl::collect({first.left.value}, Kind::symbol).empty();
-    Feed& feed = layout.feeds.emplace_back(Feed{.is_per_step = !is_lead});
+    Feed& feed = layout.feeds.emplace_back(Feed{.is_per_step = !is_lead(&first)});
     feed.chunk = is_whole ? depth : std::min(depth, layout.chunk);
-    feed.chunks = ceil_quotient(ceil_quotient(depth, feed.chunk), sweep_.is_swept ? 1 : layout.splits);
-    if ((layout.overlaps && !is_lead && feed.chunks > 1) || (first.has_limbs() && feed.chunk > kPanelWidth) ||
+    feed.chunks = ceil_quotient(ceil_quotient(depth, feed.chunk), sweep_.reduces() ? 1 : layout.splits);
+    if (feed.is_per_step && feed.chunks > 1) layout.is_at_once = false;
+    if ((layout.overlaps && !layout.is_at_once) || (first.has_limbs() && feed.chunk > kPanelWidth) ||
         feed.chunk % (kQuadLanes * first.run) != 0)
       return false;
+    if (is_mix(&first) && borrow(layout, phase.products.front())) return true;
     const auto add = [](Feed& to, size_t p, bool is_left, const Factor& factor, int64_t own, int64_t terms) {
       for (int64_t limb = 0; limb < factor.limbs; ++limb)
         to.parcels.push_back({p, is_left, limb, {own, terms, factor.is_transposed()}, to.slot_size()});
     };
     for (const size_t p : phase.products) add(feed, p, false, products_[p]->right, phase.columns, feed.chunk);
     if (first.left.is_computed) return true;
-    const bool stays = resident != nullptr && !is_lead;
+    const bool stays = resident != nullptr && feed.is_per_step;
     add(stays ? *resident : feed, phase.products.front(), true, first.left, layout.rows(),
         feed.chunk * (stays ? feed.chunks : 1));
     return true;
+  }
+
+  /// Lets the last feed, of the mix `p`, do with the tile of an earlier product, as the keys' gradient does
+  /// with the queries.
+  [[nodiscard]] bool borrow(SweepLayout& layout, size_t p) const {
+    if (!layout.is_at_once || layout.overlaps) return false;
+    for (size_t lender = 0; lender + 1 < layout.feeds.size(); ++lender) {
+      for (const Parcel& parcel : layout.feeds[lender].parcels) {
+        const TileProduct* const other = products_[parcel.product];
+        if (parcel.is_left || is_mix(other) || is_lead(other) || other->run != kPlainRun ||
+            other->element != products_[p]->element ||
+            !is_mixed_along_terms(products_[p]->right, other->right))
+          continue;
+        layout.feeds.back().lender = lender;
+        layout.feeds.back().parcels = {{p, false, 0, parcel.shape.transposed(), parcel.offset}};
+        return true;
+      }
+    }
+    return false;
   }
 
   /// Rings grow in turn while there is room. A feed of one chunk beside one of many needs but one slot.
@@ -178,7 +232,7 @@ class Arranger {
       if (layout.resident) layout.feeds.back().slots = resident_slots;
       return layout.shared_bytes() <= target_.shared_bytes_per_block;
     };
-    const int64_t wanted = sweep_.mix || layout.chunk > kPanelWidth || is_by_warps ? 2 : 3;
+    const int64_t wanted = !sweep_.mixes.empty() || layout.chunk > kPanelWidth || is_by_warps ? 2 : 3;
     const int64_t resident_slots = layout.blocks < layout.tiles && set_slots(wanted, 2) ? 2 : 1;
     // Warps do better with another block beside them than with more slots.
     const auto neighbours = [&] {
@@ -201,6 +255,8 @@ class Arranger {
     int64_t scores = 0;
     int64_t passing = 0;
     int64_t leads = 0;
+    int64_t mixing =
+        layout.crossing ? layout.crossing->strips * layout.crossing->columns / 2 / layout.strips : 0;
     std::set<size_t> counted;
     for (size_t k = 0; k < layout.phases.size(); ++k) {
       const Phase& phase = layout.phases[k];
@@ -210,10 +266,13 @@ class Arranger {
       const int64_t totals = phase.columns / 2 * std::ssize(phase.products);
       if (is_mix(&first)) {
         lasting += totals + (layout.overlaps ? words : 0);
-        // A group needs all its words at once, and has made half of them before the weights are gone.
-        passing = std::max(passing, first.has_limbs() ? totals + words - layout.columns / 2
-                                    : layout.engine == Engine::groups && !layout.overlaps ? words / 2
-                                                                                          : 0);
+        mixing += sweep_.has_limbs() || layout.overlaps ? 0 : words;
+        // A lone mix needs all its words at once, and has made half of them before the weights are gone.
+        passing = std::max(passing,
+                           first.has_limbs() ? totals + words - layout.columns / 2
+                           : layout.engine == Engine::groups && !layout.overlaps && sweep_.mixes.size() == 1
+                               ? words / 2
+                               : 0);
       } else if (!feed.is_per_step) {
         leads = std::max(leads, 3 * totals / 2 + words);
       } else {
@@ -225,10 +284,12 @@ class Arranger {
             std::max(passing, (stays ? 0 : words) + (first.has_limbs() && feed.chunks > 1 ? totals : 0));
       }
     }
+    scores = std::max(scores, std::ssize(sweep_.mixes) * layout.columns / 2);
+    lasting += sweep_.summed.empty() ? 0 : layout.columns / 2;
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
     const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
-    return layout.strips * std::max(leads, lasting + scores + passing) +
-           column_reads_ * layout.columns / kQuadLanes +
+    return layout.strips * std::max(leads, lasting + std::max(scores + passing, mixing)) +
+           (layout.stages_columns ? 0 : column_reads_ * layout.columns / kQuadLanes) +
            std::max(kOtherRegisters, kLoopRegisters + 2 * layout.strips * per_row) +
            (stores_tiles ? kOtherRegisters : 0) + (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
   }
@@ -258,14 +319,21 @@ class Arranger {
 }  // namespace
 
 int64_t Feed::slot_size() const {
-  return parcels.empty() ? 0 : parcels.back().offset + parcels.back().shape.size();
+  return parcels.empty() || lender ? 0 : parcels.back().offset + parcels.back().shape.size();
 }
 
 int64_t SweepLayout::steps_per_split() const { return ceil_quotient(column_tiles, splits); }
 
+bool SweepLayout::lends(size_t feed) const {
+  return std::ranges::any_of(feeds,
+                             [&](const Feed& other) { return other.lender.value_or(feeds.size()) == feed; });
+}
+
 int64_t SweepLayout::shared_bytes() const {
   int64_t bytes = engine == Engine::groups ? kTileAlignmentBytes : 0;  // For the barriers.
   for (const Feed& feed : feeds) bytes += feed.slots * feed.slot_size() * kNarrowBytes;
+  if (crossing) bytes += kCrossingSlots * crossed_weights().size() * kNarrowBytes;
+  if (stages_columns) bytes += kColumnSlots * kMostColumnValues * columns * int64_t{sizeof(float)};
   return bytes;
 }
 
@@ -308,6 +376,7 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
   if (layout.has_runs) layout.has_runs = context.pick_flag(tensor, "runs", true);
   if (layout.engine == Engine::warps) return layout;
 
+  if (layout.stages_columns) layout.stages_columns = context.pick_flag(tensor, "staged", true);
   layout.uses_copy_engine = context.pick_flag(tensor, "tma", true);
   const auto holds_a_step = [](const Feed& feed) { return feed.slots >= feed.chunks; };
   layout.takes_turns = layout.groups > 1 && std::ranges::all_of(layout.feeds, holds_a_step) &&

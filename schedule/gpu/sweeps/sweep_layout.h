@@ -21,6 +21,8 @@ struct Feed {
   int64_t chunk = 0;        ///< Terms per slot.
   int64_t chunks = 1;       ///< Slots per step.
   int64_t slots = 2;
+  /// The feed that has this one's tile already, transposed. Such a feed has neither slots nor copies.
+  std::optional<size_t> lender;
 
   [[nodiscard]] int64_t slot_size() const;
 };
@@ -32,6 +34,17 @@ struct Phase {
   int64_t columns = 0;
 };
 
+/// The part of a crossing's product that each group takes: some strips, or else some of its columns.
+struct CrossingShare {
+  int64_t strips = 1;
+  int64_t columns = 0;
+  bool is_by_strips = true;
+};
+
+inline constexpr int64_t kCrossingSlots = 2;
+inline constexpr int64_t kColumnSlots = 3;
+inline constexpr int64_t kMostColumnValues = 6;
+
 /// A block has groups that compute, each for some strips of rows. With `Engine::groups`, one more group
 /// copies.
 struct SweepLayout {
@@ -40,22 +53,26 @@ struct SweepLayout {
   int64_t strips = 1;
   int64_t columns = 128;  ///< Of one step.
   int64_t chunk = 64;     ///< The most terms of a slot.
-  /// Where few tiles leave the card idle, so many blocks share the columns of each, or else its terms.
+  /// Where few tiles leave the card idle, so many blocks share what each reduces over, or else its terms.
   int64_t splits = 1;
   bool overlaps = false;     ///< One step's mix runs while the threads weigh the next step's scores.
   bool takes_turns = false;  ///< The groups start their products one after another.
   bool has_runs = false;     ///< See `RegisterTile::in_runs`.
   bool uses_copy_engine = true;
+  bool is_at_once = false;      ///< The products of a step's scores are one chunk each, and start together.
+  bool stages_columns = false;  ///< See column_feed.h.
+  std::optional<CrossingShare> crossing;
 
-  std::vector<Phase> phases;  ///< That of a mix is the last.
+  std::vector<Phase> phases;  ///< Those of mixes are the last.
   /// One for each phase. One more, if there is a `resident` one, holds the left factors whole for all steps.
   std::vector<Feed> feeds;
   std::optional<size_t> resident;
 
   int64_t row_tiles = 1;
   int64_t column_tiles = 1;
-  int64_t tiles = 1;   ///< That blocks own.
-  int64_t blocks = 1;  ///< If there are fewer, each takes several tiles, and copies ahead for the next.
+  int64_t summands = 1;  ///< How many values of the summed batch each tile takes.
+  int64_t tiles = 1;     ///< That blocks own.
+  int64_t blocks = 1;    ///< If there are fewer, each takes several tiles, and copies ahead for the next.
   int64_t resident_blocks = 1;
 
   int64_t computing_registers = 0;  ///< Per thread. 0 where all groups can keep equal shares.
@@ -64,10 +81,14 @@ struct SweepLayout {
 
   [[nodiscard]] int64_t group_rows() const { return strips * kStripRows; }
   [[nodiscard]] int64_t rows() const { return groups * group_rows(); }
+  [[nodiscard]] int64_t computing_warps() const { return groups * kGroupThreads / kWarp; }
   [[nodiscard]] int64_t threads() const {
     return (groups + (engine == Engine::groups ? 1 : 0)) * kGroupThreads;
   }
   [[nodiscard]] int64_t steps_per_split() const;
+  /// The weights of a step, as the left factor of a crossing.
+  [[nodiscard]] SharedTile crossed_weights() const { return {columns, rows(), true}; }
+  [[nodiscard]] bool lends(size_t feed) const;
   [[nodiscard]] int64_t shared_bytes() const;
 };
 

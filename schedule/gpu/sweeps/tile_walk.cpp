@@ -1,5 +1,7 @@
 #include "schedule/gpu/sweeps/tile_walk.h"
 
+#include <algorithm>
+
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
@@ -37,6 +39,7 @@ TileWalk::TileWalk(Emitter& builder, const Sweep& walked, const SweepLayout& cho
       layout(chosen),
       products(walked.all_products()),
       mask(walked),
+      column_values((chosen.stages_columns ? ColumnValues::of : ColumnValues::none)(walked, mask)),
       batches_together_(mask.skips() ? batches_together(sweep, layout, target) : 1),
       row_tile_(emitter.placeholder(layout.row_tiles)),
       step_(emitter.placeholder(layout.column_tiles)),
@@ -64,14 +67,15 @@ Tile TileWalk::tile_at(const Expr& number) const {
   // Tiles that run at the same time should form a square, whose factors the second cache holds.
   constexpr int64_t kSquareSide = 16;
   const int64_t band = sweep.is_swept ? layout.row_tiles : largest_divisor(layout.row_tiles, kSquareSide);
-  const int64_t runs = count_of(sweep.batch) / batches_together_;
+  const int64_t runs = count_of(sweep.owned_batch()) / batches_together_;
   std::vector<Expr> digits =
       unflatten(number, {runs, layout.row_tiles / band, layout.splits,
                          sweep.is_swept ? 1 : layout.column_tiles, band, batches_together_});
   for (Expr& digit : digits) digit = emitter.declare(digit);
-  Tile tile{unflatten(dot({digits[0], digits[5]}, {batches_together_, 1}), extents_of(sweep.batch)),
+  Tile tile{unflatten(dot({digits[0], digits[5]}, {batches_together_, 1}), extents_of(sweep.owned_batch())),
             dot({digits[1], digits[4]}, {band, 1}), digits[3], digits[3], digits[2]};
   for (Expr& place : tile.batch) place = emitter.declare(place);
+  tile.batch.resize(sweep.batch.size(), integer(0));
   // Under the usual masks the last rows have most steps, and the kernel should end with short tiles.
   if (mask.skips())
     tile.row_tile = reversed_if(is_odd(minus(integer(runs), digits[0])), tile.row_tile, layout.row_tiles);
@@ -86,6 +90,20 @@ Tile TileWalk::tile_at(const Expr& number) const {
   tile.first_step = within(steps_.first, least);
   tile.last_step = within(steps_.last, tile.first_step);
   return tile;
+}
+
+void TileWalk::for_each_summand(const Tile& tile, const std::function<void(const Tile&)>& work) const {
+  if (sweep.summed.empty()) return work(tile);
+  const int64_t count = count_of(sweep.summed);
+  emitter.loop(layout.summands, 1, [&](const Expr& turn) {
+    const Expr number = plus(times(tile.split, layout.summands), turn);
+    emitter.when(in_range(number, count), [&] {
+      Tile own = tile;
+      std::ranges::copy(flattened(sweep.summed, sweep.summed, emitter.declare(number, {0, count - 1})),
+                        own.batch.end() - std::ssize(sweep.summed));
+      work(own);
+    });
+  });
 }
 
 void TileWalk::for_each_step(const Tile& tile, int64_t skipped,
@@ -111,7 +129,7 @@ Expr TileWalk::is_full(const Tile& tile, const Expr& group, const Expr& step) co
 }
 
 Expr TileWalk::first_term(const Tile& tile, const Feed& feed, const Expr& chunk) const {
-  return times(sweep.is_swept ? chunk : plus(times(tile.split, feed.chunks), chunk), feed.chunk);
+  return times(sweep.reduces() ? chunk : plus(times(tile.split, feed.chunks), chunk), feed.chunk);
 }
 
 }  // namespace tc::schedule::sweeps

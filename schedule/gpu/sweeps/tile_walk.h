@@ -2,14 +2,14 @@
 
 #include <functional>
 
-#include "schedule/gpu/sweeps/masks.h"
+#include "schedule/gpu/sweeps/column_values.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 
 namespace tc::schedule::sweeps {
 
 /// What a block owns at one time.
 struct Tile {
-  std::vector<Expr> batch;  ///< Values for those variables.
+  std::vector<Expr> batch;  ///< Values for those variables. `for_each_summand` adds the summed ones.
   Expr row_tile;
   Expr first_step;  ///< A step is a tile of columns.
   Expr last_step;   ///< Never before the first.
@@ -22,6 +22,8 @@ class TileWalk {
   TileWalk(Emitter& builder, const Sweep& walked, const SweepLayout& chosen, const Target& target);
 
   void for_each_tile(const std::function<void(const Tile&)>& work) const;
+  /// Gives `tile` once for each value of the summed batch that falls to it.
+  void for_each_summand(const Tile& tile, const std::function<void(const Tile&)>& work) const;
   /// Leaves out the first `skipped`, of which there are 0 or 1. The first step always counts as live.
   void for_each_step(const Tile& tile, int64_t skipped, const std::function<void(const Expr&)>& work) const;
   /// Whether the mask leaves a step of the rows of `group` whole, and the columns do not end within it.
@@ -34,6 +36,7 @@ class TileWalk {
   const SweepLayout& layout;
   const std::vector<const TileProduct*> products;
   const Mask mask;
+  const ColumnValues column_values;
 
  private:
   [[nodiscard]] Tile tile_at(const Expr& number) const;

@@ -21,7 +21,7 @@ namespace {
 bool is_plain_product(const Sweep& sweep) {
   const TileProduct& product = sweep.products.front();
   const std::vector<Expr> operations = dsl::collect(sweep.terms(), Kind::apply);
-  return !sweep.is_swept && sweep.products.size() == 1 && product.left.depth.size() == 1 &&
+  return !sweep.reduces() && sweep.products.size() == 1 && product.left.depth.size() == 1 &&
          !product.has_limbs() && !product.left.is_computed &&
          std::ranges::all_of(operations, [](const Expr& node) {
            return node->op == Op::add || node->op == Op::max || node->op == Op::multiply ||
@@ -100,8 +100,8 @@ double apart_us(const Context& context, const Cone& cone, double moved_bytes) {
   if (const std::optional<Product> plain =
           find_product(context, {output.tensor, output.indices, sweep.whole}))
     us = std::min(us, fourier_us(*plain, context.target));
-  us /= static_cast<double>(cone.sharers);
-  if (sweep.mix) us += product_us(context, sweep, sweep.mix->product, true);
+  if (!cone.has_host) us /= static_cast<double>(cone.sharers);
+  for (const Mix& mix : sweep.mixes) us += product_us(context, sweep, mix.product, true);
   for (const TileProduct* product : sweep.all_products()) {
     for (const Factor* factor : {&product->left, &product->right}) {
       const Expr value = with_own_sources(flow, factor->value);
@@ -111,17 +111,17 @@ double apart_us(const Context& context, const Cone& cone, double moved_bytes) {
   }
   const double passes_us = memory_us(context.target, moved_bytes);
   // The tiled mapping takes in a map of one product too.
-  if (sweep.has_limbs() && !sweep.is_swept && sweep.products.size() == 1) return std::max(us, passes_us);
+  if (sweep.has_limbs() && !sweep.reduces() && sweep.products.size() == 1) return std::max(us, passes_us);
   for (const TensorId tensor : cone.inlined)
     us += launches_us(context.target, 1) + memory_us(context.target, 2 * bytes_of(flow.tensors[tensor]));
   return us + passes_us;
 }
 
-std::optional<std::string> objection_to(const Option& option, double other_us) {
+std::optional<std::string> objection_to(const Option& option, bool has_host, double other_us) {
   constexpr double kLeastTerms = 1 << 24;
   constexpr double kFreeBytes = 1 << 28;
   const Sweep& sweep = option.sweep;
-  if (is_plain_product(sweep)) return "it is a plain product";
+  if (is_plain_product(sweep) && !has_host) return "it is a plain product";
   if (points_of(sweep.batch) * points_of(sweep.rows) * points_of(sweep.columns) *
           points_of(sweep.products.front().left.depth) <
       kLeastTerms)
@@ -149,7 +149,8 @@ std::optional<Declined> weigh(Context& context, Cone& cone) {
   if (options.empty()) return reason;
   const auto& [suggested, best] =
       *std::ranges::min_element(options, {}, [](const auto& entry) { return entry.second.us; });
-  const std::optional<std::string> objection = objection_to(best, apart_us(context, cone, best.moved_bytes));
+  const std::optional<std::string> objection =
+      objection_to(best, cone.has_host, apart_us(context, cone, best.moved_bytes));
   if (!context.pick_flag(tensor, "sweep", !objection)) return turned_off(context, tensor, "sweep", objection);
   std::vector<int64_t> candidates;
   for (const auto& entry : options) candidates.push_back(entry.first);

@@ -1,0 +1,174 @@
+#include "schedule/gpu/direct/column_sums.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/algebra/tuples.h"
+#include "transform/analysis/readers.h"
+#include "transform/analysis/traffic.h"
+#include "transform/fusion/inlining.h"
+
+namespace tc::schedule {
+namespace {
+
+/// The running sums of a team fill a quarter of the registers at most.
+constexpr int64_t kMostSums = kRegisters / 4;
+constexpr int64_t kMostSumsPerColumn = 8;
+constexpr int64_t kLeastColumns = 16;
+/// With less, a pass of its own finds its data in the cache, or the rows are too few to repay their pieces.
+constexpr int64_t kLeastElements = 1 << 22;
+constexpr int64_t kLeastRows = 2048;
+
+bool is_plain(const Group& group) {
+  return group.stream == nullptr && !group.is_cascade && !group.stages.empty() &&
+         is_map(group.stages.front());
+}
+
+std::vector<Expr> long_indices(std::vector<Expr> indices) {
+  std::erase_if(indices, [](const Expr& index) { return index->bounds.size() == 1; });
+  return indices;
+}
+
+/// `guest` in terms of the indices of `host`, if its `read` is the very element that `element` is there.
+std::optional<ColumnSum> seat_by(const Flow& flow, const Stage& host, const Expr& element, const Stage& guest,
+                                 const Expr& reduction, const Expr& read) {
+  const std::vector<Expr> own = long_indices(read->operands);
+  const std::vector<Expr> places = long_indices(element->operands);
+  const std::vector<Expr> order =
+      in_memory_order(access_of(flow, host.tensor, host.indices), long_indices(host.indices));
+  const std::vector<Expr> summed = bound_variables(reduction);
+  std::vector<Expr> columns = own;
+  std::erase_if(columns, [&](const Expr& index) { return std::ranges::count(guest.indices, index) == 0; });
+  std::vector<Expr> all = summed;
+  std::ranges::copy(columns, std::back_inserter(all));
+  const std::vector<Expr> others = unused_by(read, long_indices(guest.indices));
+  if (read->id != element->id || !std::ranges::is_permutation(places, order) ||
+      !std::ranges::is_permutation(own, all) ||
+      !std::ranges::equal(own, places, {}, &dsl::Node::bounds, &dsl::Node::bounds) ||
+      count_of(others) > kMostSumsPerColumn || count_of(columns) < kLeastColumns)
+    return std::nullopt;
+  ColumnSum sum{
+      .stage = guest, .reduction = reduction, .columns = {order.end() - std::ssize(columns), order.end()}};
+  if (!std::ranges::is_permutation(substitute(columns, own, places), sum.columns)) return std::nullopt;
+  std::vector<Expr> point = own;
+  std::ranges::copy(others, std::back_inserter(point));
+  for (int64_t k = 0; k < count_of(others); ++k) {
+    std::vector<Expr> values = places;
+    std::ranges::copy(flattened(others, others, integer(k)), std::back_inserter(values));
+    sum.terms.push_back({name_bound_variables(substitute(reduction->operands.back(), point, values)),
+                         substitute(guest.indices, point, values)});
+  }
+  return sum;
+}
+
+/// Its reductions must be those of whole rows, which each team works out once.
+bool has_room(const Group& host, const ColumnSums& others, const ColumnSum& sum) {
+  int64_t terms = std::ssize(sum.terms);
+  for (const ColumnSum& other : others) {
+    if (other.columns != sum.columns) return false;
+    terms += std::ssize(other.terms);
+  }
+  const auto is_of_row = [&](const Expr& reduction) {
+    return used_by(reduction, sum.columns).empty() && point_count(reduction) <= count_of(sum.columns);
+  };
+  return terms <= kMostSumsPerColumn && terms * count_of(sum.columns) <= kMostSums &&
+         std::ranges::all_of(host.stages, [&](const Stage& stage) {
+           return std::ranges::all_of(long_reductions(stage), is_of_row);
+         });
+}
+
+std::optional<ColumnSum> seat_in(const Flow& flow, const Group& host, const Stage& guest,
+                                 const Expr& reduction) {
+  const Stage& first = host.stages.front();
+  std::vector<Expr> elements;
+  for (const Stage& stage : host.stages) {
+    if (stage.indices != first.indices) continue;
+    elements.push_back(simplify(read_of(flow, stage.tensor, stage.indices)));
+    std::ranges::copy(dsl::collect({stage.value}, Kind::read), std::back_inserter(elements));
+  }
+  for (const Expr& read : dsl::collect({reduction}, Kind::read)) {
+    for (const Expr& element : elements) {
+      std::optional<ColumnSum> sum =
+          read->id == element->id ? seat_by(flow, first, element, guest, reduction, read) : std::nullopt;
+      if (sum) return sum;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Has the terms take what they read of the host from the thread that computes it, if they can.
+bool take_from_host(const Flow& flow, const Group& host, ColumnSum& sum) {
+  for (ColumnSum::Term& term : sum.terms) {
+    Stage reader{host.stages.front().tensor, host.stages.front().indices, term.value};
+    for (Stage stage : host.stages) {
+      const auto is_own = [&](const Expr& read) { return is_elementwise(flow, reader, read); };
+      if (!std::ranges::all_of(reads_of(reader, stage.tensor), is_own)) return false;
+      if (dsl::is_floating(stage.value->type)) stage.value = rounded(stage.value);
+      inline_into(reader, stage);
+    }
+    term.value = reader.value;
+  }
+  return true;
+}
+
+/// Whether `moved`, of `groups[guest]`, can run just after `groups[host]`.
+bool can_move(const std::vector<Group>& groups, const Stage& moved, size_t guest, size_t host) {
+  const std::set<TensorId> sources = tensors_read(moved);
+  for (size_t k = std::min(guest, host) + 1; k < std::max(guest, host + 1); ++k) {
+    for (const Stage& stage : groups[k].stages) {
+      if (std::holds_alternative<Scatter>(stage.form) || sources.contains(stage.tensor) ||
+          !reads_of(stage, moved.tensor).empty())
+        return false;
+    }
+  }
+  return true;
+}
+
+/// `guest` is the position of the group of `stage`.
+bool try_to_join(Context& context, const std::vector<Group>& groups, size_t guest, const Stage& stage,
+                 std::map<TensorId, ColumnSums>& sums) {
+  const std::vector<Expr> reductions = dsl::collect({stage.value}, Kind::reduce);
+  if (reductions.size() != 1) return false;
+  const Expr& reduction = reductions.front();
+  const int64_t rows = point_count(reduction);
+  if (reduction->op != Op::add || !dsl::is_floating(reduction->type) || has_tuples(reduction) ||
+      rows <= kShortReduction)
+    return false;
+  for (size_t host = 0; host < groups.size(); ++host) {
+    if (host == guest || !is_plain(groups[host])) continue;
+    std::optional<ColumnSum> sum = seat_in(context.flow, groups[host], stage, reduction);
+    const TensorId first = groups[host].stages.front().tensor;
+    if (!sum || !has_room(groups[host], sums.contains(first) ? sums.at(first) : ColumnSums{}, *sum) ||
+        !can_move(groups, stage, guest, host) || !take_from_host(context.flow, groups[host], *sum))
+      continue;
+    if (!context.pick_flag(stage.tensor, "ride",
+                           rows >= kLeastRows && rows * count_of(sum->columns) >= kLeastElements))
+      return false;
+    sums[first].push_back(std::move(*sum));
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::map<TensorId, ColumnSums> take_column_sums(Context& context, std::vector<Group>& groups) {
+  std::map<TensorId, ColumnSums> sums;
+  for (size_t guest = 0; guest < groups.size(); ++guest) {
+    if (!is_plain(groups[guest]) || sums.contains(groups[guest].stages.front().tensor)) continue;
+    // A rider needs the stages that it rides on.
+    std::vector<Stage> staying = groups[guest].stages;
+    if (staying.front().indices != staying.back().indices) continue;
+    std::erase_if(staying,
+                  [&](const Stage& stage) { return try_to_join(context, groups, guest, stage, sums); });
+    groups[guest].stages = std::move(staying);
+  }
+  std::erase_if(groups, [](const Group& group) { return group.stages.empty(); });
+  return sums;
+}
+
+}  // namespace tc::schedule

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "schedule/groups/group.h"
+
+// A *column sum* adds up over the rows of a larger stage what that stage loads or computes anyway, as the
+// gradient of a norm's gain does beside that of its input. The larger stage's threads keep running sums of
+// their own columns while they go from row to row, and store those as pieces.
+namespace tc::schedule {
+
+struct ColumnSum {
+  struct Term {
+    Expr value;                    ///< In terms of the host's indices.
+    std::vector<Expr> subscripts;  ///< Of the element of `stage` that it adds to, in terms of the columns.
+  };
+
+  Stage stage;
+  Expr reduction;
+  std::vector<Expr> columns;  ///< The host's indices that are not summed over.
+  std::vector<Term> terms;  ///< Several where the stage has a few elements for each column, as a filter has.
+};
+
+using ColumnSums = std::vector<ColumnSum>;
+
+/// Takes such sums out of `groups`, and gives them by the first tensor of their host.
+[[nodiscard]] std::map<TensorId, ColumnSums> take_column_sums(Context& context, std::vector<Group>& groups);
+
+}  // namespace tc::schedule

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "kernel/tiles/ring.h"
+#include "schedule/gpu/sweeps/points.h"
+
+// The product of a `Crossing`. The groups post their weights in shared memory, each multiplies a share of all
+// those, and adds the result to a `float` tensor, the *sums*.
+namespace tc::schedule::sweeps {
+
+[[nodiscard]] Shape shape_of_sums(const Crossing& crossing);
+/// The total of the crossing's output, in terms of its indices.
+[[nodiscard]] Expr total_in_sums(const Flow& flow, const Crossing& crossing, TensorId sums);
+
+/// Where the weights of a block meet.
+struct Board {
+  /// The whole block must come here, and then to a barrier.
+  Board(const TileWalk& walk, TensorId target);
+
+  TensorId sums;
+  ArrayId weights;
+  Ring ring;
+};
+
+/// One group's part.
+class Crosser {
+ public:
+  Crosser(const TileWalk& walk, const Board& board);
+
+  void post(const Points& points, const Words& weights) const;
+  /// Waits for all groups to have posted. `factor` is the tile of the product's left factor.
+  [[nodiscard]] RegisterTile start(const Points& points, const PlacedTile& factor) const;
+  /// Awaits all products.
+  void finish(const Points& points, const Expr& step, const RegisterTile& totals) const;
+
+ private:
+  [[nodiscard]] PlacedTile weights_in(const Expr& slot) const;
+  [[nodiscard]] Expr first_row(const Points& points) const;
+  [[nodiscard]] Expr first_column(const Points& points) const;
+
+  const TileWalk& walk_;
+  Emitter& emitter_;
+  const Board& board_;
+  const Crossing& crossing_;
+  CrossingShare share_;
+  Cores cores_;
+  Ring::Cursor posting_;
+  Ring::Cursor taking_;
+};
+
+}  // namespace tc::schedule::sweeps

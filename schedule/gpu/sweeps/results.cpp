@@ -1,0 +1,30 @@
+#include "schedule/gpu/sweeps/results.h"
+
+#include <utility>
+
+#include "dsl/algebra/rewrite.h"
+#include "transform/numerics/rare_cases.h"
+
+namespace tc::schedule::sweeps {
+
+/// A few values at a time, so that few wait in registers. Those that may need a fallback share its code.
+void Results::write(Emitter& emitter, const Store& result, const Points& points, const Span& span,
+                    const std::vector<Tuple>& totals) const {
+  constexpr size_t kBatch = 16;
+  const Expr offset = substitute(result.offset, {split}, {points.tile.split});
+  const Span own = uses_any(offset, span.variables) ? span : Span{{}, kQuadLanes};
+  const std::vector<Expr> exists = points.has_columns(own);
+  const bool is_guarded = !innermost({result.value}, has_rare_case).empty();
+  std::vector<Store> batch;
+  for (int64_t r = 0; r < points.row_count(); ++r) {
+    const Expr value = totals.empty() ? result.value : with_members(result.value, totals[r], {});
+    const TileValues placed = points.along_row({value, offset}, r, own);
+    for (size_t q = 0; q < exists.size(); ++q) {
+      batch.push_back({result.array, placed[1][q], placed[0][q], all_of({points.has_row(r), exists[q]})});
+      if (batch.size() == kBatch && !is_guarded) emitter.store(std::exchange(batch, {}));
+    }
+  }
+  emitter.store(std::move(batch));
+}
+
+}  // namespace tc::schedule::sweeps

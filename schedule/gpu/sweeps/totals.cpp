@@ -1,0 +1,206 @@
+#include "schedule/gpu/sweeps/totals.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "kernel/team.h"
+#include "transform/numerics/rare_cases.h"
+
+namespace tc::schedule::sweeps {
+namespace {
+
+/// `op` of `terms` in a few chains side by side, since one would wait for itself.
+Expr fold_in_chains(Op op, const std::vector<Expr>& terms) {
+  constexpr size_t kChains = 2;
+  std::vector<Expr> chains(terms.begin(),
+                           terms.begin() + static_cast<ptrdiff_t>(std::min(kChains, terms.size())));
+  for (size_t k = kChains; k < terms.size(); ++k)
+    chains[k % kChains] = compute(op, {chains[k % kChains], terms[k]});
+  return fold(op, chains);
+}
+
+}  // namespace
+
+std::vector<Expr> early_reads(const std::vector<Expr>& roots) {
+  std::vector<Expr> reads = dsl::collect(roots, Kind::read);
+  std::erase_if(reads, [](const Expr& read) {
+    return depends_on_members(read) || !dsl::collect({read}, Kind::symbol).empty();
+  });
+  return reads;
+}
+
+Totals::Totals(const Group& group, const Points& points, const Scores& scores)
+    : group_(group),
+      walk_(group.walk),
+      sweep_(walk_.sweep),
+      layout_(walk_.layout),
+      emitter_(walk_.emitter),
+      points_(points),
+      scores_(scores) {
+  Tuple identities;
+  for (const Member& member : sweep_.members) identities.push_back(identity(member.op, member.term->type));
+  for (int64_t r = 0; r < points_.row_count(); ++r) totals_.push_back(emitter_.make_registers(identities));
+  for (size_t mix = 0; mix < sweep_.mixes.size(); ++mix)
+    weights_.push_back(mix == 0 ? scores[sweep_.products.back().score]
+                                : RegisterTile(emitter_, layout_.strips, layout_.columns));
+}
+
+std::vector<Tuple> Totals::held() const {
+  std::vector<Tuple> all;
+  for (const Tuple& totals : totals_) all.push_back(emitter_.hold(totals));
+  return all;
+}
+
+/// Only a step that is not usual tests the conditions of a mask, and those of the end of the columns.
+void Totals::take_step(const Expr& step) const {
+  const ColumnValues& columns = walk_.column_values;
+  const Expr slot = group_.columns != nullptr ? group_.column_cursor->take() : nullptr;
+  const auto staged = [&](const std::vector<Expr>& terms) {
+    return slot ? replace(terms, columns.values, group_.columns->values(slot, points_.place)) : terms;
+  };
+  const int64_t whole_steps = count_of(sweep_.columns) / layout_.columns;
+  const auto usual = [&] {
+    const bool has_tail = step->bounds.max >= whole_steps;
+    add_terms(staged(columns.usual_terms), has_tail ? emitter_.declare(step, {0, whole_steps - 1}) : step);
+  };
+  Expr is_usual = walk_.is_full(points_.tile, points_.group, step);
+  if (slot) is_usual = all_of({is_usual, group_.columns->is_moderate(slot)});
+  emitter_.when(is_usual, usual, [&] { add_terms(staged(sweep_.terms()), step); });
+  if (!slot) return;
+  emitter_.call(Primitive::meet_warp);
+  group_.column_cursor->release();
+}
+
+/// Per row, each term at each column, or its identity beyond the last.
+std::vector<TileValues> Totals::place_terms(const std::vector<Expr>& written, const Span& span) const {
+  const std::vector<Expr> terms = scores_.with_units(written);
+  const std::optional<Peak> peak = find_peak(sweep_, terms, scores_.units());
+  const std::vector<Expr> exists = points_.has_columns(span);
+  std::vector<TileValues> placed;
+  for (int64_t r = 0; r < points_.row_count(); ++r) {
+    std::vector<Expr> roots = peak ? peak->terms : terms;
+    if (peak) roots[peak->member] = peak->x;
+    TileValues& row = placed.emplace_back(points_.along_row(roots, r, span));
+    for (size_t k = 0; k < row.size(); ++k) {
+      for (size_t q = 0; q < exists.size(); ++q)
+        row[k][q] = masked(k < sweep_.members.size() ? sweep_.members[k].op : Op::add, row[k][q], exists[q]);
+    }
+  }
+  // Under a mask or at the end of the columns, a peak does not tell of the scores that count.
+  std::optional<size_t> told;
+  for (size_t score = 0; score < sweep_.scores.size(); ++score) {
+    if (peak && !sweep_.stored_column && std::ranges::all_of(exists, is_true) &&
+        tells_of(*peak, sweep_.scores[score].symbol)) {
+      told = score;
+    } else if (!sweep_.scores[score].is_lead) {
+      scores_.guard(score, span);
+    }
+  }
+  if (peak) measure_from_peaks(*peak, find_peaks(*peak, placed, told, span), placed);
+  return placed;
+}
+
+/// Of the score `told`, only an infinite peak needs the guard: a sum that overflows downwards has no
+/// weight.
+std::vector<Expr> Totals::find_peaks(const Peak& peak, const std::vector<TileValues>& placed,
+                                     std::optional<size_t> told, const Span& span) const {
+  std::vector<Expr> maxima;
+  for (const TileValues& row : placed) maxima.push_back(fold_in_chains(Op::max, row[peak.member]));
+  const std::vector<Expr> peaks = emitter_.make_registers(maxima);
+  std::vector<Expr> are_finite(peaks.size());
+  std::ranges::transform(peaks, are_finite.begin(), is_finite);
+  if (told) scores_.guard(*told, span, all_of(are_finite), [&] { emitter_.assign(peaks, maxima); });
+  return emitter_.hold(peaks);
+}
+
+/// A weight that will be rounded to 16 bits can do without a base, unless its exponent then cancels too
+/// much.
+void Totals::measure_from_peaks(const Peak& peak, const std::vector<Expr>& peaks,
+                                std::vector<TileValues>& placed) const {
+  std::vector<Expr> are_small{dsl::make_boolean(!sweep_.mixes.empty() && peak.slope)};
+  for (size_t r = 0; peak.slope && r < peaks.size(); ++r)
+    are_small.push_back(at_most(size_of(compute(Op::multiply, {peaks[r], peak.slope})),
+                                real(Type::float32, kLargestCancelling)));
+  const Expr is_small = all_of(are_small);
+  std::vector<Expr> levels;
+  for (size_t r = 0; r < placed.size(); ++r) {
+    const Expr base = compute(Op::max, {peaks[r], real(Type::float32, std::numeric_limits<float>::lowest())});
+    for (const Expr& x : placed[r][peak.member]) {
+      const Expr level = compute(Op::subtract, {x, base});
+      levels.push_back(is_false(is_small) ? level : unless_rare(is_small, x, level));
+    }
+  }
+  if (!is_false(is_small)) levels = emitter_.hold(levels);
+  auto level = levels.begin();
+  for (size_t r = 0; r < placed.size(); ++r) {
+    const Expr top = replace({peak.top}, {peak.base}, {peaks[r]}).front();
+    const Expr scaled_base = select(is_small, real(Type::float32, 0), top);
+    for (size_t q = 0; q < placed[r].front().size(); ++q, ++level) {
+      for (std::vector<Expr>& values : placed[r])
+        values[q] = replace({values[q]}, {peak.scaled_base, peak.level}, {scaled_base, *level}).front();
+    }
+    placed[r][peak.member] = {top};
+  }
+}
+
+/// A member that picks one column of each row has its identity in nearly all steps.
+Expr Totals::unless_far(size_t k, size_t r, const Expr& step, const Expr& total) const {
+  const Member& member = sweep_.members[k];
+  const Expr nothing = identity(member.op, member.term->type);
+  if (!dsl::is_apply(member.term, Op::select) || member.term->operands[2] != nothing ||
+      sweep_.columns.size() > 1)
+    return total;
+  const Expr& condition = member.term->operands[0];
+  const Expr& column = sweep_.columns.front();
+  if (!dsl::is_apply(condition, Op::equal) || condition->operands[0]->type != Type::int64) return total;
+  const Expr gap = minus(condition->operands[0], condition->operands[1]);
+  const int64_t sign = coefficient_of(gap, column);
+  const Expr picked = minus(column, times(gap, sign));
+  if (std::abs(sign) != 1 || dsl::uses(picked, column) ||
+      early_reads({picked}) != dsl::collect({picked}, Kind::read) ||
+      !dsl::collect({picked}, Kind::symbol).empty())
+    return total;
+  const Expr place = minus(points_.in_own_row({picked}, static_cast<int64_t>(r)).front(),
+                           plus(times(step, layout_.columns), column->bounds.min));
+  return unless_rare(compute(Op::logical_not, {in_range(place, layout_.columns)}), nothing, total);
+}
+
+/// The quad of a row agrees on the members that
+/// the weights depend on, which are maxima or minima, and so may be merged again at the end.
+void Totals::add_terms(const std::vector<Expr>& terms, const Expr& step) const {
+  const std::vector<TileValues> placed = place_terms(terms, points_.span_of(step));
+  std::vector<Tuple> merged(placed.size());
+  const auto values_of = [&](size_t k, size_t r) {
+    std::vector<Expr> values;
+    for (const Expr& term : placed[r][k]) values.push_back(with_members(term, {}, merged[r]));
+    return values;
+  };
+  const std::vector<Expr> agreed = dsl::collect(sweep_.weights(), Kind::merged_member);
+  for (size_t k = 0; k < sweep_.members.size(); ++k) {
+    const Member& member = sweep_.members[k];
+    std::vector<Expr> totals;
+    for (size_t r = 0; r < placed.size(); ++r) {
+      const Expr own = fold_in_chains(member.op, values_of(k, r));
+      totals.push_back(compute(
+          member.op, {with_members(member.repair, totals_[r], merged[r]), unless_far(k, r, step, own)}));
+    }
+    const bool is_agreed = std::ranges::count(agreed, static_cast<int>(k), &dsl::Node::id) > 0;
+    totals =
+        reduce_across(emitter_, {is_agreed ? kQuadLanes : 1}, std::vector(totals.size(), member.op), totals);
+    for (size_t r = 0; r < placed.size(); ++r) merged[r].push_back(totals[r]);
+  }
+  std::vector<Store> stores;
+  for (size_t mix = 0; mix < weights_.size(); ++mix) {
+    TileValues mixed;
+    for (size_t r = 0; r < placed.size(); ++r) mixed.push_back(values_of(sweep_.members.size() + mix, r));
+    std::ranges::move(weights_[mix].stores_of(mixed), std::back_inserter(stores));
+  }
+  emitter_.store(std::move(stores));
+  for (size_t r = 0; r < placed.size(); ++r) emitter_.assign(totals_[r], merged[r]);
+}
+
+}  // namespace tc::schedule::sweeps

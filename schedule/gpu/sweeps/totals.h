@@ -1,0 +1,45 @@
+#pragma once
+
+#include "schedule/gpu/sweeps/multiplier.h"
+#include "schedule/gpu/sweeps/peak.h"
+
+namespace tc::schedule::sweeps {
+
+/// The reads under `roots` whose subscripts are known before any product is.
+[[nodiscard]] std::vector<Expr> early_reads(const std::vector<Expr>& roots);
+
+/// The arithmetic between the products of a sweep over the columns: from a step's scores to one thread's
+/// running totals of the members, and to the weights of the mixes.
+class Totals {
+ public:
+  Totals(const Group& group, const Points& points, const Scores& scores);
+
+  /// Per row, registers for the members.
+  [[nodiscard]] const std::vector<Tuple>& registers() const { return totals_; }
+  [[nodiscard]] std::vector<Tuple> held() const;
+  /// Those of the last step, for each mix. The first lie in place of the last scores.
+  [[nodiscard]] const std::vector<RegisterTile>& weights() const { return weights_; }
+
+  void take_step(const Expr& step) const;
+
+ private:
+  [[nodiscard]] std::vector<TileValues> place_terms(const std::vector<Expr>& written, const Span& span) const;
+  [[nodiscard]] std::vector<Expr> find_peaks(const Peak& peak, const std::vector<TileValues>& placed,
+                                             std::optional<size_t> told, const Span& span) const;
+  void measure_from_peaks(const Peak& peak, const std::vector<Expr>& peaks,
+                          std::vector<TileValues>& placed) const;
+  [[nodiscard]] Expr unless_far(size_t k, size_t r, const Expr& step, const Expr& total) const;
+  void add_terms(const std::vector<Expr>& terms, const Expr& step) const;
+
+  const Group& group_;
+  const TileWalk& walk_;
+  const Sweep& sweep_;
+  const SweepLayout& layout_;
+  Emitter& emitter_;
+  const Points& points_;
+  const Scores& scores_;
+  std::vector<Tuple> totals_;
+  std::vector<RegisterTile> weights_;
+};
+
+}  // namespace tc::schedule::sweeps
