@@ -188,10 +188,11 @@ Key key_of(std::string program, const dsl::Graph& graph, const dsl::Signature& s
            const std::vector<dsl::Request>& requests,
            const std::vector<std::optional<dsl::TensorView>>& views, bool is_strict,
            const runtime::Device::Properties& device) {
-  Key key = {.program = std::move(program),
-             .is_strict = is_strict,
-             .model = device.model,
-             .architecture = device.ordinal < 0 ? 0 : device.target.architecture};
+  Key key = {
+      .program = std::move(program),
+      .is_strict = is_strict,
+      .model = device.model,
+      .architecture = device.ordinal < 0 ? 8 * device.toolchain.vector_bytes : device.target.architecture};
   std::vector<std::string> types;
   for (const std::optional<dsl::TensorView>& view : views) {
     types.emplace_back(view ? dsl::name_of(view->type) : "-");

@@ -20,7 +20,7 @@ struct Key {
   std::vector<dsl::Shape> shapes;
   std::vector<dsl::Strides> strides;
   std::string model;
-  int architecture = 0;  ///< Zero for the cpu.
+  int architecture = 0;  ///< On the cpu, the bits of a vector. Zero for the emulator.
 
   bool operator==(const Key&) const = default;
 };

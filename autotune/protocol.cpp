@@ -5,7 +5,7 @@
 
 namespace cereal {
 
-TC_ARCHIVE(tc::runtime::Toolchain, format, architecture, checks_behaviour, checks_addresses)
+TC_ARCHIVE(tc::runtime::Toolchain, format, architecture, checks_behaviour, checks_addresses, vector_bytes)
 TC_ARCHIVE(tc::autotune::SlotData, role, type, bytes, file_offset, skew_bytes, lead_bytes)
 TC_ARCHIVE(tc::autotune::Compile, kernel, toolchain)
 TC_ARCHIVE(tc::autotune::Open, device, slots, tolerance)

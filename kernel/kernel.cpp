@@ -25,10 +25,7 @@ std::string declaration(const Flow& flow, const Part::Parameter& parameter, Side
                        side == Side::entry ? "__grid_constant__ tc_tensor_map" : "tc_tensor_map*", letter,
                        number);
   }
-  const Tensor& tensor = flow.tensors[parameter.tensor];
-  const std::string_view type = cuda_type(ir::memory_type(tensor.type));
-  if (tensor.is_by_value) return fmt::format("{} {}{}", type, letter, number);
-  return fmt::format("{}{}* __restrict__ {}{}", parameter.is_written ? "" : "const ", type, letter, number);
+  return fmt::format("{} {}{}", parameter_type(flow, parameter), letter, number);
 }
 
 /// A part's function, from its opening bracket on.
@@ -67,6 +64,13 @@ std::string call_text(const Run& run, const std::string& name, int64_t first_blo
 }
 
 }  // namespace
+
+std::string parameter_type(const Flow& flow, const Part::Parameter& parameter) {
+  const Tensor& tensor = flow.tensors[parameter.tensor];
+  const std::string_view type = cuda_type(ir::memory_type(tensor.type));
+  if (tensor.is_by_value) return std::string(type);
+  return fmt::format("{}{}* __restrict__", parameter.is_written ? "" : "const ", type);
+}
 
 Kernel write_kernel(const Flow& flow, const std::vector<Part>& parts, const Target& target) {
   Kernel kernel{.awaits_earlier_kernels = true};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "kernel/part.h"
@@ -7,6 +8,9 @@
 #include "plan/target.h"
 
 namespace tc::kernel {
+
+/// As a function declares it, for a parameter that is no tensor map.
+[[nodiscard]] std::string parameter_type(const Flow& flow, const Part::Parameter& parameter);
 
 /// One kernel whose blocks run `parts`, one run of blocks after another. Its parameters are each part's
 /// parameters in turn, and then the fault record if any part reports. Checks each part first.

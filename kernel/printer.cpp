@@ -14,9 +14,17 @@ class Printer {
   explicit Printer(const ir::Function& function) : function_(function) {}
 
   std::string print() && {
-    print(function_.body);
+    print_block(function_.body);
     return std::move(text_);
   }
+
+  std::string print(const ir::Statement& statement, size_t depth) && {
+    depth_ = depth;
+    statement.visit(*this);
+    return std::move(text_);
+  }
+
+  [[nodiscard]] std::string print(const ir::Value& value) const { return text(value); }
 
   void operator()(const ir::Copy& copy) { define(copy.result, text(copy.value)); }
 
@@ -113,7 +121,7 @@ class Printer {
   }
 
  private:
-  void print(const ir::Block& block) {
+  void print_block(const ir::Block& block) {
     ++depth_;
     for (const ir::Statement& statement : block) statement.visit(*this);
     --depth_;
@@ -123,7 +131,7 @@ class Printer {
 
   void braces(const std::string& head, const ir::Block& body) {
     line(head + "{");
-    print(body);
+    print_block(body);
     line("}");
   }
 
@@ -179,5 +187,13 @@ class Printer {
 }  // namespace
 
 std::string print_cuda(const ir::Function& function) { return Printer(function).print(); }
+
+std::string print_cuda(const ir::Function& function, const ir::Statement& statement, size_t depth) {
+  return Printer(function).print(statement, depth);
+}
+
+std::string print_cuda(const ir::Function& function, const ir::Value& value) {
+  return Printer(function).print(value);
+}
 
 }  // namespace tc::kernel

@@ -73,15 +73,6 @@ std::string spell_division(const Expr& expr, const std::string& dividend, int64_
   return lift == 0 || expr->op == Op::modulo ? text : fmt::format("{} - {}", text, lift);
 }
 
-/// As the row of `op` has it.
-std::string spell_row(Op op, const std::vector<std::string>& operands) {
-  const dsl::OpInfo& info = info_of(op);
-  if (info.spelling.empty()) return fmt::format("tc_{}({})", info.name, dsl::join(operands, ", "));
-  fmt::dynamic_format_arg_store<fmt::format_context> arguments;
-  for (const std::string& operand : operands) arguments.push_back(operand);
-  return fmt::vformat(info.spelling, arguments);
-}
-
 /// The type that the operands must be cast to first, if any.
 std::string_view working_type(const Expr& expr) {
   const Type type = expr->operands.back()->type;
@@ -144,6 +135,14 @@ std::string_view cuda_type(Type type) {
       return "double";
   }
   throw InternalError("a value has no type");
+}
+
+std::string spell_row(Op op, const std::vector<std::string>& operands) {
+  const dsl::OpInfo& info = info_of(op);
+  if (info.spelling.empty()) return fmt::format("tc_{}({})", info.name, dsl::join(operands, ", "));
+  fmt::dynamic_format_arg_store<fmt::format_context> arguments;
+  for (const std::string& operand : operands) arguments.push_back(operand);
+  return fmt::vformat(info.spelling, arguments);
 }
 
 std::string spell(const Expr& expr, std::vector<std::string> operands) {

@@ -20,8 +20,9 @@ find_package(Boost REQUIRED)
 tc_find_library(boost_context)
 
 add_library(tc_runtime STATIC
-  call.cpp device.cpp step_times.cpp tensor.cpp
+  call.cpp device.cpp host_device.cpp step_times.cpp tensor.cpp
   compilers/compiler.cpp compilers/host_compiler.cpp compilers/kernel_cache.cpp compilers/nvrtc.cpp
+  cpu/cpu_device.cpp cpu/thread_pool.cpp
   cuda/block_cache.cpp cuda/cublas.cpp cuda/cuda_device.cpp cuda/cuda_executable.cpp cuda/cufft.cpp cuda/driver.cpp
   cuda/fault_board.cpp cuda/graph_timer.cpp cuda/memory_pool.cpp cuda/side_streams.cpp
   emulator/emulator_device.cpp emulator/fibers.cpp emulator/grid.cpp emulator/libraries.cpp
@@ -31,5 +32,7 @@ target_link_libraries(tc_runtime PUBLIC tc_plan
                       PRIVATE Boost::headers system::boost_context Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(system/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS TC_CUDA_ROOT="${cuda_root}")
 tc_embed(tc_runtime ../dsl/host_math.h)
+tc_embed(tc_runtime cpu/vector_math.h)
+tc_embed(tc_runtime cpu/vectors.h)
 tc_embed(tc_runtime emulator/block.h)
 tc_embed(tc_runtime emulator/shim.cuh)

@@ -75,11 +75,13 @@ void** Frame::parameters_of(const plan::Step& step, ParameterStorage& storage, M
   return parameters;
 }
 
-Scratch::Scratch(Allocator& allocator, const plan::Plan& plan, Stream stream)
+Scratch::Scratch(Allocator& allocator, const plan::Plan& plan, Stream stream, int64_t extra_bytes)
     : allocator_(allocator), stream_(stream) {
   try {
-    if (plan.temporary_bytes > 0) block_ = allocator.allocate(plan.temporary_bytes, stream);
+    if (const int64_t bytes = plan.temporary_bytes + extra_bytes; bytes > 0)
+      block_ = allocator.allocate(bytes, stream);
   } catch (const OutOfMemoryError& error) {
+    if (plan.temporary_bytes == 0) throw;
     throw OutOfMemoryError(
         fmt::format("{}\nnote: the call's largest temporary is {}", error.what(), plan.largest_temporary));
   }

@@ -52,10 +52,10 @@ struct Frame {
                                      MapEncoder encode) const;
 };
 
-/// The scratch memory of `plan`, from `allocator`, for the length of a scope.
+/// The scratch memory of `plan` and `extra_bytes` after it, from `allocator`, for the length of a scope.
 class Scratch {
  public:
-  Scratch(Allocator& allocator, const plan::Plan& plan, Stream stream);
+  Scratch(Allocator& allocator, const plan::Plan& plan, Stream stream, int64_t extra_bytes = 0);
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {

@@ -67,19 +67,22 @@ class Device {
   Properties properties_;
 };
 
-/// Ways to expose faults in kernels that would be silent on the emulator. A barrier or shuffle that not all
-/// its threads reach is always reported, and shared memory always starts out poisoned.
-struct EmulatorChecks {
-  bool reverses_threads = false;  ///< Takes blocks and threads from last to first.
+/// Ways to expose faults in kernels that would be silent on the host. The emulator always reports a barrier
+/// or shuffle that not all its threads reach, and its shared memory always starts out poisoned.
+struct HostChecks {
+  bool runs_backwards = false;  ///< Takes blocks, threads and tasks from last to first.
   /// Builds kernels with UBSan, which also traps a misaligned vector, and with AddressSanitizer if the
   /// process has its run time (link with `-fsanitize=address`, or preload it). A finding ends the process.
   bool sanitizes = false;
 };
 
 /// Runs a GPU's kernels on the host.
-[[nodiscard]] Device& emulator_device(EmulatorChecks checks);
+[[nodiscard]] Device& emulator_device(HostChecks checks);
 /// With the checks that the environment's `TC_CPU_CHECKS` names: `reverse`, `sanitize` or `reverse,sanitize`.
 [[nodiscard]] Device& emulator_device();
+/// Runs kernels that are made for the host's processor, on vectors of at most so many bytes.
+[[nodiscard]] Device& cpu_device(HostChecks checks, int most_vector_bytes = 64);
+/// With the environment's checks, and vectors of at most its `TC_CPU_VECTOR_BITS`.
 [[nodiscard]] Device& cpu_device();
 /// Throws `DeviceError`, which says whether the driver or that card is missing.
 [[nodiscard]] Device& cuda_device(int ordinal);

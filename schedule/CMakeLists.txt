@@ -1,6 +1,8 @@
 add_library(tc_schedule STATIC
   assembly/assemble.cpp assembly/directions.cpp assembly/launches.cpp assembly/scratch.cpp
   cost/occupancy.cpp cost/shortlist.cpp cost/warp_access.cpp
+  cpu/fusion.cpp cpu/lower_stages.cpp cpu/map_for_cpu.cpp cpu/masks.cpp cpu/nest.cpp cpu/nest_writer.cpp
+  cpu/operands.cpp cpu/register_tiles.cpp cpu/spans.cpp cpu/task_writer.cpp cpu/tasks.cpp
   gpu/cascade/blocking.cpp gpu/cascade/cascade.cpp gpu/cascade/cascade_kernel.cpp gpu/cascade/map_cascade.cpp
   gpu/cascade/sharing.cpp
   gpu/contraction/banks.cpp gpu/contraction/contraction.cpp gpu/contraction/estimate.cpp
@@ -22,7 +24,7 @@ add_library(tc_schedule STATIC
   gpu/sweeps/cone.cpp gpu/sweeps/crossing.cpp gpu/sweeps/factors.cpp gpu/sweeps/feeding.cpp gpu/sweeps/find_sweep.cpp
   gpu/sweeps/form_sweeps.cpp gpu/sweeps/join_sweeps.cpp gpu/sweeps/joining.cpp gpu/sweeps/map_sweep.cpp
   gpu/sweeps/masks.cpp gpu/sweeps/matrix_products.cpp gpu/sweeps/multiplier.cpp gpu/sweeps/normal_form.cpp
-  gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/results.cpp gpu/sweeps/scores.cpp
+  gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/results.cpp gpu/sweeps/scores.cpp gpu/sweeps/staged.cpp
   gpu/sweeps/sweep.cpp gpu/sweeps/sweep_estimate.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp
   gpu/sweeps/totals.cpp gpu/sweeps/weighing.cpp
   groups/group.cpp groups/pieces.cpp groups/riders.cpp groups/siblings.cpp

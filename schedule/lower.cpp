@@ -6,6 +6,7 @@
 
 #include "dsl/algebra/rewrite.h"
 #include "schedule/assembly/assemble.h"
+#include "schedule/cpu/map_for_cpu.h"
 #include "schedule/gpu/map_groups.h"
 #include "schedule/groups/group.h"
 #include "schedule/trace.h"
@@ -53,17 +54,21 @@ struct Call : transform::Context {
 struct Section : Context {
   explicit Section(transform::Context section) : Context(std::move(section), map_stage_for_gpu) {}
 
+  [[nodiscard]] bool is_for_cpu() const { return target.processor != nullptr; }
+
   std::vector<Stream> streams;
   Sweeps sweeps;
   Parts parts;
 };
 
 enum class Mode : uint8_t { any, not_strict };
+enum class Devices : uint8_t { all, gpus };
 
 template <class Unit>
 struct Pass : PassName {
   void (*run)(Unit&);
   Mode mode = Mode::any;
+  Devices devices = Devices::all;
 };
 
 // The pipeline: `kCallPasses`, `kDivision`, and then for each section `kFusionPasses` and `kFinalPasses`.
@@ -95,12 +100,18 @@ constexpr auto kFusionPasses = std::to_array<Pass<Section>>({
      [](Section& section) {
        section.streams = form_streams(section);
        if (!section.streams.empty()) inline_elementwise(section);
-     }},
+     },
+     Mode::any,
+     Devices::gpus},
     {{"sweeps", "keeps matrix products on chip, with the maps, reductions and products that follow them"},
      [](Section& section) { section.sweeps = form_sweeps(section, members_in(section.streams)); },
-     Mode::not_strict},
+     Mode::not_strict,
+     Devices::gpus},
     {{"inline", "inlines the temporaries that cost less to compute again than to store"},
-     [](Section& section) { inline_temporaries(section, members_in(section.streams)); }},
+     [](Section& section) {
+       inline_temporaries(
+           section, section.is_for_cpu() ? cpu::better_kept(section.flow) : members_in(section.streams));
+     }},
 });
 
 constexpr auto kFinalPasses = std::to_array<Pass<Section>>({
@@ -108,9 +119,14 @@ constexpr auto kFinalPasses = std::to_array<Pass<Section>>({
      [](Section& section) { factor_powers(section, members_in(section.streams)); },
      Mode::not_strict},
     {{"hoist", "gives a stage of its own to a costly value that depends on few indices"},
-     [](Section& section) { hoist_invariants(section); }},
+     [](Section& section) { hoist_invariants(section); },
+     Mode::any,
+     Devices::gpus},
     {{"running-reductions", "lets a sum share one pass with the reduction that it depends on"},
-     [](Section& section) { merge_dependent_reductions(section, members_in(section.streams)); },
+     [](Section& section) {
+       merge_dependent_reductions(
+           section, section.is_for_cpu() ? cpu::with_cached_rows(section) : members_in(section.streams));
+     },
      Mode::not_strict},
     {{"short-math", "picks the shorter forms of functions and quotients"},
      [](Section& section) { change_all(section.flow, [](const Expr& expr) { return shorten_math(expr); }); },
@@ -118,13 +134,18 @@ constexpr auto kFinalPasses = std::to_array<Pass<Section>>({
     {{"fused-products", "marks the products that fusion has made shared"},
      [](Section& section) { round_shared_products(section.flow); }},
     {{"map", "writes the kernels, which may add fallbacks to the flow"},
-     [](Section& section) { section.parts = map_groups(section, section.streams, section.sweeps); }},
+     [](Section& section) {
+       section.parts = section.is_for_cpu() ? cpu::map_for_cpu(section)
+                                            : map_groups(section, section.streams, section.sweeps);
+     }},
 });
 
 template <class Unit>
 void run(const auto& passes, Unit& unit, Trace* trace, std::string_view section = {}) {
   for (const Pass<Unit>& pass : passes) {
-    if (pass.mode == Mode::any || !unit.target.is_strict) pass.run(unit);
+    if ((pass.mode == Mode::any || !unit.target.is_strict) &&
+        (pass.devices == Devices::all || unit.target.processor == nullptr))
+      pass.run(unit);
     if (trace != nullptr) trace->record(pass.name, section, unit);
   }
 }

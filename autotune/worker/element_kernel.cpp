@@ -90,7 +90,8 @@ ElementKernel::ElementKernel(runtime::Device& device, const SlotData& slot)
     : device_(device),
       count_(slot.bytes / dsl::size_in_bytes(slot.type)),
       totals_(device.allocate(sizeof(Totals))),
-      executable_(device.load(plan_for(slot.type, count_))) {}
+      executable_(
+          (device.is_cuda() ? device : runtime::emulator_device()).load(plan_for(slot.type, count_))) {}
 
 ElementKernel::Totals ElementKernel::run(Task task, Arguments arguments) const {
   Totals totals;

@@ -13,11 +13,6 @@ namespace {
 
 bool is_for_host(const Toolchain& toolchain) { return toolchain.format == Toolchain::Format::host_library; }
 
-std::string source_for(std::span<const plan::Kernel> kernels, const Toolchain& toolchain) {
-  const std::string source = cuda_source(kernels);
-  return is_for_host(toolchain) ? host_source(source, kernels) : source;
-}
-
 std::string compile_source(const std::string& source, const Toolchain& toolchain) {
   return is_for_host(toolchain) ? run_host_compiler(source, toolchain) : run_nvrtc(source, toolchain);
 }
@@ -27,6 +22,12 @@ std::string compile_source(const std::string& source, const Toolchain& toolchain
 std::string cuda_source(std::span<const plan::Kernel> kernels) {
   return fmt::format("{}\n{}\n", plan::device_prelude(),
                      dsl::join(kernels, "\n", [](const plan::Kernel& kernel) { return kernel.text; }));
+}
+
+std::string source_for(std::span<const plan::Kernel> kernels, const Toolchain& toolchain) {
+  if (!is_for_host(toolchain)) return cuda_source(kernels);
+  return toolchain.vector_bytes > 0 ? cpu_source(cuda_source({}), kernels)
+                                    : emulator_source(cuda_source(kernels), kernels);
 }
 
 std::string compile(std::span<const plan::Kernel> kernels, const Toolchain& toolchain) {

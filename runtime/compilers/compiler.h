@@ -15,10 +15,14 @@ struct Toolchain {
   int architecture = 90;          ///< As in `sm_90`.
   bool checks_behaviour = false;  ///< For the host: UBSan.
   bool checks_addresses = false;  ///< For the host: AddressSanitizer.
+  int vector_bytes = 0;  ///< For the `cpu` device, the width of its instructions. 0 for a GPU's kernels.
 };
 
 /// The prelude and the kernels, as one CUDA file.
 [[nodiscard]] std::string cuda_source(std::span<const plan::Kernel> kernels);
+
+/// The whole text that the compiler is given.
+[[nodiscard]] std::string source_for(std::span<const plan::Kernel> kernels, const Toolchain& toolchain);
 
 /// One image that holds all of `kernels`. Thread-safe. Throws `DeviceError` if the compiler is missing or
 /// does not know the architecture, and `InternalError` if it rejects the text.

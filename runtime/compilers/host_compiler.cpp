@@ -32,6 +32,26 @@ constexpr std::string_view kShim =
 #include "shim.cuh.inc"
     ;
 
+constexpr std::string_view kVectors =
+#include "vectors.h.inc"
+//
+#include "vector_math.h.inc"
+    ;
+
+/// The command is part of a kernel's key in the cache. It names each set of instructions, where
+/// `-march=native` would mean something else on every machine that shares the cache.
+std::vector<std::string> instruction_flags([[maybe_unused]] const Toolchain& toolchain) {
+  std::vector<std::string> flags;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("fma")) flags.emplace_back("-mfma");  // Or each is a call of the C library.
+  if (toolchain.vector_bytes >= 32) flags.insert(flags.end(), {"-mavx2", "-mf16c"});
+  if (toolchain.vector_bytes >= 64)
+    flags.insert(flags.end(),
+                 {"-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"});
+#endif
+  return flags;
+}
+
 std::vector<std::string> command_for(const Toolchain& toolchain) {
   const char* const chosen = std::getenv("TC_HOST_COMPILER");
   std::vector<std::string> command = {chosen != nullptr ? chosen : "c++"};
@@ -39,12 +59,12 @@ std::vector<std::string> command_for(const Toolchain& toolchain) {
                  {"-std=c++17", "-O1", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden",
                   "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-fno-math-errno",
                   "-ffp-contract=off", "-fstack-clash-protection"});
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("fma")) command.emplace_back("-mfma");  // Or each is a call of the C library.
-#endif
+  const bool is_for_speed = toolchain.vector_bytes > 0 && !toolchain.checks_behaviour;
+  if (is_for_speed) command.insert(command.end(), {"-O2", "-ftree-vectorize", "-fno-trapping-math"});
+  std::ranges::move(instruction_flags(toolchain), std::back_inserter(command));
   if (toolchain.checks_behaviour) {
     command.insert(command.end(), {"-fsanitize=undefined", "-fno-sanitize-recover=all"});
-  } else {
+  } else if (!is_for_speed) {
     command.emplace_back("-fwrapv");
   }
   // AddressSanitizer does not follow the fibers' stacks; UBSan checks the bounds of the arrays there.
@@ -72,9 +92,10 @@ pid_t start(std::vector<std::string> command, const TemporaryFolder& folder, con
   const int failure = posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
-    throw DeviceError(fmt::format(
-        "the cpu device needs a C++ compiler, but cannot run {} ({}): install g++, or set TC_HOST_COMPILER",
-        command[0], std::strerror(failure)));
+    throw DeviceError(
+        fmt::format("the cpu device needs a C++ compiler, but cannot run {} ({}): install g++ or clang++, as "
+                    "with `apt install g++`, or set TC_HOST_COMPILER",
+                    command[0], std::strerror(failure)));
   }
   return child;
 }
@@ -120,10 +141,15 @@ std::string version_of(const std::string& compiler) {
 
 }  // namespace
 
-std::string host_source(const std::string& cuda_source, std::span<const plan::Kernel> kernels) {
+std::string emulator_source(const std::string& cuda_source, std::span<const plan::Kernel> kernels) {
   std::string source = fmt::format("{}#line 1\n{}", kShim, cuda_source);
   for (const plan::Kernel& kernel : kernels) source += fmt::format("TC_HOST_ENTRY({})\n", kernel.name);
   return source;
+}
+
+std::string cpu_source(const std::string& prelude, std::span<const plan::Kernel> kernels) {
+  return fmt::format("{}{}{}#line 1\n{}", kShim, prelude, kVectors,
+                     dsl::join(kernels, "\n", [](const plan::Kernel& kernel) { return kernel.text; }));
 }
 
 std::string describe_host_compiler(const Toolchain& toolchain) {

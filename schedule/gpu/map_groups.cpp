@@ -1,8 +1,5 @@
 #include "schedule/gpu/map_groups.h"
 
-#include <fmt/core.h>
-#include <tc/error.h>
-
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/tuples.h"
@@ -26,17 +23,6 @@
 
 namespace tc::schedule {
 namespace {
-
-void refuse_endless_work(const Context& context, const Stage& stage) {
-  for (const Expr& reduction : free_reductions({stage.value})) {
-    const double terms = points_of(used_by(reduction, stage.indices)) * points_of(bound_variables(reduction));
-    if (terms <= static_cast<double>(kLargestBound)) continue;
-    throw ArgumentError(
-        fmt::format("computing `{}` takes {:.1e} terms, over the limit of 2^60: split its statement into "
-                    "smaller reductions",
-                    context.flow.tensors[stage.tensor].name, terms));
-  }
-}
 
 bool is_short(const Target& target, const Group& group) {
   double instructions = 0;

@@ -50,7 +50,8 @@ bool can_take_from(const Context& context, const Stage& sibling, const Stage& st
 
 }  // namespace
 
-std::vector<Group> join_siblings(Context& context, std::vector<Group> singles) {
+std::vector<Group> join_siblings(Context& context, std::vector<Group> singles,
+                                 bool (*may_join)(const Stage&)) {
   std::vector<Group> groups;
   std::map<TensorId, size_t> group_of;
   std::map<std::pair<Shape, Expr>, size_t> open;
@@ -72,7 +73,8 @@ std::vector<Group> join_siblings(Context& context, std::vector<Group> singles) {
              std::ranges::all_of(others, fits);
     };
     const Shape shape = extents_of(stage.indices);
-    const auto reads = single.stream == nullptr ? costly_parts(context.flow, stage) : std::vector<Expr>{};
+    const auto reads =
+        single.stream == nullptr && may_join(stage) ? costly_parts(context.flow, stage) : std::vector<Expr>{};
     const auto shared = std::ranges::find_if(reads, [&](const Expr& read) {
       return open.contains({shape, read}) && can_join(read, open.at({shape, read}));
     });

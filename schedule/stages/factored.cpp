@@ -5,9 +5,12 @@
 #include <algorithm>
 
 #include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "plan/cost.h"
+#include "tc/error.h"
+#include "transform/analysis/traffic.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/factoring.h"
 #include "transform/products/guards.h"
@@ -145,6 +148,17 @@ OrDeclined<FactoredStages> factor_stage(Context& context, const Stage& stage, co
                                       factoring->steps.size()));
   return FactoredStages{StepWriter(context, stage, product, *factoring).write(),
                         fmt::format("step{}", factoring->steps.size() - 1)};
+}
+
+void refuse_endless_work(const Context& context, const Stage& stage) {
+  for (const Expr& reduction : free_reductions({stage.value})) {
+    const double terms = points_of(used_by(reduction, stage.indices)) * points_of(bound_variables(reduction));
+    if (terms <= static_cast<double>(kLargestBound)) continue;
+    throw ArgumentError(
+        fmt::format("computing `{}` takes {:.1e} terms, over the limit of 2^60: split its statement into "
+                    "smaller reductions",
+                    context.flow.tensors[stage.tensor].name, terms));
+  }
 }
 
 }  // namespace tc::schedule

@@ -17,4 +17,7 @@ struct FactoredStages {
 [[nodiscard]] OrDeclined<FactoredStages> factor_stage(Context& context, const Stage& stage,
                                                       const Product& written);
 
+/// Throws `ArgumentError` if a reduction of `stage` has more terms than the language allows after factoring.
+void refuse_endless_work(const Context& context, const Stage& stage);
+
 }  // namespace tc::schedule

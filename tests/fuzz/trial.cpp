@@ -3,6 +3,7 @@
 #include "api/definition.h"
 #include "api/device.h"
 #include "dsl/text.h"
+#include "plan/processor.h"
 #include "tests/fuzz/buffer.h"
 #include "tests/support/error_bounds.h"
 
@@ -36,11 +37,24 @@ Options options_for(const Sample& sample, const Plan& plan) {
   return options;
 }
 
+/// The cpu has the sample's multiprocessors as cores, and its shared memory as caches.
+plan::Processor processor_for(const Sample& sample, const runtime::Device& device) {
+  const plan::Processor* own = device.properties().target.processor;
+  plan::Processor processor = own != nullptr ? *own : plan::Processor{};
+  processor.threads = std::max(2, sample.multiprocessors);
+  if (sample.multiprocessors > 0) processor.fixed_costs = 0.01;
+  if (sample.shared_bytes > 0) processor.l1_bytes = processor.l2_bytes = sample.shared_bytes;
+  return processor;
+}
+
 /// A GPU runs what is planned for an older or smaller card, and the emulator what is planned for any.
-plan::Target target_for(const Sample& sample, const runtime::Device& device) {
+plan::Target target_for(const Sample& sample, const runtime::Device& device,
+                        const plan::Processor& processor) {
   const plan::Target& own = device.properties().target;
-  plan::Target target = sample.architecture > 0 ? plan::typical_target(sample.architecture) : own;
+  plan::Target target =
+      sample.architecture > 0 && own.processor == nullptr ? plan::typical_target(sample.architecture) : own;
   target.libraries = own.libraries;
+  if (own.processor != nullptr) target.processor = &processor;
   if (device.is_cuda()) target.architecture = std::min(target.architecture, own.architecture);
   target.shared_bytes_per_block = std::min(target.shared_bytes_per_block, own.shared_bytes_per_block);
   if (sample.multiprocessors > 0) target.multiprocessors = sample.multiprocessors;
@@ -247,10 +261,16 @@ class Trial {
   std::vector<std::vector<double>> bounds_;  ///< Per result and element of its buffer.
 };
 
-runtime::Device& backend_for(Device device, bool reverses_threads) {
-  return device.is_cuda()
-             ? api::backend_of(device)
-             : runtime::emulator_device({.reverses_threads = reverses_threads, .sanitizes = true});
+/// On the cpu, an older architecture stands for shorter vectors.
+int vector_bytes_for(const Sample& sample) {
+  return sample.architecture == 0 || sample.architecture >= 90 ? 64 : sample.architecture >= 80 ? 32 : 16;
+}
+
+runtime::Device& backend_for(Device device, bool reverses_threads, int vector_bytes) {
+  if (device == Device::cpu())
+    return runtime::cpu_device({.runs_backwards = reverses_threads, .sanitizes = true}, vector_bytes);
+  return device.is_cuda() ? api::backend_of(device)
+                          : runtime::emulator_device({.runs_backwards = reverses_threads, .sanitizes = true});
 }
 
 std::string describe_layout(const Operand& operand) {
@@ -263,16 +283,18 @@ std::string describe_layout(const Operand& operand) {
 
 std::optional<std::string> fault_in(const Sample& sample, const Bench& bench) try {
   const Device device = Device::named(bench.device);
-  runtime::Device& backend = backend_for(device, true);
+  runtime::Device& backend = backend_for(device, true, vector_bytes_for(sample));
   const Trial trial(sample);
-  Plan plan = plan_for(sample, trial.problem(), target_for(sample, backend), bench.prints_plan);
+  const plan::Processor processor = processor_for(sample, backend);
+  Plan plan = plan_for(sample, trial.problem(), target_for(sample, backend, processor), bench.prints_plan);
   if (bench.sabotage != Sabotage::none && !sabotage(plan, bench.sabotage)) return std::nullopt;
   if (bench.prints_plan) print(plan, bench);
   const std::vector modules(plan.kernels.size(), backend.load_module(runtime::compile(
                                                      plan.kernels, backend.properties().toolchain)));
   const Outcome first = trial.run(*backend.link(plan, modules), device, false);
   if (auto fault = trial.fault_in(first)) return fault;
-  const Outcome second = trial.run(*backend_for(device, false).link(plan, modules), device, true);
+  const Outcome second =
+      trial.run(*backend_for(device, false, vector_bytes_for(sample)).link(plan, modules), device, true);
   if (auto fault = trial.fault_in(second)) return "in the second run, " + *fault;
   if (auto fault = sample.is_strict ? trial.compare(second, first, true) : std::nullopt)
     return "between two strict runs, " + *fault;

@@ -127,7 +127,7 @@ TEST(KernelCache, WritesNothingWhereOthersCanAndRenewsItsOwnSubfolders) {
 TEST(EmulatorChecks, OneOrderOfThreadsExposesAMissingBarrier) {
   const Plan plan = plan_of("shared[t] = t; x[t] = shared[0]; __syncthreads();", 2, 1, 8);
   EXPECT_THAT(result_of(emulator_device({}), plan, 2), ElementsAre(0, 0));
-  EXPECT_THAT(result_of(emulator_device({.reverses_threads = true}), plan, 2), ElementsAre(0, -1));
+  EXPECT_THAT(result_of(emulator_device({.runs_backwards = true}), plan, 2), ElementsAre(0, -1));
 }
 
 TEST(EmulatorChecks, SharedMemoryIsPoisonedForEachBlock) {

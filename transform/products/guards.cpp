@@ -14,6 +14,18 @@ Expr guarded(Flow& flow, const Product& product, const Expr& total) {
                                        : total;
 }
 
+Stage with_short_product(const Context& context, Stage stage, Flow* flow) {
+  const std::optional<Product> product = find_product(context, stage);
+  if (!product || (product->scale == 1 && product->factors.size() <= 2) || product->merged.size() > 2)
+    return stage;
+  const Expr total =
+      product->scaled(reduce_over(Op::add, product->reduced, fold(Op::multiply, product->merged)));
+  stage = with_total(stage, *product,
+                     product->needs_guard && flow != nullptr ? guarded(*flow, *product, total) : total);
+  stage.value = name_bound_variables(stage.value);
+  return stage;
+}
+
 Expr checked_product(const Expr& left, const Expr& right) {
   return dsl::is_floating(left->type) ? make_apply(Op::checked_product, {left, right})
                                       : compute(Op::multiply, {left, right});

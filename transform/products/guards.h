@@ -14,6 +14,10 @@ namespace tc::transform {
 /// `total` where it is finite, and elsewhere the reduction of `product` as it was written.
 [[nodiscard]] Expr guarded(Flow& flow, const Product& product, const Expr& total);
 
+/// Constant factors leave the sum, and each other factor joins one that depends on all its variables.
+/// Without a `flow` to hold its guard, the result serves only for estimates.
+[[nodiscard]] Stage with_short_product(const Context& context, Stage stage, Flow* flow);
+
 /// `left * right` for two factors that the program does not multiply with each other: NaN if it underflows.
 [[nodiscard]] Expr checked_product(const Expr& left, const Expr& right);
 

@@ -74,20 +74,6 @@ Parts map_in_two(Context& context, Stage stage, const Choice& choice) {
   return parts;
 }
 
-/// Constant factors leave the sum, and each other factor joins one that depends on all its variables.
-/// Without a `flow` to hold its guard, the result serves only for estimates.
-Stage with_short_product(const Context& context, Stage stage, Flow* flow) {
-  const std::optional<Product> product = find_product(context, stage);
-  if (!product || (product->scale == 1 && product->factors.size() <= 2) || product->merged.size() > 2)
-    return stage;
-  const Expr total =
-      product->scaled(reduce_over(Op::add, product->reduced, fold(Op::multiply, product->merged)));
-  stage = with_total(stage, *product,
-                     product->needs_guard && flow != nullptr ? guarded(*flow, *product, total) : total);
-  stage.value = name_bound_variables(stage.value);
-  return stage;
-}
-
 std::vector<Contraction> forms_of(const Contraction& plain,
                                   const OrDeclined<std::vector<Contraction>>& on_cores) {
   return on_cores ? joined(std::vector{plain}, *on_cores) : std::vector{plain};

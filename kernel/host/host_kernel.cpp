@@ -1,0 +1,58 @@
+#include "kernel/host/host_kernel.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <string>
+
+#include "kernel/host/host_printer.h"
+#include "kernel/kernel.h"
+
+namespace tc::kernel {
+
+Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts, const Workspace& workspace,
+                       int64_t tasks_per_round, int64_t vector_bytes) {
+  Part whole{.blocks = parts.front().blocks / tasks_per_round};
+  std::vector<std::string> functions;
+  std::vector<std::string> arguments;
+  for (const Part& part : parts) {
+    std::string& function = functions.emplace_back("(int block, bool (*is_abandoned)(), tc_fault* fault");
+    std::string& passed = arguments.emplace_back();
+    for (size_t k = 0; k < part.parameters.size(); ++k) {
+      const Part::Parameter& parameter = part.parameters[k];
+      const std::string type = parameter_type(flow, parameter);
+      function += fmt::format(", {} p{}", type, k);
+      if (workspace.offset_bytes.contains(parameter.tensor)) {
+        passed += fmt::format(", ({})(workspace + {})", type, workspace.offset_bytes.at(parameter.tensor));
+        continue;
+      }
+      const auto position = std::ranges::find(whole.parameters, parameter.tensor, &Part::Parameter::tensor) -
+                            whole.parameters.begin();
+      if (position == std::ssize(whole.parameters)) whole.parameters.push_back(parameter);
+      whole.parameters[position].is_written |= parameter.is_written;
+      passed += fmt::format(", tc_host_load<{}>(parameters[{}])", type, position);
+    }
+    function += ") {\n" + print_for_host(part.body, part.threads, vector_bytes) + "}\n";
+  }
+  const auto text_for = [&](const std::string& name) {
+    std::string text;
+    std::string calls;
+    for (size_t k = 0; k < parts.size(); ++k) {
+      text += fmt::format("static __attribute__((noinline)) void {}_{}{}", name, k, functions[k]);
+      calls += fmt::format("  {}_{}(block, is_abandoned, fault{});\n", name, k, arguments[k]);
+    }
+    return fmt::format(
+        "{}extern \"C\" __attribute__((visibility(\"default\")))\n"
+        "void {}_entry(void** parameters, char* workspace, int block, bool (*is_abandoned)()) {{\n"
+        "  tc_fault* const fault = tc_host_load<tc_fault*>(parameters[{}]);\n{}}}\n",
+        text, name, whole.parameters.size(), calls);
+  };
+  const std::string name = fmt::format(
+      "kernel_{:016x}",
+      std::hash<std::string>{}(fmt::format("{} {} {}", tasks_per_round, workspace.bytes, text_for(""))));
+  whole.host_kernel = {name, text_for(name), static_cast<int>(tasks_per_round), workspace.bytes};
+  return whole;
+}
+
+}  // namespace tc::kernel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "kernel/part.h"
+
+namespace tc::kernel {
+
+/// The memory that a task has to itself.
+struct Workspace {
+  std::map<TensorId, int64_t> offset_bytes;  ///< Of the tensors that lie there.
+  int64_t bytes = 0;
+};
+
+/// A part for the `cpu` device, each of whose tasks runs its block of all `parts` in turn. A part's threads
+/// are the lanes of its vectors. The tasks run in rounds of `tasks_per_round`, and a round starts when the
+/// one before has ended: in the plan, `Launch::blocks` counts the rounds, `Kernel::threads` the tasks of one,
+/// and `Kernel::shared_bytes` is the workspace.
+[[nodiscard]] Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts,
+                                     const Workspace& workspace, int64_t tasks_per_round,
+                                     int64_t vector_bytes);
+
+}  // namespace tc::kernel

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "kernel/ir.h"
+
+namespace tc::kernel {
+
+/// The statements of `function` in C++, with its threads as the `lanes` of vectors: a power of two. They are
+/// for a function of `int block`, `bool (*is_abandoned)()`, `tc_fault* fault` and the parameters `p0`,
+/// `p1`... It has no shared arrays, and no access of several elements.
+[[nodiscard]] std::string print_for_host(const ir::Function& function, int lanes, int64_t vector_bytes);
+
+}  // namespace tc::kernel

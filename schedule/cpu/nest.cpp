@@ -1,0 +1,225 @@
+#include "schedule/cpu/nest.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/algebra/tuples.h"
+#include "schedule/stages/in_place.h"
+#include "schedule/stages/timeline.h"
+#include "transform/analysis/traffic.h"
+
+namespace tc::schedule::cpu {
+namespace {
+
+std::vector<Expr> simplified(std::vector<Expr> expressions) {
+  std::ranges::transform(expressions, expressions.begin(), simplify);
+  return expressions;
+}
+
+std::vector<Expr> with_several_values(std::vector<Expr> variables) {
+  std::erase_if(variables, [](const Expr& variable) { return variable->bounds.size() == 1; });
+  return variables;
+}
+
+/// The variables' ids are those of no other in a nest, nor in its fallbacks.
+void choose_reduction(const Flow& flow, Nest& nest) {
+  constexpr int kFirstId = 1 << 20;
+  const std::vector<Expr> all = long_tuples(nest.expressions());
+  if (all.empty()) return;
+  const Expr written = std::ranges::max(all, {}, [&](const Expr& one) {
+    return instruction_estimate({one}) * points_of(used_by(one, nest.indices));
+  });
+  const std::vector<Expr> old_variables = walking_order(flow, {written}, bound_variables(written));
+  std::vector<Expr> variables;
+  std::vector<Expr> values;
+  for (const Expr& old : old_variables) {
+    variables.push_back(
+        dsl::make_variable(kFirstId + static_cast<int>(variables.size()), {0, old->bounds.size() - 1}));
+    values.push_back(plus(variables.back(), old->bounds.min));
+  }
+  const Tuple renamed =
+      reduce_all(written->op, variables, substitute(written->operands.back(), old_variables, values));
+  nest.change_expressions(
+      [&](const std::vector<Expr>& roots) { return replace(roots, whole_tuple(written), renamed); });
+  nest.reduction = renamed.front();
+}
+
+/// Gives `nest` the loops over `indices`, in the order of the memory that it writes.
+Nest finished(const Flow& flow, Nest nest, const std::vector<Expr>& indices,
+              const std::function<Order(const Expr&)>& order_of) {
+  const Write& first = nest.writes.front();
+  nest.owner = first.tensor;
+  nest.indices = in_read_order(flow, nest.expressions(), with_several_values(indices));
+  if (first.tensor != kNoTensor)
+    nest.indices = in_memory_order(access_of(flow, first.tensor, first.subscripts), nest.indices);
+  for (const Expr& index : nest.indices) nest.orders.push_back(order_of(index));
+  choose_reduction(flow, nest);
+  return nest;
+}
+
+Order always_independent(const Expr& /*index*/) { return Order::independent; }
+
+/// Times that run along diagonals suit a GPU. If every element that the stage reads of itself also comes
+/// earlier in the order of memory, each index running one way, those indices are the better times.
+std::vector<Expr> times_along_memory(const Flow& flow, const Timeline& timeline) {
+  const Stage& stage = timeline.stage;
+  const std::vector<Expr>& given = std::get<Recurrence>(stage.form).times;
+  if (std::ranges::all_of(given, [](const Expr& time) { return time->variables.size() <= 1; })) return given;
+  std::vector<Timeline::OwnRead> waiting = timeline.own_reads;
+  std::vector<Expr> in_order;
+  for (const Expr& index :
+       in_memory_order(access_of(flow, stage.tensor, stage.indices), with_several_values(stage.indices))) {
+    const auto distance = [&](const Timeline::OwnRead& own) {
+      return minus(index, own.read->operands[index->id])->bounds;
+    };
+    const auto stays = [&](const Timeline::OwnRead& own) { return distance(own) == Interval{0, 0}; };
+    if (std::ranges::all_of(timeline.own_reads, stays)) continue;
+    const bool rises = std::ranges::all_of(waiting, [&](const auto& own) { return distance(own).min >= 0; });
+    if (!rises && !std::ranges::all_of(waiting, [&](const auto& own) { return distance(own).max <= 0; }))
+      return given;
+    std::erase_if(waiting, [&](const auto& own) { return !distance(own).contains({0, 0}); });
+    in_order.push_back(times(index, rises ? 1 : -1));
+  }
+  return waiting.empty() && !in_order.empty() ? in_order : given;
+}
+
+}  // namespace
+
+std::vector<Expr> Nest::reduced() const {
+  return reduction ? bound_variables(reduction) : std::vector<Expr>{};
+}
+
+Order Nest::order_of(const Expr& index) const {
+  return orders.at(std::ranges::find(indices, index) - indices.begin());
+}
+
+bool Nest::reduces_lanes() const {
+  return !tile.along.empty() && std::ranges::count(indices, tile.along.back()) == 0;
+}
+
+std::vector<Expr> Nest::expressions() const {
+  std::vector<Expr> all{condition};
+  for (const Write& write : writes) {
+    all.insert(all.end(), write.subscripts.begin(), write.subscripts.end());
+    all.push_back(write.value);
+  }
+  return all;
+}
+
+void Nest::change_expressions(const std::function<std::vector<Expr>(const std::vector<Expr>&)>& change) {
+  std::vector<Expr> all = expressions();
+  if (reduction) all.push_back(reduction);
+  all = change(all);
+  auto next = all.begin();
+  condition = *next++;
+  for (Write& write : writes) {
+    for (Expr& subscript : write.subscripts) subscript = *next++;
+    write.value = *next++;
+  }
+  if (reduction) reduction = *next;
+}
+
+Nest nest_of_maps(const Flow& flow, const std::vector<Stage>& stages) {
+  Nest nest{.condition = dsl::make_boolean(true), .is_map = true};
+  for (const Stage& stage : stages)
+    nest.writes.push_back({stage.tensor, simplified(stage.indices), stage.value});
+  return finished(flow, std::move(nest), stages.front().indices, always_independent);
+}
+
+// Points that differ in an index which alone decides one subscript never meet.
+Nest nest_of_scatters(const Flow& flow, const std::vector<Stage>& stages) {
+  const Scatter& first = std::get<Scatter>(stages.front().form);
+  Nest nest{.condition = first.condition};
+  for (const Stage& stage : stages) {
+    const Scatter& scatter = std::get<Scatter>(stage.form);
+    Write& write = nest.writes.emplace_back(Write{stage.tensor, scatter.subscripts, stage.value});
+    if (scatter.reduction) write.value = compute(*scatter.reduction, {target_of(flow, write), stage.value});
+  }
+  return finished(flow, std::move(nest), stages.front().indices, [&](const Expr& index) {
+    const auto tells_apart = [&](const Expr& subscript) {
+      return is_bounded(subscript) && as_sum(subscript).terms.size() == 1 &&
+             coefficient_of(subscript, index) != 0;
+    };
+    return first.is_injective || std::ranges::any_of(first.subscripts, tells_apart) ? Order::independent
+                                                                                    : Order::in_turn;
+  });
+}
+
+Nest nest_of_recurrence(const Flow& flow, const Stage& stage) {
+  Stage retimed = stage;
+  std::get<Recurrence>(retimed.form).times = times_along_memory(flow, timeline_of(stage));
+  const Timeline timeline = timeline_of(retimed);
+  const Expr value = rewrite(timeline.at_point(timeline.stage.value), [&](const Expr& node) {
+    return node->kind == Kind::read && node->id == stage.tensor
+               ? read_of(flow, stage.tensor, stored_subscripts(flow, stage, node->operands))
+               : nullptr;
+  });
+  const auto order_of = [&](const Expr& index) {
+    const auto lane = std::ranges::find(timeline.lanes, index);
+    if (lane == timeline.lanes.end()) return Order::in_turn;
+    const auto is_kept = [&](const Timeline::OwnRead& own) {
+      return own.keeps_lane[lane - timeline.lanes.begin()];
+    };
+    return std::ranges::all_of(timeline.own_reads, is_kept) ? Order::independent : Order::lockstep;
+  };
+  std::vector<Expr> indices = timeline.times;
+  indices.insert(indices.end(), timeline.lanes.begin(), timeline.lanes.end());
+  const Write write{stage.tensor, stored_subscripts(flow, stage, simplified(timeline.element)), value};
+  Nest nest = finished(flow, {.condition = timeline.is_point, .writes = {write}}, indices, order_of);
+
+  // The places of the indices that are not independent go first to the times, in their order.
+  std::vector<Expr> dependent = with_several_values(timeline.times);
+  std::ranges::copy_if(nest.indices, std::back_inserter(dependent),
+                       [&](const Expr& index) { return order_of(index) == Order::lockstep; });
+  auto next = dependent.begin();
+  for (size_t k = 0; k < nest.indices.size(); ++k) {
+    if (nest.orders[k] != Order::independent) nest.indices[k] = *next++;
+    nest.orders[k] = order_of(nest.indices[k]);
+  }
+  return nest;
+}
+
+Nest nest_of_check(Context& context, const Stage& stage) {
+  const Check& check = std::get<Check>(stage.form);
+  context.fault_messages.push_back(check.message);
+  return finished(context.flow,
+                  {.condition = check.condition,
+                   .writes = {{.value = stage.value}},
+                   .fault_site = static_cast<int>(context.fault_messages.size()) - 1},
+                  stage.indices, always_independent);
+}
+
+std::vector<Expr> long_tuples(const std::vector<Expr>& values) {
+  std::vector<Expr> found;
+  for (const Expr& reduction : free_reductions(values)) {
+    const Expr first = whole_tuple(reduction).front();
+    if (point_count(reduction) > kShortReduction && std::ranges::count(found, first) == 0)
+      found.push_back(first);
+  }
+  return found;
+}
+
+std::vector<Expr> reads_in(const Flow& flow, const Nest& nest) {
+  std::vector<Expr> roots = nest.expressions();
+  for (size_t k = 0; k < roots.size(); ++k) {
+    for (const Expr& node : dsl::collect({roots[k]}, Kind::apply)) {
+      if (node->op != Op::fallback) continue;
+      const Fallback& fallback = flow.fallbacks[node->id];
+      roots.push_back(substitute(fallback.value, fallback.variables, node->operands));
+    }
+  }
+  return dsl::collect(roots, Kind::read);
+}
+
+std::optional<int64_t> exact_stride(const Flow& flow, const Expr& read, const Expr& variable) {
+  const Expr offset = dot(read->operands, flow.tensors[read->id].strides);
+  const int64_t stride = coefficient_of(offset, variable);
+  return dsl::uses(minus(offset, times(variable, stride)), variable) ? std::nullopt : std::optional(stride);
+}
+
+Expr target_of(const Flow& flow, const Write& write) { return read_of(flow, write.tensor, write.subscripts); }
+
+}  // namespace tc::schedule::cpu

@@ -1,0 +1,430 @@
+#include "schedule/cpu/nest_writer.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/bounds.h"
+#include "kernel/emitter.h"
+#include "schedule/cpu/register_tiles.h"
+#include "transform/analysis/traffic.h"
+#include "transform/products/product.h"
+
+namespace tc::schedule::cpu {
+namespace {
+
+using Action = std::function<void()>;
+
+Position valid(const Expr& index) { return {index, dsl::make_boolean(true)}; }
+
+/// Written out before their reads become loads, short windows get conditions that are simple or certain.
+std::vector<Expr> with_short_reductions_unrolled(const std::vector<Expr>& roots) {
+  constexpr double kMostInstructions = 400;
+  return rewrite(roots, [](const Expr& node) {
+    const bool is_short = node->kind == Kind::reduce && point_count(node) <= kShortReduction &&
+                          instruction_estimate({node}) <= kMostInstructions;
+    return is_short ? unroll(node) : nullptr;
+  });
+}
+
+/// The condition without which a term is the identity.
+Expr own_condition(const Expr& reduction) {
+  std::vector<Expr> common;
+  const std::vector<Member> members = members_of(reduction);
+  for (const Member& member : members) {
+    const bool is_masked = is_apply(member.term, Op::select) &&
+                           member.term->operands[2] == identity(member.op, member.term->type);
+    const std::vector<Expr> own = is_masked ? conjuncts(member.term->operands[0]) : std::vector<Expr>{};
+    if (&member == members.data()) common = own;
+    std::erase_if(common, [&](const Expr& conjunct) { return std::ranges::count(own, conjunct) == 0; });
+  }
+  return all_of(common);
+}
+
+/// The variables of a nest keep their places in its expressions until the innermost loop, where each point of
+/// the register tile gets its values.
+class NestWriter {
+ public:
+  NestWriter(const Flow& flow, const Nest& nest, const Share& share)
+      : flow_(flow),
+        nest_(nest),
+        tile_(nest.tile),
+        share_(share),
+        emitter_(flow, share.task->bounds.size(), static_cast<int>(tile_.lanes)) {
+    constexpr int64_t kMostUnrolled = 2;
+    emitter_.set_unroll_limit(kMostUnrolled);
+    emitter_.relocate_fallbacks([this](const Expr& value) { return lowered({value}).front(); });
+    std::vector<Expr> roots{nest.condition};
+    for (const Write& write : nest.writes) {
+      if (write.tensor != kNoTensor) emitter_.will_write(write.tensor);
+      roots.push_back(write.tensor != kNoTensor
+                          ? offset_in(write.tensor, emitter_.offset_of(write.tensor, write.subscripts))
+                          : integer(0));
+      roots.push_back(write.value);
+    }
+    if (nest.reduction) {
+      for (const Expr& member : whole_tuple(nest.reduction))
+        stand_ins_.push_back(dsl::make_symbol("total" + std::to_string(stand_ins_.size()), member->type));
+      roots = replace(roots, whole_tuple(nest.reduction), stand_ins_);
+      term_ = lowered({nest.reduction->operands.back()}).front();
+      term_condition_ = lowered({own_condition(nest.reduction)}).front();
+    } else if (tile_.transposes) {
+      transposed_ = reads_to_transpose(flow, nest, tile_.along.back(), tile_.row);
+      for (const Expr& read : transposed_)
+        stand_ins_.push_back(dsl::make_symbol("turned" + std::to_string(stand_ins_.size()), read->type));
+      roots = replace(roots, transposed_, stand_ins_);
+      transposed_ = lowered(transposed_);
+    }
+    results_ = lowered(roots);
+  }
+
+  Part write() && {
+    loop_over_indices(loop_order(), 0);
+    return std::move(emitter_).finish();
+  }
+
+ private:
+  [[nodiscard]] Expr in_task(const Expr& expr) const {
+    return substitute(expr, {share_.task}, {emitter_.block()});
+  }
+
+  [[nodiscard]] Span span_of(const Expr& variable) const {
+    const Span span = span_in(share_.box, variable);
+    return {in_task(span.first), in_task(span.end)};
+  }
+
+  [[nodiscard]] Expr offset_in(TensorId tensor, const Expr& offset) const {
+    return share_.origins.contains(tensor) ? minus(offset, in_task(share_.origins.at(tensor))) : offset;
+  }
+
+  [[nodiscard]] std::vector<Expr> lowered(const std::vector<Expr>& roots) const {
+    return emitter_.lower_reads(rewrite(with_short_reductions_unrolled(roots), [&](const Expr& node) -> Expr {
+      if (node->kind != Kind::read || !share_.origins.contains(node->id)) return nullptr;
+      return emitter_.load(node->id, offset_in(node->id, emitter_.offset_of(node->id, node->operands)),
+                           in_range(node->operands, flow_.tensors[node->id].shape));
+    }));
+  }
+
+  [[nodiscard]] bool is_along(const Expr& variable) const {
+    return std::ranges::count(tile_.along, variable) > 0;
+  }
+
+  /// The lanes have one loop. Around a reduction the rows go innermost, so that the vectors which they share
+  /// stay in the cache.
+  [[nodiscard]] std::vector<Expr> loop_order() const {
+    std::vector<Expr> order = nest_.indices;
+    std::erase_if(order, [&](const Expr& index) { return is_along(index) && index != tile_.along.back(); });
+    if (!nest_.reduction || !tile_.row) return order;
+    std::vector<Expr> shared = dsl::collect({nest_.reduction}, Kind::read);
+    std::erase_if(shared, [&](const Expr& read) { return dsl::uses(read, tile_.row); });
+    std::ranges::stable_sort(order, {}, [&](const Expr& index) {
+      if (index == tile_.row || is_along(index)) return index == tile_.row ? 3 : 1;
+      const bool moves_them =
+          std::ranges::any_of(shared, [&](const Expr& read) { return dsl::uses(read, index); });
+      return moves_them || nest_.order_of(index) == Order::in_turn ? 0 : 2;
+    });
+    return order;
+  }
+
+  // Loops.
+
+  void loop(const Expr& count, int64_t most, const std::function<void(const Expr&)>& body) {
+    const Expr turns = compute(Op::min, {compute(Op::max, {count, integer(0)}), integer(most)});
+    emitter_.loop({turns, 1, turns->bounds.max}, 0, body);
+  }
+
+  /// Calls `body` with the start of each `step` values of `span` that are within `extent`.
+  void loop_in_steps(const Span& span, int64_t step, int64_t extent,
+                     const std::function<void(const Expr&)>& body) {
+    loop(floor_divide(plus(minus(span.end, span.first), step - 1), step), dsl::ceil_quotient(extent, step),
+         [&](const Expr& turn) {
+           body(emitter_.declare(plus(span.first, times(turn, step)), {0, extent - 1}));
+         });
+  }
+
+  void loop_over(const Expr& variable, const Span& span, const Action& body) {
+    loop_in_steps(span, 1, variable->bounds.size(), [&](const Expr& value) {
+      box_.push_back({variable, {value, plus(value, 1)}});
+      fixed_.push_back(variable);
+      values_.push_back(value);
+      body();
+      box_.pop_back();
+      fixed_.pop_back();
+      values_.pop_back();
+    });
+  }
+
+  /// Past the end of its span, a row repeats the last. One that is transposed is left out instead.
+  void loop_over_rows(const Action& body) {
+    const int64_t extent = tile_.row->bounds.size();
+    const Span span = span_of(tile_.row);
+    const Expr length = minus(span.end, span.first);
+    const bool is_even = floor_modulo(length, tile_.rows) == integer(0);
+    loop_in_steps(span, tile_.rows, extent - (is_even ? tile_.rows - 1 : 0), [&](const Expr& first) {
+      rows_.clear();
+      for (int64_t r = 0; r < tile_.rows; ++r) {
+        const Expr row = plus(first, r);
+        if (tile_.transposes || is_even || r == 0) {
+          rows_.push_back({row, in_range(row, extent)});
+        } else {
+          rows_.push_back(
+              valid(emitter_.declare(compute(Op::min, {row, plus(span.end, -1)}), {0, extent - 1})));
+        }
+      }
+      box_.push_back({tile_.row, {first, plus(rows_.back().index, 1)}});
+      body();
+      box_.pop_back();
+    });
+  }
+
+  /// Whole register tiles, and then one for what is left, in which the lanes past the end are not valid.
+  void loop_over_lanes(Span span, const Action& body) {
+    const int64_t extent = count_of(tile_.along);
+    const int64_t step = tile_.step();
+    const int64_t inner = extent / tile_.along.front()->bounds.size();
+    span = {times(span.first, inner), times(span.end, inner)};
+    const auto run = [&](const Expr& first, int64_t vectors, const Expr& end) {
+      vectors_.clear();
+      for (int64_t v = 0; v < vectors; ++v) {
+        const Expr index = plus(plus(first, v * tile_.lanes), emitter_.thread());
+        vectors_.push_back(end ? Position{index, at_most(index, plus(end, -1))} : valid(index));
+      }
+      if (inner == 1) box_.push_back({tile_.along.back(), {first, plus(first, vectors * tile_.lanes)}});
+      body();
+      if (inner == 1) box_.pop_back();
+    };
+    if (nest_.reduces_lanes()) {
+      const Expr length = compute(Op::max, {minus(span.end, span.first), integer(0)});
+      const Expr rest = floor_modulo(length, step);
+      loop(floor_divide(length, step), extent / step, [&](const Expr& turn) {
+        run(emitter_.declare(plus(span.first, times(turn, step)), {0, extent - step}), tile_.vectors,
+            nullptr);
+      });
+      emitter_.when(at_most(integer(1), rest), [&] {
+        run(emitter_.declare(minus(span.end, rest), {0, extent - 1}),
+            dsl::ceil_quotient(std::min(rest->bounds.max, extent), tile_.lanes), span.end);
+      });
+      return;
+    }
+    const int64_t whole = extent / step;
+    const Expr first_tile = floor_divide(span.first, step);
+    loop(minus(floor_divide(span.end, step), first_tile), whole, [&](const Expr& turn) {
+      run(times(emitter_.declare(plus(first_tile, turn), {0, whole - 1}), step), tile_.vectors, nullptr);
+    });
+    emitter_.when(
+        all_of({at_most(span.first, integer(whole * step)), at_most(integer(whole * step + 1), span.end),
+                dsl::make_boolean(extent % step != 0)}),
+        [&] { run(integer(whole * step), dsl::ceil_quotient(extent % step, tile_.lanes), integer(extent)); });
+  }
+
+  void loop_over_indices(const std::vector<Expr>& order, size_t depth) {
+    if (depth == order.size()) return write_tile();
+    const Action inner = [&] { loop_over_indices(order, depth + 1); };
+    if (is_along(order[depth])) return loop_over_lanes(span_of(tile_.along.front()), inner);
+    if (order[depth] == tile_.row) return loop_over_rows(inner);
+    loop_over(order[depth], span_of(order[depth]), inner);
+  }
+
+  /// Each loop covers only the values at which a term may count. `body` gets the term without the conditions
+  /// that this makes certain.
+  void loop_over_terms(std::vector<Expr> variables, const Expr& term,
+                       const std::function<void(const Expr&)>& body) {
+    if (variables.empty()) return body(term);
+    const Expr variable = variables.front();
+    variables.erase(variables.begin());
+    Solution live = solve_for(variable, term_condition_, box_);
+    if (live.certain.empty() && variable->bounds.size() <= kShortReduction) live.span = whole_span(variable);
+    const Expr rest =
+        replace({term}, live.certain, std::vector(live.certain.size(), dsl::make_boolean(true))).front();
+    const Span span = intersection(span_of(variable), live.span);
+    const Action inner = [&] { loop_over_terms(variables, rest, body); };
+    is_along(variable) ? loop_over_lanes(span, inner) : loop_over(variable, span, inner);
+  }
+
+  // The register tile.
+
+  /// `roots` for one vector. Where it or its row is not valid, they load nothing.
+  [[nodiscard]] std::vector<Expr> at(std::vector<Expr> roots, const Position& row,
+                                     const Position& vector) const {
+    std::vector<Expr> variables = fixed_;
+    std::vector<Expr> values = values_;
+    for (const auto& [variable, position] :
+         {std::pair(tile_.row, row), std::pair(tile_.lane_variable(), vector)}) {
+      if (!variable || !position.index) continue;
+      variables.push_back(variable);
+      values.push_back(position.index);
+      if (!is_true(position.is_valid)) roots = guarded_loads(roots, variable, position.is_valid);
+    }
+    for (size_t k = 0; k + 1 < tile_.along.size() && vector.index; ++k) {
+      variables.push_back(tile_.along[k]);
+      values.push_back(integer(0));
+    }
+    return substitute(roots, variables, values);
+  }
+
+  /// A panel has room for whole register tiles, so its loads need no guard.
+  [[nodiscard]] std::vector<Expr> guarded_loads(const std::vector<Expr>& roots, const Expr& variable,
+                                                const Expr& guard) const {
+    return rewrite(roots, [&](const Expr& node) -> Expr {
+      if (node->kind != Kind::load || !dsl::uses(node, variable)) return nullptr;
+      if (variable == tile_.lane_variable() && std::ranges::count(nest_.panels, node->id) > 0) return nullptr;
+      return emitter_.load(node->id, node->operands[0], all_of({node->operands[1], guard}));
+    });
+  }
+
+  void write_tile() {
+    const std::vector<Position> vectors = nest_.reduces_lanes() ? std::vector{valid(nullptr)} : vectors_;
+    std::vector<Tuple> stand_in_values(rows_.size() * vectors.size());
+    if (nest_.reduction) stand_in_values = nest_.reduces_lanes() ? reduce_lanes() : reduce_tile();
+    if (tile_.transposes) stand_in_values = transpose_tile();
+    std::vector<Store> stores;
+    auto next = stand_in_values.begin();
+    for (const Position& row : rows_) {
+      for (const Position& vector : vectors) {
+        const std::vector<Expr> results = replace(at(results_, row, vector), stand_ins_, *next++);
+        const Expr guard = all_of({results[0], row.is_valid, vector.is_valid});
+        for (size_t w = 0; w < nest_.writes.size(); ++w)
+          stores.push_back({nest_.writes[w].tensor, results[2 * w + 1], results[2 * w + 2], guard});
+      }
+    }
+    if (nest_.writes.front().tensor != kNoTensor) return store(std::move(stores));
+    for (const Store& fault : stores)
+      emitter_.when(fault.guard, [&] { emitter_.report(nest_.fault_site, fault.value); });
+  }
+
+  /// A condition that all lanes and rows share also spares the work.
+  void store(std::vector<Store> stores) {
+    const Expr guard = stores.front().guard;
+    if (tile_.lanes > 1 || std::ranges::count(stores, guard, &Store::guard) < std::ssize(stores))
+      return emitter_.store(std::move(stores));
+    for (Store& one : stores) one.guard = nullptr;
+    emitter_.when(guard, [&] { emitter_.store(std::move(stores)); });
+  }
+
+  /// Per row, an element of each read that is turned.
+  std::vector<Tuple> transpose_tile() {
+    const int64_t lanes = tile_.lanes;
+    const Expr across = plus(rows_.front().index, emitter_.thread());
+    const auto in_lane = [&](const Expr& expr, int64_t lane) {
+      return substitute(expr, {emitter_.thread()}, {integer(lane)});
+    };
+    std::vector<Tuple> rows(lanes);
+    for (const Expr& load : transposed_) {
+      std::vector<Expr> held;
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const Position column{in_lane(vectors_[0].index, lane), in_lane(vectors_[0].is_valid, lane)};
+        held.push_back(at({load}, {across, in_range(across, tile_.row->bounds.size())}, column).front());
+      }
+      held = emitter_.hold(held);
+      for (int64_t round = 1; round < lanes; round *= 2) {
+        std::vector<Expr> mixed;
+        for (int64_t k = 0; k < lanes; ++k)
+          mixed.push_back(emitter_.call(load->type, Primitive::interleave,
+                                        {held[k / 2], held[(k + lanes) / 2], integer(k % 2)}));
+        held = std::move(mixed);
+      }
+      for (int64_t r = 0; r < lanes; ++r) rows[r].push_back(held[r]);
+    }
+    return rows;
+  }
+
+  [[nodiscard]] std::vector<Member> members_in(const Expr& term) const {
+    return members_of(nest_.reduction->op, term);
+  }
+
+  std::vector<Tuple> make_totals(size_t count) {
+    Tuple identities;
+    for (const Member& member : members_in(term_))
+      identities.push_back(identity(member.op, member.term->type));
+    std::vector<Tuple> totals;
+    while (totals.size() < count) totals.push_back(emitter_.make_registers(identities));
+    return totals;
+  }
+
+  /// A row has a total for each vector, or one for all. Row by row, few loaded values are live.
+  void add_terms(const std::vector<Tuple>& totals, const Expr& term) {
+    const size_t per_row = totals.size() / rows_.size();
+    std::vector<Expr> registers;
+    std::vector<Expr> values;
+    for (size_t r = 0; r < rows_.size(); ++r) {
+      std::vector<std::vector<Expr>> points(per_row);
+      for (size_t v = 0; v < vectors_.size(); ++v) {
+        const Expr point = at({term}, rows_[r], vectors_[v]).front();
+        points[v % per_row].push_back(
+            nest_.reduces_lanes() ? masked(nest_.reduction->op, point, vectors_[v].is_valid) : point);
+      }
+      std::vector<Expr> merged;
+      for (size_t k = 0; k < per_row && !points[k].empty(); ++k) {
+        const Tuple& own = totals[r * per_row + k];
+        registers = joined(std::move(registers), own);
+        merged = joined(std::move(merged), merge(members_in(points[k].front()), {own}, points[k]));
+      }
+      values = joined(std::move(values), emitter_.hold(merged));
+    }
+    emitter_.assign(registers, values);
+  }
+
+  std::vector<Tuple> reduce_tile() {
+    std::vector<Tuple> totals = make_totals(rows_.size() * vectors_.size());
+    loop_over_terms(nest_.reduced(), term_, [&](const Expr& term) { add_terms(totals, term); });
+    for (Tuple& total : totals) total = emitter_.hold(total);
+    return totals;
+  }
+
+  /// Merging tuples is costly, so all vectors of a row share one.
+  std::vector<Tuple> reduce_lanes() {
+    const size_t per_row = stand_ins_.size() > 1 ? 1 : tile_.vectors;
+    const std::vector<Tuple> totals = make_totals(rows_.size() * per_row);
+    std::vector<Expr> variables = nest_.reduced();
+    std::erase_if(variables, [&](const Expr& variable) { return is_along(variable); });
+    variables.push_back(tile_.along.front());
+    loop_over_terms(variables, term_, [&](const Expr& term) { add_terms(totals, term); });
+    std::vector<Tuple> rows;
+    for (auto own = totals.begin(); own != totals.end(); own += static_cast<int64_t>(per_row)) {
+      const std::vector<Member> members = members_in(at({term_}, rows_[rows.size()], valid(nullptr)).front());
+      Tuple total =
+          emitter_.hold(per_row > 1 ? merge(members, {own, own + static_cast<int64_t>(per_row)}) : *own);
+      const auto shuffled = [&](Primitive shuffle, int64_t lane) {
+        Tuple other;
+        for (const Expr& member : total)
+          other.push_back(emitter_.call(member->type, shuffle, {member, integer(lane)}));
+        return other;
+      };
+      for (int64_t bit = tile_.lanes / 2; bit > 0; bit /= 2)
+        total = emitter_.hold(merge(members, {total, shuffled(Primitive::shuffle_xor, bit)}));
+      rows.push_back(shuffled(Primitive::shuffle, 0));
+    }
+    return rows;
+  }
+
+  const Flow& flow_;
+  const Nest& nest_;
+  const RegisterTile& tile_;
+  const Share& share_;
+  Emitter emitter_;
+
+  // With loads in place of reads.
+  std::vector<Expr> results_;    ///< The condition, and each write's offset and value.
+  std::vector<Expr> stand_ins_;  ///< In `results_`, for the reduction's members or for `transposed_`.
+  std::vector<Expr> transposed_;
+  Expr term_;
+  Expr term_condition_;
+
+  // Where the loops that are open stand.
+  std::vector<Expr> fixed_;
+  std::vector<Expr> values_;
+  std::vector<Position> rows_{valid(nullptr)};
+  std::vector<Position> vectors_{valid(nullptr)};
+  Box box_;
+};
+
+}  // namespace
+
+Part write_nest(const Flow& flow, const Nest& nest, const Share& share) {
+  return NestWriter(flow, nest, share).write();
+}
+
+}  // namespace tc::schedule::cpu

@@ -1,0 +1,370 @@
+#include "schedule/cpu/tasks.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/bounds.h"
+#include "plan/processor.h"
+
+namespace tc::schedule::cpu {
+namespace {
+
+constexpr double kMostWorkspaceBytes = 64 << 20;
+constexpr double kMostTasks = 1 << 30;
+
+/// A read by one nest of what another writes.
+struct Link {
+  size_t writer = 0;
+  const Write* write = nullptr;
+  size_t reader = 0;
+  Expr read;
+};
+
+/// The index that `subscript` stays with, tile for tile, if the tensor has `extent` elements that way: `i`,
+/// `i / 4`, or `2 * i + a` for an `a` below 2. With the ratio of the tensor's tiles to the index's.
+std::optional<Axis::Index> pace_of(const Expr& subscript, int64_t extent, const Nest& reader) {
+  for (const Expr& index : used_by(subscript, reader.indices)) {
+    const int64_t size = index->bounds.size();
+    const int64_t factor = coefficient_of(subscript, index);
+    if (factor > 0 && extent / factor == size && extent % factor == 0 &&
+        floor_divide(subscript, factor) == index)
+      return Axis::Index{index, factor, 1};
+    const std::optional<int64_t> divisor = divisor_of(subscript, Op::divide);
+    if (divisor && subscript->operands[0] == index && extent == dsl::ceil_quotient(size, *divisor))
+      return Axis::Index{index, 1, *divisor};
+  }
+  return std::nullopt;
+}
+
+Axis::Index scaled(const Expr& variable, const Axis::Index& base, int64_t times, int64_t per) {
+  const int64_t common = std::gcd(base.times * times, base.per * per);
+  return {variable, base.times * times / common, base.per * per / common};
+}
+
+/// Gives an index to the end of `link` that has none. False if the link crosses the axis.
+bool follow(const Link& link, const std::vector<const Nest*>& nests, std::vector<Axis::Index>& indices) {
+  Axis::Index& writer = indices[link.writer];
+  Axis::Index& reader = indices[link.reader];
+  for (size_t d = 0; d < link.read->operands.size(); ++d) {
+    const Expr& written = link.write->subscripts[d];
+    const std::optional<Axis::Index> pace =
+        pace_of(link.read->operands[d], written->bounds.size(), *nests[link.reader]);
+    if (!pace || written->kind != Kind::variable) continue;
+    if (reader.variable == pace->variable && !writer.variable)
+      writer = scaled(written, reader, pace->times, pace->per);
+    if (writer.variable == written && !reader.variable)
+      reader = scaled(pace->variable, writer, pace->per, pace->times);
+    if (reader.variable == pace->variable && writer == scaled(written, reader, pace->times, pace->per))
+      return true;
+  }
+  return !writer.variable && !reader.variable;
+}
+
+/// What the tiles of `index` must be multiples of, for the register tile of `nest`.
+int64_t unit_of(const Nest& nest, const Expr& index) {
+  const RegisterTile& tile = nest.tile;
+  if (tile.transposes && index == tile.row) return tile.rows;
+  if (std::ranges::count(tile.along, index) == 0) return 1;
+  const int64_t extent = index->bounds.size();
+  return index == tile.along.front() ? tile.step() / std::gcd(tile.step(), count_of(tile.along) / extent)
+                                     : extent;
+}
+
+/// The least multiple of `axis.unit` that makes the tile of `index` a multiple of `unit`.
+int64_t widened_unit(const Axis& axis, const Axis::Index& index, int64_t unit) {
+  const int64_t own = index.per * (unit / std::gcd(unit, index.times));
+  return axis.unit >= axis.extent || own >= axis.extent
+             ? axis.extent
+             : dsl::element_count({axis.unit / std::gcd(axis.unit, own), own});
+}
+
+std::vector<Axis> band_of(const Flow& flow, const std::vector<const Nest*>& nests, bool has_rounds) {
+  std::vector<Link> links;
+  for (size_t reader = 1; reader < nests.size(); ++reader) {
+    for (const Expr& read : reads_in(flow, *nests[reader])) {
+      for (size_t writer = 0; writer < reader; ++writer) {
+        const auto write = std::ranges::find(nests[writer]->writes, read->id, &Write::tensor);
+        if (write != nests[writer]->writes.end()) links.push_back({writer, &*write, reader, read});
+      }
+    }
+  }
+  std::vector<Axis> axes;
+  for (const Expr& index : nests.back()->indices) {
+    const Order order = nests.back()->order_of(index);
+    Axis axis{std::vector<Axis::Index>(nests.size()), index->bounds.size(), 1, index->bounds.size(),
+              order == Order::in_turn};
+    axis.indices.back().variable = index;
+    bool is_parallel = has_rounds || order == Order::independent;
+    for (std::vector<Axis::Index> before; is_parallel && before != axis.indices;) {
+      before = axis.indices;
+      is_parallel =
+          std::ranges::all_of(links, [&](const Link& link) { return follow(link, nests, axis.indices); });
+    }
+    for (size_t n = 0; n < nests.size() && is_parallel; ++n) {
+      const Expr& own = axis.indices[n].variable;
+      is_parallel = own && std::ranges::none_of(
+                               axes, [&](const Axis& other) { return other.indices[n].variable == own; });
+      if (is_parallel) axis.unit = widened_unit(axis, axis.indices[n], unit_of(*nests[n], own));
+    }
+    if (axis.is_in_turn) axis.tile = 1;
+    if (is_parallel && axis.unit < axis.extent) axes.push_back(std::move(axis));
+  }
+  std::ranges::stable_partition(axes, &Axis::is_in_turn);
+  return axes;
+}
+
+/// From the whole axis down, about halving. They are whole register tiles where that is easy.
+std::vector<int64_t> tiles_worth_trying(const Tasks& tasks, const Axis& axis) {
+  constexpr int64_t kMostUnit = 192;
+  if (axis.is_in_turn) return {1};
+  Axis even = axis;
+  for (size_t n = 0; n < tasks.nests.size(); ++n) {
+    const RegisterTile& tile = tasks.nests[n]->tile;
+    const int64_t unit =
+        widened_unit(even, axis.indices[n], tile.row == axis.indices[n].variable ? tile.rows : 1);
+    if (unit <= kMostUnit && unit < axis.extent) even.unit = unit;
+  }
+  std::vector<int64_t> tiles{axis.extent};
+  for (int64_t length = axis.extent; length > 1;) {
+    length = dsl::ceil_quotient(length, 2);
+    const int64_t tile = dsl::round_up(length, 2 * length > even.unit ? even.unit : axis.unit);
+    if (tile < tiles.back()) tiles.push_back(tile);
+  }
+  return tiles;
+}
+
+double workspace_bytes(const Flow& flow, const Tasks& tasks) {
+  double bytes = 0;
+  for (const TensorId tensor : tasks.local)
+    bytes += bytes_of({.type = flow.tensors[tensor].type, .shape = tasks.tile_of(flow, tensor)});
+  return bytes;
+}
+
+bool is_feasible(const Flow& flow, const Tasks& tasks) {
+  return workspace_bytes(flow, tasks) <= kMostWorkspaceBytes &&
+         static_cast<double>(tasks.count()) <= kMostTasks;
+}
+
+/// Adds up the arithmetic of a task, and the time that its bytes take from wherever they are.
+class TaskTimer {
+ public:
+  TaskTimer(const Context& context, const Tasks& tasks)
+      : flow_(context.flow), processor_(*context.target.processor), tasks_(tasks) {
+    for (const Nest* nest : tasks.nests) {
+      std::vector<Expr>& accesses = accesses_.emplace_back(reads_in(flow_, *nest));
+      for (const Write& write : nest->writes) {
+        if (write.tensor == kNoTensor) continue;
+        accesses.push_back(target_of(flow_, write));
+        written_.insert(write.tensor);
+      }
+    }
+  }
+
+  [[nodiscard]] double cycles() const {
+    constexpr double kTaskCycles = 150;
+    constexpr double kWakingCycles = 12'000;
+    constexpr double kRoundCycles = 3000;
+    double task = kTaskCycles * processor_.fixed_costs + memory_cycles();
+    for (size_t n = 0; n < tasks_.nests.size(); ++n) task += tasks_.nests[n]->tile.cycles * share_of(n);
+    double rounds = 1;
+    double together = 1;  // The last tile of an axis may be short.
+    for (const Axis& axis : tasks_.axes)
+      (axis.is_in_turn ? rounds : together) *=
+          static_cast<double>(axis.extent) / static_cast<double>(axis.tile);
+    const auto threads = static_cast<double>(processor_.threads);
+    if (together == 1 || threads == 1) return rounds * together * task;
+    // At the end, the other cores wait for about half a task.
+    return (kWakingCycles + rounds * kRoundCycles) * processor_.fixed_costs +
+           rounds * task * std::max(1.0, (together + (threads - 1) / 2) / threads);
+  }
+
+ private:
+  struct Traffic {
+    double bytes = 0;
+    double run_bytes = 0;  ///< How many lie side by side.
+    int nests = 0;
+  };
+
+  [[nodiscard]] int64_t extent_in_task(size_t nest, const Expr& variable) const {
+    for (const Axis& axis : tasks_.axes) {
+      if (axis.indices[nest].variable == variable) return axis.indices[nest].tile(axis.tile);
+    }
+    return variable->bounds.size();
+  }
+
+  [[nodiscard]] double share_of(size_t n) const {
+    const Nest& nest = *tasks_.nests[n];
+    double share = 1;
+    for (const Expr& index : nest.indices) {
+      const int64_t rows = index == nest.tile.row ? nest.tile.rows : 1;
+      const double own = static_cast<double>(dsl::round_up(extent_in_task(n, index), rows)) /
+                         static_cast<double>(dsl::round_up(index->bounds.size(), rows));
+      // A task computes the terms that are live anywhere in its tile.
+      share *= own * (nest.live && dsl::uses(nest.live->condition, index) ? (1 + own) / 2 : 1);
+    }
+    return share;
+  }
+
+  /// About how many values `subscript` takes in a task.
+  [[nodiscard]] double reach_of(size_t nest, const Expr& subscript) const {
+    if (subscript->kind == Kind::variable) return static_cast<double>(extent_in_task(nest, subscript));
+    if (const std::optional<int64_t> divisor = divisor_of(subscript, Op::divide))
+      return std::ceil(reach_of(nest, subscript->operands[0]) / static_cast<double>(*divisor));
+    double reach = 1;
+    for (size_t k = 0; k < subscript->operands.size(); ++k) {
+      const double own = reach_of(nest, subscript->operands[k]);
+      reach = subscript->kind == Kind::linear
+                  ? reach + (own - 1) * std::abs(static_cast<double>(subscript->coefficients[k]))
+              : subscript->kind == Kind::read ? reach * own
+                                              : std::max(reach, own);
+    }
+    return reach;
+  }
+
+  [[nodiscard]] Traffic traffic_of(size_t nest, const Expr& access) const {
+    const Tensor& tensor = flow_.tensors[access->id];
+    const double element_bytes = dsl::size_in_bytes(tensor.type);
+    std::multimap<int64_t, double> reaches;  // By stride.
+    for (size_t d = 0; d < tensor.shape.size(); ++d)
+      reaches.emplace(std::abs(tensor.strides[d]),
+                      std::min(reach_of(nest, access->operands[d]), static_cast<double>(tensor.shape[d])));
+    Traffic traffic{element_bytes, element_bytes};
+    for (const auto& [stride, reach] : reaches) {
+      traffic.bytes *= stride == 0 ? 1 : reach;
+      if (static_cast<double>(stride) * element_bytes == traffic.run_bytes) traffic.run_bytes *= reach;
+    }
+    return traffic;
+  }
+
+  [[nodiscard]] double memory_cycles() const {
+    constexpr double kCachedCyclesPerByte = 0.015;
+    constexpr double kSpilledCyclesPerByte = 0.05;
+    constexpr double kFarCyclesPerByte = 0.08;
+    constexpr double kRunBytes = 256;       // What starting a run costs.
+    constexpr double kLastCacheShare = 16;  // A core's, in second caches.
+    std::map<TensorId, Traffic> all;
+    for (size_t n = 0; n < accesses_.size(); ++n) {
+      std::set<TensorId> seen;
+      for (const Expr& access : accesses_[n]) {
+        const Traffic own = traffic_of(n, access);
+        Traffic& known = all[access->id];
+        if (own.bytes > known.bytes) known = {own.bytes, own.run_bytes, known.nests};
+        known.nests += seen.insert(access->id).second ? 1 : 0;
+      }
+    }
+    const auto cache_bytes = static_cast<double>(processor_.l2_bytes);
+    double kept = 0;
+    for (const auto& [tensor, traffic] : all) kept += traffic.nests > 1 ? traffic.bytes / cache_bytes : 0;
+    const double again = kCachedCyclesPerByte +
+                         std::clamp(kept - 0.5, 0.0, 1.0) * (kSpilledCyclesPerByte - kCachedCyclesPerByte) +
+                         std::min(kept / kLastCacheShare, 2.0) * kFarCyclesPerByte;
+    double cycles = 0;
+    for (const auto& [tensor, traffic] : all) {
+      const bool is_small = 2 * bytes_of(flow_.tensors[tensor]) <= cache_bytes;
+      const double first = tasks_.local.contains(tensor)
+                               ? again
+                               : (is_small ? kCachedCyclesPerByte : kFarCyclesPerByte) *
+                                     (written_.contains(tensor) ? 2 : 1) *
+                                     (1 + kRunBytes / traffic.run_bytes);
+      cycles += traffic.bytes * (first + (traffic.nests - 1) * again);
+    }
+    return cycles;
+  }
+
+  const Flow& flow_;
+  const Processor& processor_;
+  const Tasks& tasks_;
+  std::vector<std::vector<Expr>> accesses_;  ///< Per nest.
+  std::set<TensorId> written_;
+};
+
+/// Halves one tile after another, always the one that does least harm, and keeps the best on the way.
+std::optional<Tasks> with_best_tiles(const Context& context, Tasks tasks) {
+  const TaskTimer timer(context, tasks);
+  std::vector<std::vector<int64_t>> tiles;
+  for (const Axis& axis : tasks.axes) tiles.push_back(tiles_worth_trying(tasks, axis));
+  std::optional<Tasks> best;
+  while (true) {
+    tasks.cycles = timer.cycles();
+    if ((!best || tasks.cycles < best->cycles) && is_feasible(context.flow, tasks)) best = tasks;
+    std::optional<std::pair<double, size_t>> next;
+    for (size_t a = 0; a < tiles.size(); ++a) {
+      if (tiles[a].size() == 1) continue;
+      tasks.axes[a].tile = tiles[a][1];
+      const std::pair own(timer.cycles(), a);
+      next = std::min(next.value_or(own), own);
+      tasks.axes[a].tile = tiles[a][0];
+    }
+    if (!next) return best;
+    tiles[next->second].erase(tiles[next->second].begin());
+    tasks.axes[next->second].tile = tiles[next->second][0];
+  }
+}
+
+}  // namespace
+
+int64_t Axis::Index::tile(int64_t of_axis) const {
+  return std::min(dsl::ceil_quotient(of_axis * times, per), variable->bounds.size());
+}
+
+int64_t Tasks::count() const {
+  Shape counts;
+  for (const Axis& axis : axes) counts.push_back(dsl::ceil_quotient(axis.extent, axis.tile));
+  return dsl::element_count(counts);
+}
+
+int64_t Tasks::count_per_round() const {
+  int64_t all = count();
+  for (const Axis& axis : axes) all /= axis.is_in_turn ? axis.extent : 1;
+  return all;
+}
+
+Shape Tasks::tile_of(const Flow& flow, TensorId tensor) const {
+  Shape shape = flow.tensors[tensor].shape;
+  for (size_t n = 0; n < nests.size(); ++n) {
+    if (std::ranges::count(nests[n]->writes, tensor, &Write::tensor) == 0) continue;
+    for (const Axis& axis : axes) shape[axis.indices[n].variable->id] = axis.indices[n].tile(axis.tile);
+  }
+  return shape;
+}
+
+std::optional<Tasks> plan_tasks(const Context& context, const std::vector<const Nest*>& nests,
+                                std::set<TensorId> local) {
+  return with_best_tiles(context, {nests, band_of(context.flow, nests, false), std::move(local)});
+}
+
+void pick_tiles(Context& context, Tasks& tasks) {
+  constexpr int64_t kFarthest = 8;
+  const TensorId owner = tasks.nests.back()->owner;
+  if (std::ranges::count(tasks.nests.back()->orders, Order::lockstep) > 0) {
+    std::optional<Tasks> in_rounds =
+        with_best_tiles(context, {tasks.nests, band_of(context.flow, tasks.nests, true)});
+    if (in_rounds && context.pick_flag(owner, "rounds", in_rounds->cycles < tasks.cycles))
+      tasks = *std::move(in_rounds);
+  }
+  for (size_t a = 0; a < tasks.axes.size() && owner != kNoTensor; ++a) {
+    Axis& axis = tasks.axes[a];
+    if (axis.is_in_turn) continue;
+    const auto is_legal = [&](int64_t tile) {
+      if (tile < 1 || tile > axis.extent || (tile % axis.unit != 0 && tile != axis.extent)) return false;
+      Tasks trial = tasks;
+      trial.axes[a].tile = tile;
+      return is_feasible(context.flow, trial);
+    };
+    std::vector<int64_t> tiles = tiles_worth_trying(tasks, axis);
+    std::erase_if(tiles, [&](int64_t tile) {
+      return tile / kFarthest > axis.tile || tile < axis.tile / kFarthest || !is_legal(tile);
+    });
+    std::ranges::reverse(tiles);
+    axis.tile = context.pick(owner, fmt::format("tile{}", a), axis.tile, tiles, is_legal);
+  }
+}
+
+}  // namespace tc::schedule::cpu

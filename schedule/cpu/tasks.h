@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "schedule/cpu/nest.h"
+
+// Nests that feed each other share a kernel if they have a *band*: indices along which each reads only what
+// the others write at the same place. A *task* runs all of them on one tile of the band, so what passes
+// between them stays in one core's cache, and no task waits for another.
+namespace tc::schedule::cpu {
+
+/// One dimension of a band.
+struct Axis {
+  /// A nest's index, whose tiles are `times / per` as long as the axis's.
+  struct Index {
+    Expr variable;
+    int64_t times = 1;
+    int64_t per = 1;
+
+    [[nodiscard]] int64_t tile(int64_t of_axis) const;
+    bool operator==(const Index&) const = default;
+  };
+  std::vector<Index> indices;  ///< Per nest.
+  int64_t extent = 1;
+  int64_t unit = 1;  ///< A tile is a multiple of this, or the whole axis.
+  int64_t tile = 1;
+  bool is_in_turn = false;  ///< Its tiles have one point, and are rounds.
+};
+
+/// The work of one kernel.
+struct Tasks {
+  std::vector<const Nest*> nests;  ///< In order.
+  std::vector<Axis> axes;          ///< Those that are in turn first.
+  std::set<TensorId> local;        ///< The tensors of which each task keeps just its tile, in its workspace.
+  double cycles = 0;               ///< Estimated, on all cores.
+
+  [[nodiscard]] int64_t count() const;
+  [[nodiscard]] int64_t count_per_round() const;
+  /// The shape of a local tensor's tile.
+  [[nodiscard]] Shape tile_of(const Flow& flow, TensorId tensor) const;
+};
+
+/// With the tiles that are estimated to be fastest. Several nests are maps. Absent if their workspace would
+/// be too large.
+[[nodiscard]] std::optional<Tasks> plan_tasks(const Context& context, const std::vector<const Nest*>& nests,
+                                              std::set<TensorId> local);
+
+/// Puts the tiles to the tuner, and whether the cores share each step of a recurrence, in a round of its own.
+void pick_tiles(Context& context, Tasks& tasks);
+
+}  // namespace tc::schedule::cpu
