@@ -46,7 +46,8 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
     {Primitive::await_products, "tc_await_products", Meeting::warp, 0, true},
     {Primitive::settle, "tc_settle", Meeting::none, 0, true},
     {Primitive::store_matrices, "tc_store_matrices", Meeting::warp, 0, true},
-    {Primitive::atomic_add_vector, "tc_atomic_add_vector", Meeting::none, 0, true},
+    {Primitive::start_adding, "tc_start_adding", Meeting::none, 0, true},
+    {Primitive::await_adding, "tc_await_adding", Meeting::none, 0, true},
 });
 
 }  // namespace

@@ -49,11 +49,13 @@ enum class Primitive : uint8_t {
   /// The element type, the columns, and whether the left and the right factor are transposed; the totals'
   /// address, whether to add to them, the right descriptor, and the left one or four words.
   start_product,
-  commit_products,    ///< Closes a group of products.
-  await_products,     ///< How many groups may still be running.
-  settle,             ///< A count; the address of so many totals, whose products have ended.
-  store_matrices,     ///< This lane's shared address, and four words.
-  atomic_add_vector,  ///< An aligned global address, and four `float` values.
+  commit_products,  ///< Closes a group of products.
+  await_products,   ///< How many groups may still be running.
+  settle,           ///< A count; the address of so many totals, whose products have ended.
+  store_matrices,   ///< This lane's shared address, and four words.
+  start_adding,  ///< A global address, a shared one, and how many bytes of `float` values to add there from
+                 ///< here.
+  await_adding,  ///< Until all that this thread has started have read their values.
 };
 
 /// The threads that must come to a primitive together.

@@ -50,16 +50,17 @@ TileValues RegisterTile::values() const {
   return all;
 }
 
-std::vector<Store> RegisterTile::stores_of(const TileValues& values) const {
-  std::vector<Store> stores;
-  for (int64_t r = 0; r < std::ssize(values); ++r) {
-    for (int64_t q = 0; q < std::ssize(values[r]); ++q)
-      stores.push_back({array_, register_of(r, integer(q)), values[r][q]});
-  }
-  return stores;
+Store RegisterTile::store_of(int64_t r, int64_t q, const Expr& value) const {
+  return {array_, register_of(r, integer(q)), value};
 }
 
-void RegisterTile::set(const TileValues& values) const { emitter_->store(stores_of(values)); }
+void RegisterTile::set(const TileValues& values) const {
+  std::vector<Store> stores;
+  for (int64_t r = 0; r < std::ssize(values); ++r) {
+    for (int64_t q = 0; q < std::ssize(values[r]); ++q) stores.push_back(store_of(r, q, values[r][q]));
+  }
+  emitter_->store(std::move(stores));
+}
 
 void RegisterTile::add(TileValues more) const {
   for (int64_t r = 0; r < std::ssize(more); ++r) {

@@ -35,7 +35,7 @@ class RegisterTile {
   [[nodiscard]] int64_t columns() const { return columns_; }
   [[nodiscard]] Expr at(int64_t r, const Expr& q) const;
   [[nodiscard]] TileValues values() const;
-  [[nodiscard]] std::vector<Store> stores_of(const TileValues& values) const;
+  [[nodiscard]] Store store_of(int64_t r, int64_t q, const Expr& value) const;
   void set(const TileValues& values) const;
   void add(TileValues more) const;
   void clear() const;

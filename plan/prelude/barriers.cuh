@@ -77,6 +77,26 @@ TC_INLINE void tc_await_phase(Word* barrier, int parity) {
 #endif
 }
 
+template <class T>
+TC_INLINE void tc_start_adding(T* to, const T* from, unsigned bytes) {
+#ifdef __CUDA_ARCH__
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2; "
+      "cp.async.bulk.commit_group;" ::"l"(to),
+      "r"(tc_shared_address(from)), "r"(bytes)
+      : "memory");
+#else
+  for (unsigned k = 0; k < bytes / sizeof(T); ++k) atomicAdd(to + k, from[k]);
+#endif
+}
+
+template <int = 0>
+TC_INLINE void tc_await_adding() {
+#ifdef __CUDA_ARCH__
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+#endif
+}
+
 struct alignas(64) tc_tensor_map {
   unsigned long long words[16];
 };

@@ -76,16 +76,6 @@ TC_INLINE void tc_store_matrices(Element* row, unsigned a, unsigned b, unsigned 
 #endif
 }
 
-template <class T>
-TC_INLINE void tc_atomic_add_vector(T* address, T a, T b, T c, T d) {
-#ifdef __CUDA_ARCH__
-  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(a), "f"(b), "f"(c), "f"(d)
-               : "memory");
-#else
-  for (const T value : tc_vector<T, 4>{a, b, c, d}.v) atomicAdd(address++, value);
-#endif
-}
-
 // The printer defines `tc_wgmma` for each of these that a kernel uses.
 template <class Element, int kColumns, int kLeftTransposed, int kRightTransposed>
 struct tc_product_shape {};

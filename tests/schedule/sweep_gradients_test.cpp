@@ -41,7 +41,7 @@ Example attending(const std::string& score, int64_t n, int64_t m, int64_t d, int
 }
 
 TEST(SweepPlans, TakeTheGradientOfAttentionInOneSweep) {
-  const Shape heads{32, 1024, 64};
+  const Shape heads{16, 4096, 64};
   const Example example{R"(def f<T>(T(B,N,D) Q, T(B,N,D) K, T(B,N,D) V) -> (O) {
       S(b,i,j) +=! Q(b,i,d) * K(b,j,d)
       Top(b,i) max=! S(b,i,j)
@@ -76,7 +76,7 @@ TEST_P(SweepGradients, TakeTwoSweepsWithoutAddingToMemory) {
   const Example example =
       with("cross", where_offered("join", swept(attending("S(b,i,j)", 70, 100, 32, 8))), 0);
   EXPECT_THAT(steps_of(example), Contains(HasSubstr("2 last products")));
-  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "warpgroups"));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
 }
 
 TEST_P(SweepGradients, StayRightWhereAColumnIsExtreme) {

@@ -120,6 +120,23 @@ TEST_P(Sweeps, GiveAllTheWeightToAHugeScore) {
   EXPECT_TRUE(matches_reference(GetParam(), with("columns", example, 32)));
 }
 
+TEST_P(Sweeps, ReadABiasThroughSharedMemory) {
+  for (const auto& [bias, shape] :
+       {std::pair("Bias(i,j)", Shape{72, 152}), std::pair("Bias(j,i)", Shape{152, 72})}) {
+    std::vector<Input> inputs = inputs_of({{2, 72, 16}, {2, 152, 16}, {2, 152, 8}, shape});
+    const Example example = with(
+        "stage_pairs",
+        swept(
+            {attention(fmt::format("S(b,i,j) + {}", bias), ", T(X,Y) Bias"), inputs, {}, false, kRounding}));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "tma")) << bias;
+  }
+  const Example gated = swept({R"(def f<T>(T(M,D) X, T(F,D) W, T(M,F) Gate, T(F,M) Rest) -> (O) {
+      A(m,f) +=! X(m,d) * W(f,d)
+      O(m,f) = A(m,f) * tanh(Gate(m,f)) + Rest(f,m) })",
+                               inputs_of({{200, 80}, {136, 80}, {200, 136}, {136, 200}}, Type::half)});
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("stage_pairs", with("warpgroups", gated)), "groups"));
+}
+
 TEST_P(Sweeps, MixByOtherWeightsAndLayouts) {
   const std::vector<Example> examples = {
       {R"(def f<T>(T(B,N,H,D) Q, T(B,N,G,D) K, T(B,N,G,D) V, T(H,N,N) Bias) -> (O) {

@@ -298,9 +298,11 @@ class LayoutChooser {
     const std::optional<Access> read = is_long ? reduced_read() : std::nullopt;
     const int64_t row =
         read && contiguous_run(*read, layout_.x) > 1 ? contiguous_run(*read, layout_.x) : extent;
-    int64_t vector =
-        dividing_power(std::gcd(extent, row),
-                       std::min(natural_vector(), std::max<int64_t>(1, affordable_tile() / layout_.y_tile)));
+    // Neighbours share the loads of a reduction that do not depend on them.
+    const bool is_reused = read && !layout_.x.empty() && !dsl::uses(read->offset, layout_.x.back());
+    int64_t vector = dividing_power(std::gcd(extent, row),
+                                    std::min(std::max<int64_t>(natural_vector(), is_reused ? 4 : 1),
+                                             std::max<int64_t>(1, affordable_tile() / layout_.y_tile)));
     while (vector > 1 && extent / vector * strips * (is_long ? points_ / 4 : 2) < wanted_threads())
       vector /= 2;
     if (vector * layout_.y_tile > 16 && nodes_ > 64) vector = std::max<int64_t>(1, 16 / layout_.y_tile);
@@ -445,7 +447,7 @@ DirectLayout choose_direct_layout(Context& context, const std::vector<Stage>& st
 DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& stages,
                                     const ColumnSums& sums) {
   constexpr int64_t kRegistersPerPoint = 3;
-  constexpr int64_t kOtherRegisters = 32;
+  constexpr int64_t kOtherRegisters = 48;
   const Stage& first = stages.front();
   DirectLayout layout{.inner = sums.front().columns};
   for (const Expr& index :
@@ -473,7 +475,7 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
                                   powers_of_two(team_for(32), team_for(layout.team_vector)));
   layout.x_threads = std::max<int64_t>(1, kUsualThreads / layout.team.size);
   layout.unroll_limit = dsl::round_up(ceil_quotient(columns, layout.team.size), layout.team_vector);
-  const int64_t registers = kOtherRegisters + layout.unroll_limit * (terms + kRegistersPerPoint - 1);
+  const int64_t registers = kOtherRegisters + layout.unroll_limit * (terms + kRegistersPerPoint);
   const int64_t most =
       std::max<int64_t>(1, blocks_that_fit(context.target, {layout.threads(), 0, kOtherRegisters}));
   std::vector<int64_t> counts(most);

@@ -8,6 +8,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "kernel/team_walk.h"
+#include "schedule/gpu/sweeps/staged.h"
 #include "schedule/gpu/sweeps/totals.h"
 
 namespace tc::schedule::sweeps {
@@ -20,8 +21,10 @@ void load_ahead(const TileWalk& walk, const Points& points, const Expr& step) {
   const SweepLayout& layout = walk.layout;
   if (count_of(sweep.columns) % layout.columns != 0 || (!sweep.reduces() && layout.splits > 1)) return;
   std::vector<Expr> reads = early_reads(sweep.terms());
-  std::erase_if(reads,
-                [&](const Expr& read) { return layout.stages_columns && !uses_any(read, sweep.rows); });
+  std::erase_if(reads, [&](const Expr& read) {
+    return (layout.stages_columns && !uses_any(read, sweep.rows)) ||
+           (layout.stages_pairs && std::ranges::count(sweep.pair_reads, read, &Factor::value) > 0);
+  });
   std::vector<Expr> wanted;
   for (int64_t r = 0; r < points.row_count(); ++r) {
     for (const std::vector<Expr>& values : points.along_row(reads, r, points.span_of(step)))
@@ -34,7 +37,7 @@ void load_ahead(const TileWalk& walk, const Points& points, const Expr& step) {
 
 /// Works out the scores of a tile that has one step, and then does `work`.
 void with_scores(const Group& group, const Tile& tile,
-                 const std::function<void(const Points&, const Span&)>& work) {
+                 const std::function<void(const Points&, const Span&, const Staged&)>& work) {
   const Sweep& sweep = group.walk.sweep;
   Points points(group.walk, tile, group.number);
   Multiplier multiplier(group, points);
@@ -44,12 +47,17 @@ void with_scores(const Group& group, const Tile& tile,
     if (!sweep.scores[score].is_lead && (sweep.reduces() || group.walk.layout.splits == 1))
       multiplier.scores().guard(score, span);
   }
-  work(points, span);
+  const Staged staged(group, points, tile.first_step);
+  work(points, span, staged);
+  staged.release();
 }
 
 void store_scores(const Group& group, const Results& results, const Tile& tile) {
-  with_scores(group, tile, [&](const Points& points, const Span& span) {
-    for (const Store& result : results.stores) results.write(group.walk.emitter, result, points, span, {});
+  with_scores(group, tile, [&](const Points& points, const Span& span, const Staged& staged) {
+    for (Store result : results.stores) {
+      result.value = staged.in({result.value}).front();
+      results.write(group.walk.emitter, result, points, span, {});
+    }
   });
 }
 
@@ -57,8 +65,8 @@ void sum_over_batch(const Group& group, const Results& results, const Tile& owne
   const TileWalk& walk = group.walk;
   const RegisterTile sums(walk.emitter, walk.layout.strips, walk.layout.columns);
   walk.for_each_summand(owned, [&](const Tile& tile) {
-    with_scores(group, tile, [&](const Points& points, const Span& span) {
-      sums.add(points.everywhere(walk.sweep.members.front().term, span));
+    with_scores(group, tile, [&](const Points& points, const Span& span, const Staged& staged) {
+      sums.add(points.everywhere(staged.in(walk.sweep.terms()).front(), span));
     });
   });
   Points points(walk, owned, group.number);
@@ -225,6 +233,7 @@ void write_computing(const Group& group, const Results& results) {
     if (sweep.is_swept) return Sweeper(group, results, tile).run();
     (sweep.reduces() ? sum_over_batch : store_scores)(group, results, tile);
   });
+  if (group.crosser != nullptr) group.crosser->drain();
 }
 
 }  // namespace tc::schedule::sweeps

@@ -123,6 +123,7 @@ class ConeFinder {
   }
 
   bool try_to_inline(const Expr& read, Reach reach, OrDeclined<Sweep>& best) {
+    if (reads_reductions_ && is_statistic(*producers_.at(read->id))) return false;
     std::set<TensorId> inlined = inlined_;
     Stage trial = stage_;
     const Expr value = value_of(expanded(read->id, reach, 0, inlined), read);
@@ -134,6 +135,7 @@ class ConeFinder {
       return false;
     }
     if (best && !best_layout(*sweep, target_)) return false;
+    reads_reductions_ = reads_reductions_ || !reach.takes_reductions;
     best = std::move(sweep);
     stage_ = std::move(trial);
     inlined_ = std::move(inlined);
@@ -155,6 +157,7 @@ class ConeFinder {
   std::map<TensorId, const Stage*> producers_;
   std::map<TensorId, int> distances_;
   std::set<TensorId> inlined_;
+  bool reads_reductions_ = false;  ///< Some must be stored first, so the others had better share that sweep.
 };
 
 }  // namespace

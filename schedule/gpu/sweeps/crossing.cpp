@@ -7,35 +7,34 @@
 namespace tc::schedule::sweeps {
 namespace {
 
-/// The last dimension of the sums is shuffled, so that a thread adds vectors of this length.
-constexpr int64_t kRun = kVectorBytes / sizeof(float);
-
-/// `values` of `variables` as subscripts from 0.
-std::vector<Expr> from_zero(std::vector<Expr> values, const Variables& variables) {
-  for (size_t k = 0; k < values.size(); ++k) values[k] = plus(values[k], -variables[k]->bounds.min);
-  return values;
-}
+constexpr int64_t kSide = 16;
+/// The rows of a square are shuffled, so that a thread has vectors of this length.
+constexpr int64_t kRun = kSide / kQuadLanes;
 
 }  // namespace
 
-Shape shape_of_sums(const Crossing& crossing) {
-  Shape shape = extents_of(crossing.others);
-  shape.push_back(dsl::round_up(count_of(crossing.mixed), kQuadLanes * kRun));
-  return shape;
+Shape shape_of_sums(const Sweep& sweep) {
+  return {count_of(sweep.batch), dsl::ceil_quotient(count_of(sweep.columns), kSide),
+          dsl::ceil_quotient(count_of(sweep.crossing.value().mixed), kSide), kSide, kSide};
 }
 
-Expr total_in_sums(const Flow& flow, const Crossing& crossing, TensorId sums) {
-  std::vector<Expr> subscripts = from_zero(crossing.others, crossing.others);
-  const Expr column =
-      dot(from_zero(crossing.mixed, crossing.mixed), dsl::row_major_strides(extents_of(crossing.mixed)));
-  subscripts.push_back(RegisterTile::in_runs(column, kRun));
-  return simplify(read_of(flow, sums, subscripts));
+Expr total_in_sums(const Flow& flow, const Sweep& sweep, TensorId sums) {
+  const Crossing& crossing = sweep.crossing.value();
+  const auto first_column = crossing.places.begin() + std::ssize(sweep.batch);
+  const Expr row = position_of({first_column, crossing.places.end()}, sweep.columns);
+  const Expr column = position_of(crossing.mixed, crossing.mixed);
+  return read_of(flow, sums,
+                 {position_of({crossing.places.begin(), first_column}, sweep.batch), floor_divide(row, kSide),
+                  floor_divide(column, kSide), floor_modulo(row, kSide),
+                  RegisterTile::in_runs(floor_modulo(column, kSide), kRun)});
 }
 
 Board::Board(const TileWalk& walk, TensorId target)
     : sums(target),
       weights(walk.emitter.make_shared(Type::uint16, kCrossingSlots * walk.layout.crossed_weights().size(),
                                        kTileAlignmentBytes)),
+      outbox(
+          walk.emitter.make_shared(Type::float32, walk.layout.groups * walk.layout.crossing.value().size())),
       ring(walk.emitter, kCrossingSlots) {
   walk.emitter.will_write(sums);
   walk.emitter.when(in_range(walk.emitter.thread(), 1),
@@ -88,31 +87,43 @@ RegisterTile Crosser::start(const Points& points, const PlacedTile& factor) cons
   return totals;
 }
 
+/// Each warp has a part of the outbox to itself. Threads would wait long for additions of their own.
 void Crosser::finish(const Points& points, const Expr& step, const RegisterTile& totals) const {
   cores_.await(0, {totals});
   taking_.release();
-  const Sweep& sweep = walk_.sweep;
-  const int64_t width = shape_of_sums(crossing_).back();
-  const std::vector<Expr> places =
-      substitute(from_zero(crossing_.places, crossing_.others), sweep.batch, points.tile.batch);
-  for (int64_t r = 0; r < 2 * totals.strips(); ++r) {
-    const Expr row = plus(plus(times(step, walk_.layout.columns), first_row(points)),
-                          RegisterTile::row(emitter_.thread(), integer(r)));
-    emitter_.when(in_range(row, count_of(sweep.columns)), [&] {
-      std::vector<Expr> subscripts =
-          flattened(places, sweep.columns, emitter_.declare(row, {0, count_of(sweep.columns) - 1}));
-      subscripts.emplace_back();
-      for (int64_t q = 0; q < totals.columns() / kQuadLanes; q += kRun) {
-        subscripts.back() =
-            plus(first_column(points),
-                 RegisterTile::in_runs(RegisterTile::column(emitter_.thread(), integer(q)), kRun));
-        emitter_.when(in_range(subscripts.back(), width), [&] {
-          std::vector<Emitter::Argument> arguments{
-              emitter_.address(board_.sums, emitter_.offset_of(board_.sums, subscripts))};
-          for (int64_t k = 0; k < kRun; ++k) arguments.emplace_back(totals.at(r, integer(q + k)));
-          emitter_.call(Primitive::atomic_add_vector, arguments);
-        });
-      }
+  const Expr& thread = emitter_.thread();
+  const Expr warp = floor_modulo(floor_divide(thread, kWarp), kGroupThreads / kWarp);
+  const Expr lane = floor_modulo(thread, kWarp);
+  const auto start_of = [&](int64_t strip) {
+    return plus(times(points.group, share_.size()),
+                times(plus(times(warp, kSide), strip * kStripRows), share_.columns));
+  };
+  std::vector<Store> stores;
+  for (int64_t r = 0; r < 2 * share_.strips; ++r) {
+    for (int64_t q = 0; q < share_.columns / kQuadLanes; ++q) {
+      const int64_t place = q / kRun * kSide * kSide + r % 2 * kWarp * kRun + q % kRun;
+      stores.push_back(
+          {board_.outbox, plus(plus(start_of(r / 2), times(lane, kRun)), place), totals.at(r, integer(q))});
+    }
+  }
+  emitter_.call(Primitive::await_adding);
+  emitter_.call(Primitive::meet_warp);
+  emitter_.store(std::move(stores));
+  emitter_.call(Primitive::show_to_engines);
+  emitter_.call(Primitive::meet_warp);
+  const Shape shape = shape_of_sums(walk_.sweep);
+  const Expr columns =
+      compute(Op::min, {minus(integer(shape[2] * kSide), first_column(points)), integer(share_.columns)});
+  for (int64_t strip = 0; strip < share_.strips; ++strip) {
+    const Expr row = plus(plus(times(step, walk_.layout.columns), first_row(points)), strip * kStripRows);
+    const std::vector<Expr> square{position_of(points.tile.batch, walk_.sweep.batch),
+                                   plus(floor_divide(row, kSide), warp),
+                                   floor_divide(first_column(points), kSide), integer(0), integer(0)};
+    emitter_.when(all_of({in_range(lane, 1), in_range(square, shape)}), [&] {
+      emitter_.call(
+          Primitive::start_adding,
+          {emitter_.address(board_.sums, emitter_.offset_of(board_.sums, square)),
+           emitter_.address(board_.outbox, start_of(strip)), times(columns, kSide * sizeof(float))});
     });
   }
 }

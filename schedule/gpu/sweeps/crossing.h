@@ -7,9 +7,10 @@
 // those, and adds the result to a `float` tensor, the *sums*.
 namespace tc::schedule::sweeps {
 
-[[nodiscard]] Shape shape_of_sums(const Crossing& crossing);
+/// By batch, the sums lie in squares of 16 x 16, so that all of a warp's are one run of memory.
+[[nodiscard]] Shape shape_of_sums(const Sweep& sweep);
 /// The total of the crossing's output, in terms of its indices.
-[[nodiscard]] Expr total_in_sums(const Flow& flow, const Crossing& crossing, TensorId sums);
+[[nodiscard]] Expr total_in_sums(const Flow& flow, const Sweep& sweep, TensorId sums);
 
 /// Where the weights of a block meet.
 struct Board {
@@ -18,6 +19,7 @@ struct Board {
 
   TensorId sums;
   ArrayId weights;
+  ArrayId outbox;  ///< The copy engine adds from here.
   Ring ring;
 };
 
@@ -31,6 +33,8 @@ class Crosser {
   [[nodiscard]] RegisterTile start(const Points& points, const PlacedTile& factor) const;
   /// Awaits all products.
   void finish(const Points& points, const Expr& step, const RegisterTile& totals) const;
+  /// Before the block ends.
+  void drain() const { emitter_.call(Primitive::await_adding); }
 
  private:
   [[nodiscard]] PlacedTile weights_in(const Expr& slot) const;

@@ -9,6 +9,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
+#include "dsl/statement.h"
 #include "kernel/tiles/register_tile.h"
 #include "transform/analysis/readers.h"
 #include "transform/numerics/rare_cases.h"
@@ -157,10 +158,7 @@ class Packer {
     const Expr value =
         substitute(flattened({factor_.value}, factor_.depth, variables.back()).front(), variables, places);
 
-    std::vector<Expr> digits;
-    for (const Expr& variable : factor_.depth) digits.push_back(plus(variable, -variable->bounds.min));
-    const Expr position =
-        RegisterTile::out_of_runs(dot(digits, dsl::row_major_strides(extents_of(factor_.depth))), run);
+    const Expr position = RegisterTile::out_of_runs(position_of(factor_.depth, factor_.depth), run);
     std::vector<Expr> limbs;
     for (const TensorId tensor :
          store(shape, select(in_range(places.back(), depth), value, identity(Op::add, value->type)))) {
@@ -191,6 +189,24 @@ std::optional<GlobalMatrix> as_matrix(const Flow& flow, const TileProduct& produ
   const TensorId tensor = Padded(factor.value).value->id;
   if (flow.tensors[tensor].type != product.element && !has_free_type(flow, tensor)) return std::nullopt;
   return matrix_at(flow, factor, factor.value);
+}
+
+std::vector<Factor> find_pair_reads(const Flow& flow, const Sweep& sweep) {
+  constexpr size_t kMostReads = 2;
+  std::vector<Factor> found;
+  for (const Expr& read : dsl::collect(sweep.terms(), Kind::read)) {
+    const Type type = flow.tensors[read->id].type;
+    const bool is_narrow = found.empty() ? type == Type::half || type == Type::bfloat16
+                                         : type == flow.tensors[found.front().value->id].type;
+    if (!is_narrow || found.size() == kMostReads || sweep.stored_column ||
+        !dsl::has_affine_subscripts(read) || !dsl::uses(read, sweep.rows.back()) ||
+        !dsl::uses(read, sweep.columns.back()))
+      continue;
+    Factor factor{read, sweep.rows, sweep.columns};
+    if (const std::optional<GlobalMatrix> matrix = matrix_at(flow, factor, read))
+      found.emplace_back(std::move(factor)).matrices = {*matrix};
+  }
+  return found;
 }
 
 Expr channel_of(const Flow& flow, const Factor& factor) {

@@ -10,6 +10,9 @@ namespace tc::schedule::sweeps {
 [[nodiscard]] std::optional<GlobalMatrix> as_matrix(const Flow& flow, const TileProduct& product,
                                                     const Factor& factor);
 
+/// See `Sweep::pair_reads`. Their type is that of the first.
+[[nodiscard]] std::vector<Factor> find_pair_reads(const Flow& flow, const Sweep& sweep);
+
 /// Whether `value` is an element of a tensor, or a zero beyond its edge.
 [[nodiscard]] bool is_stored(const Expr& value);
 

@@ -1,6 +1,7 @@
 #include "schedule/gpu/sweeps/feeding.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/simplify.h"
@@ -45,7 +46,7 @@ class SupplyByAllThreads final : public Supply {
   /// `number` counts the feed's portions of this tile.
   void ask_for(size_t feed, const Tile& tile, const Expr& number) const {
     const Feed& own = walk_.layout.feeds[feed];
-    if (own.lender) return;
+    if (own.is_borrowed) return;
     const Expr step = plus(tile.first_step, floor_divide(number, own.chunks));
     emitter_.when(at_most(step, own.is_per_step ? tile.last_step : tile.first_step), [&] {
       const Portion portion{tile, emitter_.declare(step, {0, walk_.layout.column_tiles - 1}),
@@ -63,39 +64,44 @@ class SupplyByAllThreads final : public Supply {
 
 class SupplyByLoader final : public Supply {
  public:
-  SupplyByLoader(Emitter& emitter, const Feeds& feeds, const std::vector<Ring>& rings)
-      : emitter_(emitter), feeds_(feeds), cursors_(rings.begin(), rings.end()) {}
+  SupplyByLoader(const TileWalk& walk, const Feeds& feeds, const std::vector<Ring>& rings)
+      : emitter_(walk.emitter), layout_(walk.layout), feeds_(feeds), cursors_(rings.begin(), rings.end()) {}
 
   void start(const Tile& /*tile*/) override {}
 
   Expr take(size_t feed, const Portion& /*portion*/) override {
-    Expr slot = cursors_[feed].take();
+    Expr slot = cursors_[layout_.feeds[feed].ring].take();
     if (feeds_.needs_threads(feed)) emitter_.call(Primitive::show_to_engines);
     return slot;
   }
 
-  void take_again(size_t feed) override { cursors_[feed].take_again(); }
-  void release(size_t feed, int64_t earlier) override { cursors_[feed].release(earlier); }
+  void take_again(size_t feed) override { cursors_[layout_.feeds[feed].ring].take_again(); }
+  void release(size_t feed, int64_t earlier) override { cursors_[layout_.feeds[feed].ring].release(earlier); }
 
  private:
   Emitter& emitter_;
+  const SweepLayout& layout_;
   const Feeds& feeds_;
   std::vector<Ring::Cursor> cursors_;
 };
 
 }  // namespace
 
-Feeds::Feeds(const TileWalk& walk) : walk_(walk) {
+Feeds::Feeds(const Flow& flow, const TileWalk& walk) : walk_(walk) {
   const SweepLayout& layout = walk.layout;
   for (const Feed& feed : layout.feeds) {
-    arrays_.push_back(feed.lender ? arrays_[*feed.lender]
-                                  : walk.emitter.make_shared(Type::uint16, feed.slots * feed.slot_size(),
-                                                             kTileAlignmentBytes));
+    const size_t k = arrays_.size();
+    const bool is_of_pairs = k == layout.pairs.value_or(layout.feeds.size());
+    const Type type = is_of_pairs ? flow.tensors[walk.sweep.pair_reads.front().value->id].type : Type::uint16;
+    arrays_.push_back(feed.ring != k ? arrays_[feed.ring]
+                                     : walk.emitter.make_shared(type, feed.slots * layout.slot_size(k),
+                                                                kTileAlignmentBytes));
     std::vector<TileCopy>& copies = copies_.emplace_back();
-    if (feed.lender) continue;
+    if (feed.is_borrowed) continue;
     for (const Parcel& parcel : feed.parcels) {
-      const TileProduct& product = *walk.products[parcel.product];
-      const Factor& factor = parcel.is_left ? product.left : product.right;
+      const Factor& factor = is_of_pairs      ? walk.sweep.pair_reads[parcel.product]
+                             : parcel.is_left ? walk.products[parcel.product]->left
+                                              : walk.products[parcel.product]->right;
       copies.emplace_back(factor.matrices.at(parcel.limb), parcel.shape,
                           layout.has_runs && feed.is_per_step && !parcel.is_left);
       if (layout.engine == Engine::groups && layout.uses_copy_engine) copies.back().try_copy_engine();
@@ -104,12 +110,17 @@ Feeds::Feeds(const TileWalk& walk) : walk_(walk) {
 }
 
 PlacedTile Feeds::tile_in(size_t feed, const Expr& slot, const Parcel& parcel) const {
-  const Feed& owner = walk_.layout.feeds[walk_.layout.feeds[feed].lender.value_or(feed)];
-  return {parcel.shape, arrays_[feed], plus(times(slot, owner.slot_size()), parcel.offset)};
+  return {parcel.shape, arrays_[feed], plus(times(slot, walk_.layout.slot_size(feed)), parcel.offset)};
 }
 
 bool Feeds::needs_threads(size_t feed) const {
-  return std::ranges::any_of(copies_[feed], [](const TileCopy& copy) { return !copy.map; });
+  const std::vector<Feed>& feeds = walk_.layout.feeds;
+  for (size_t k = 0; k < feeds.size(); ++k) {
+    if (feeds[k].ring == feeds[feed].ring &&
+        std::ranges::any_of(copies_[k], [](const TileCopy& copy) { return !copy.map; }))
+      return true;
+  }
+  return false;
 }
 
 TileCopy::Place Feeds::place_of(size_t feed, const Parcel& parcel, const Portion& portion) const {
@@ -118,7 +129,11 @@ TileCopy::Place Feeds::place_of(size_t feed, const Parcel& parcel, const Portion
   TileCopy::Place place{parcel.is_left ? times(portion.tile.row_tile, walk_.layout.rows()) : first_column,
                         walk_.first_term(portion.tile, own, portion.chunk), walk_.sweep.batch,
                         portion.tile.batch};
-  if (parcel.product >= walk_.sweep.products.size()) std::swap(place.first_own, place.first_term);
+  if (feed == walk_.layout.pairs.value_or(walk_.layout.feeds.size())) {
+    place.first_term = first_column;
+  } else if (parcel.product >= walk_.sweep.products.size()) {
+    std::swap(place.first_own, place.first_term);
+  }
   return place;
 }
 
@@ -160,7 +175,7 @@ Loader::Loader(const TileWalk& walk, const Feeds& feeds, const std::optional<Col
 }
 
 std::unique_ptr<Supply> Loader::supply() const {
-  return std::make_unique<SupplyByLoader>(walk_.emitter, feeds_, rings_);
+  return std::make_unique<SupplyByLoader>(walk_, feeds_, rings_);
 }
 
 /// One thread does all that the copy engine can.
@@ -190,10 +205,14 @@ void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& til
   const SweepLayout& layout = walk_.layout;
   const size_t late = layout.phases.size() - (layout.overlaps ? 1 : 0);
   const auto fill_phases = [&](const Expr& step, bool is_per_step) {
-    for (size_t feed = 0; feed < late; ++feed) {
-      if (layout.feeds[feed].is_per_step != is_per_step || layout.feeds[feed].lender) continue;
+    std::vector<size_t> order(late);
+    std::iota(order.begin(), order.end(), 0);
+    if (layout.pairs)
+      order.insert(order.begin() + std::ssize(layout.phases) - std::ssize(walk_.sweep.mixes), *layout.pairs);
+    for (const size_t feed : order) {
+      if (layout.feeds[feed].is_per_step != is_per_step || layout.feeds[feed].is_borrowed) continue;
       emitter.loop(layout.feeds[feed].chunks, 1, [&](const Expr& chunk) {
-        fill(cursors[feed], feed, {tile, step, chunk}, thread);
+        fill(cursors[layout.feeds[feed].ring], feed, {tile, step, chunk}, thread);
       });
     }
     if (columns_ && is_per_step) columns_->fill(cursors.back(), tile, step, thread);

@@ -17,10 +17,10 @@ struct Portion {
 /// The feeds of a kernel in shared memory, and the copies that fill them.
 class Feeds {
  public:
-  explicit Feeds(const TileWalk& walk);
+  Feeds(const Flow& flow, const TileWalk& walk);
 
   [[nodiscard]] PlacedTile tile_in(size_t feed, const Expr& slot, const Parcel& parcel) const;
-  /// Whether the copy engine leaves some of a feed to threads.
+  /// Whether the copy engine leaves some of what goes to a feed's ring to threads.
   [[nodiscard]] bool needs_threads(size_t feed) const;
   /// For some threads among which `thread` numbers this one from 0.
   void copy_by_threads(size_t feed, const Expr& slot, const Portion& portion, const Expr& thread) const;

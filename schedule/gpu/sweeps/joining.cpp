@@ -171,25 +171,29 @@ class Joiner {
   std::vector<int> numbers_;  ///< Of the guest's members and mixes, among those of both.
 };
 
-/// Whether each of `axes` is a digit of exactly one of `values`.
-bool are_digits(const Variables& axes, const std::vector<Expr>& values) {
+/// The reverse of `renamed`, if each of `axes` is a digit of exactly one of its values.
+std::optional<std::vector<Expr>> digits_of(const Variables& axes, const Renaming& renamed) {
   Variables digits;
-  for (const Expr& value : values) {
-    std::vector<Sum::Term> terms = as_sum(value).terms;
+  std::vector<Expr> values;
+  for (size_t k = 0; k < renamed.values.size(); ++k) {
+    std::vector<Sum::Term> terms = as_sum(renamed.values[k]).terms;
     std::ranges::sort(terms, {}, &Sum::Term::coefficient);
+    const Expr number = plus(renamed.variables[k], -renamed.variables[k]->bounds.min);
     int64_t unit = 1;
-    for (const Sum::Term& term : terms) {
-      if (term.coefficient != unit) return false;
-      unit *= term.atom->bounds.size();
-      digits.push_back(term.atom);
+    for (const auto& [atom, coefficient] : terms) {
+      if (coefficient != unit) return std::nullopt;
+      digits.push_back(atom);
+      values.push_back(plus(floor_modulo(floor_divide(number, unit), atom->bounds.size()), atom->bounds.min));
+      unit *= atom->bounds.size();
     }
   }
-  return std::ranges::is_permutation(digits, axes);
+  return std::ranges::is_permutation(digits, axes) ? std::optional(substitute(axes, digits, values))
+                                                   : std::nullopt;
 }
 
 /// Values for the axes of `guest` with which the factors of its first product may be the right and the left
 /// one of `product`, point for point. They are read off the subscripts.
-std::optional<Renaming> crossed_axes(const Sweep& host, const TileProduct& product, const Sweep& guest) {
+std::optional<Renaming> crossed_axes(const TileProduct& product, const Sweep& guest) {
   const TileProduct& own = guest.products.front();
   const std::vector<Expr> reads =
       joined(dsl::collect({own.left.value}, Kind::read), dsl::collect({own.right.value}, Kind::read));
@@ -205,17 +209,18 @@ std::optional<Renaming> crossed_axes(const Sweep& host, const TileProduct& produ
     }
     if (!value || value->bounds != axis->bounds) return std::nullopt;
   }
-  return are_digits(axes_of(host), renamed.values) ? std::optional(std::move(renamed)) : std::nullopt;
+  return renamed;
 }
 
 std::optional<Crossing> crossing_by(const Sweep& host, const Sweep& guest, Renaming renamed) {
+  const std::optional<std::vector<Expr>> digits = digits_of(axes_of(host), renamed);
+  if (!digits) return std::nullopt;
   for (size_t score = 0; score < guest.scores.size(); ++score) {
     if (!find_score(host, guest, score, true, renamed)) return std::nullopt;
   }
   const TileProduct& own = guest.mixes.front().product;
-  Crossing crossing{
-      .output = guest.outputs.front(), .mixed = own.right.own, .others = joined(guest.batch, guest.rows)};
-  crossing.places = substitute(crossing.others, renamed.variables, renamed.values);
+  Crossing crossing{.output = guest.outputs.front(), .mixed = own.right.own};
+  crossing.places = substitute(joined(host.batch, host.columns), axes_of(host), *digits);
   const auto mix = std::ranges::find_if(host.mixes, [&](const Mix& other) {
     return other.product.left.value == renamed(own.left.value) && other.product.element == own.element;
   });
@@ -226,9 +231,11 @@ std::optional<Crossing> crossing_by(const Sweep& host, const Sweep& guest, Renam
     return other.left.value == substitute(own.right.value, joined(renamed.variables, crossing.mixed),
                                           joined(renamed.values, other.left.depth));
   });
-  const auto has_row = [&](const Expr& place) { return uses_any(place, host.rows); };
+  const auto is_summed = [&](const Expr& place) { return uses_any(place, guest.columns); };
+  const bool has_all =
+      points_of(host.batch) * points_of(host.columns) == points_of(guest.batch) * points_of(guest.rows);
   if (mix == host.mixes.end() || product == host.products.end() ||
-      std::ranges::any_of(crossing.places, has_row))
+      std::ranges::any_of(crossing.places, is_summed) || !has_all)
     return std::nullopt;
   crossing.mix = mix - host.mixes.begin();
   crossing.product = product - host.products.begin();
@@ -252,7 +259,7 @@ std::optional<Sweep> with_crossing(const Sweep& host, const Sweep& guest) {
       guest.has_leads())
     return std::nullopt;
   for (const TileProduct& product : host.products) {
-    const std::optional<Renaming> renamed = crossed_axes(host, product, guest);
+    const std::optional<Renaming> renamed = crossed_axes(product, guest);
     Sweep both = host;
     both.crossing = renamed ? crossing_by(host, guest, *renamed) : std::nullopt;
     if (both.crossing) return both;

@@ -11,6 +11,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/text.h"
 #include "schedule/gpu/sweeps/computing.h"
+#include "schedule/gpu/sweeps/factors.h"
 #include "schedule/gpu/sweeps/normal_form.h"
 #include "schedule/groups/pieces.h"
 #include "transform/numerics/rare_cases.h"
@@ -108,7 +109,7 @@ Part write_part(const Context& context, const Sweep& sweep, const SweepLayout& l
     results.stores.push_back({output.tensor, emitter.offset_of(output.tensor, subscripts), output.value});
   }
   const sweeps::TileWalk walk(emitter, sweep, layout, context.target);
-  const sweeps::Feeds feeds(walk);
+  const sweeps::Feeds feeds(context.flow, walk);
   layout.engine == Engine::groups ? write_by_groups(walk, feeds, results, sums)
                                   : write_by_warps(walk, feeds, results);
   Part part = std::move(emitter).finish();
@@ -215,16 +216,16 @@ Parts map_own_outputs(Context& context, const Sweep& sweep, const SweepLayout& l
 
 Parts map_sweep(Context& context, Sweep sweep) {
   shorten_math_in(sweep);
+  sweep.pair_reads = find_pair_reads(context.flow, sweep);
   const SweepLayout layout = choose_layout(context, sweep);
   if (!sweep.crossing) return map_own_outputs(context, sweep, layout, kNoTensor);
   Output output = sweep.crossing->output;
-  const Shape shape = shape_of_sums(*sweep.crossing);
+  const Shape shape = shape_of_sums(sweep);
   const TensorId sums = context.derive_temporary(output.tensor, "sums", Type::float32, shape);
   Parts parts = map_stage(context, {sums, element_variables(shape), real(Type::float32, 0)});
   parts = joined(std::move(parts), map_own_outputs(context, sweep, layout, sums));
   for (Expr* part : {&output.value, &output.is_trusted})
-    *part =
-        with_members(sweeps::in_short_forms(*part), {total_in_sums(context.flow, *sweep.crossing, sums)}, {});
+    *part = with_members(sweeps::in_short_forms(*part), {total_in_sums(context.flow, sweep, sums)}, {});
   return joined(std::move(parts),
                 finish_output(context, output, output.indices, trusted_value(context.flow, output)));
 }

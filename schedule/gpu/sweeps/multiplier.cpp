@@ -247,8 +247,9 @@ void Multiplier::compute_scores_and_start_mix(const Expr& step, const std::vecto
 void Multiplier::start_mix(size_t mix, const Expr& step, const std::vector<Words>& weights,
                            const RegisterTile& totals, bool adds) {
   const size_t phase = phase_of_mix(mix);
-  const std::optional<size_t> lender = layout_.feeds[phase].lender;
-  const Expr slot = lender ? slots_.at(*lender) : group_.supply.take(phase, {points_.tile, step, integer(0)});
+  const Feed& feed = layout_.feeds[phase];
+  const Expr slot =
+      feed.is_borrowed ? slots_.at(feed.ring) : group_.supply.take(phase, {points_.tile, step, integer(0)});
   cores_.begin({totals});
   multiply(phase, slot, {weights.begin(), weights.end()}, {totals},
            [&](size_t /*product*/) { return dsl::make_boolean(adds); });
@@ -259,7 +260,7 @@ void Multiplier::finish_mixes(size_t first, const std::vector<RegisterTile>& tot
   cores_.await(running, totals);
   std::set<size_t> feeds;
   for (size_t phase = phase_of_mix(first); phase < phase_of_mix(first + totals.size()); ++phase)
-    feeds.insert(layout_.feeds[phase].lender.value_or(phase));
+    feeds.insert(layout_.feeds[phase].ring);
   for (const size_t feed : feeds) group_.supply.release(feed, 0);
 }
 

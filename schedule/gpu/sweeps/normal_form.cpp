@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <map>
 #include <numbers>
 
@@ -110,9 +111,11 @@ Expr quick_form(const Expr& node) {
   if (is_apply(node, Op::exp2)) return quick_power(node->operands[0], 1);
   const Expr sloped = argument_of_slope(node);
   if (!sloped && !is_apply(node, Op::sigmoid)) return nullptr;
-  const Expr power = quick_power(sloped ? size_of(sloped) : node->operands[0], -std::numbers::log2e);
+  const Expr power = quick_power(sloped ? sloped : node->operands[0], -std::numbers::log2e);
   const Expr inverse = make_apply(Op::rough_inverse, {compute(Op::add, {real(node->type, 1), power})});
-  return sloped ? compute(Op::multiply, {compute(Op::multiply, {power, inverse}), inverse}) : inverse;
+  if (!sloped) return inverse;
+  const Expr finite = compute(Op::min, {power, real(node->type, std::numeric_limits<float>::max())});
+  return compute(Op::multiply, {compute(Op::multiply, {finite, inverse}), inverse});
 }
 
 /// Changes the factors of `term` for which `may_change` holds. The quick exponential is about as accurate as

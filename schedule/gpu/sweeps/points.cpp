@@ -11,6 +11,7 @@ namespace tc::schedule::sweeps {
 Points::Points(const TileWalk& walk, const Tile& owned, Expr own_group)
     : tile(owned),
       group(std::move(own_group)),
+      row_place(walk.emitter.placeholder(walk.layout.rows())),
       place(walk.emitter.placeholder(kMostProductColumns)),
       walk_(walk) {
   for (int64_t r = 0; r < 2 * walk.layout.strips; ++r)
@@ -53,7 +54,8 @@ std::vector<Expr> Points::in_own_row(const std::vector<Expr>& roots, int64_t r) 
 }
 
 TileValues Points::along_row(const std::vector<Expr>& roots, int64_t r, const Span& span) const {
-  const std::vector<Expr> own = in_own_row(roots, r);
+  const std::vector<Expr> own = substitute(
+      in_own_row(roots, r), {row_place}, {minus(row(integer(r)), times(tile.row_tile, walk_.layout.rows()))});
   std::vector<Expr> symbols = symbols_;
   symbols.push_back(place);
   TileValues all(roots.size());

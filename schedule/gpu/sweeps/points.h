@@ -38,7 +38,10 @@ class Points {
 
   const Tile& tile;
   const Expr group;
-  const Expr place;  ///< In `along_row`, it stands for the column's distance from the first of its span.
+  // In `along_row`, these stand for the distances from the block's first row and from the span's first
+  // column.
+  const Expr row_place;
+  const Expr place;
 
  private:
   const TileWalk& walk_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
 #include "kernel/tiles/cores.h"
@@ -31,6 +32,11 @@ bool uses_any(const Expr& expr, const Variables& variables) { return !used_by(ex
 
 bool have_equal_ranges(const Variables& first, const Variables& second) {
   return std::ranges::equal(first, second, {}, &dsl::Node::bounds, &dsl::Node::bounds);
+}
+
+Expr position_of(std::vector<Expr> values, const Variables& variables) {
+  for (size_t k = 0; k < values.size(); ++k) values[k] = plus(values[k], -variables[k]->bounds.min);
+  return dot(values, dsl::row_major_strides(extents_of(variables)));
 }
 
 bool is_mixed_along_terms(const Factor& mixed, const Factor& factor) {

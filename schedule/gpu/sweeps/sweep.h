@@ -15,6 +15,8 @@ using Variables = std::vector<Expr>;
 
 [[nodiscard]] bool uses_any(const Expr& expr, const Variables& variables);
 [[nodiscard]] bool have_equal_ranges(const Variables& first, const Variables& second);
+/// Where a walk through `variables` comes to these `values` of them.
+[[nodiscard]] Expr position_of(std::vector<Expr> values, const Variables& variables);
 
 struct Factor {
   Expr value;
@@ -84,8 +86,7 @@ struct Crossing {
   size_t product = 0;        ///< Whose left factor it takes, with that one's terms as its own columns.
   Output output;             ///< The total is member 0.
   Variables mixed;           ///< The output's indices for those terms.
-  Variables others;          ///< Its other indices.
-  std::vector<Expr> places;  ///< Their values, in terms of the batch and the columns.
+  std::vector<Expr> places;  ///< The batch and then the columns, in terms of its other indices.
 };
 
 /// Stages as work on tiles. A block owns some rows. Products give it scores, for a tile of columns at a time.
@@ -108,6 +109,9 @@ struct Sweep {
   std::vector<Member> members;  ///< One tuple of all reductions over the columns but the mixes.
   std::vector<Mix> mixes;
   std::optional<Crossing> crossing;
+  /// The 16-bit matrices that the terms read, by row and column, if blocks can copy them. `map_sweep` finds
+  /// them.
+  std::vector<Factor> pair_reads;
   std::vector<Output> outputs;
   Expr whole;  ///< The first output in terms of the very factors that the products have.
 

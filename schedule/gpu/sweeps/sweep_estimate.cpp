@@ -70,7 +70,7 @@ double Estimate::cycles_per_term(const SweepLayout& layout, int64_t strips, int6
 /// An addition to memory loads and stores.
 void Estimate::add_crossing(const SweepLayout& layout, Work& work) const {
   const CrossingShare& share = layout.crossing.value();
-  const int64_t totals = share.strips * kStripRows * share.columns;
+  const int64_t totals = share.size();
   work.cores += as_double(layout.rows()) * cycles_per_term(layout, share.strips, share.columns, false);
   work.threads += as_double(totals + layout.group_rows() * layout.columns) / as_double(kGroupThreads);
   work.waits += 2 * target_.rates.sweeps.chunk_cycles;
@@ -91,7 +91,7 @@ void Estimate::add_phase(const SweepLayout& layout, size_t k, Work& work) const 
     cores += depth * per_term * as_double(std::ssize(products_[p]->limb_pairs()));
   work.cores += cores;
   if (is_mix && layout.overlaps) work.hidden += cores;
-  work.copied_bytes += as_double(feed.chunks * feed.slot_size() * kNarrowBytes);
+  work.copied_bytes += as_double(feed.chunks * feed.size() * kNarrowBytes);
 
   const double totals = as_double(layout.strips * phase.columns / 2);
   if (is_mix || (first.has_limbs() && feed.chunks > 1)) work.threads += totals * as_double(feed.chunks);
@@ -123,10 +123,11 @@ double Estimate::cycles(const SweepLayout& layout, const Work& work) const {
 double Estimate::merging_us(const SweepLayout& layout) const {
   constexpr double kPassesOverSums = 3;
   const double crossed =
-      sweep_.crossing ? launches_us(target_, 2) + memory_us(target_, kPassesOverSums * sizeof(float) *
-                                                                         points_of(sweep_.crossing->others) *
-                                                                         points_of(sweep_.crossing->mixed))
-                      : 0;
+      sweep_.crossing
+          ? launches_us(target_, 2) +
+                memory_us(target_, kPassesOverSums * sizeof(float) * points_of(sweep_.batch) *
+                                       points_of(sweep_.columns) * points_of(sweep_.crossing->mixed))
+          : 0;
   if (layout.splits == 1) return crossed;
   double width = !sweep_.is_swept
                      ? points_of(sweep_.columns) * as_double(sweep_.reduces() ? 1 : std::ssize(sweep_.scores))
@@ -142,6 +143,10 @@ double Estimate::us(const SweepLayout& layout) const {
   Work step{.threads = as_double(layout.strips * layout.columns / 2) *
                        (layout.stages_columns ? staged_instructions_ : instructions_)};
   if (layout.crossing) add_crossing(layout, step);
+  step.copied_bytes +=
+      as_double(std::ssize(sweep_.pair_reads) * layout.rows() * layout.columns * kNarrowBytes);
+  if (!sweep_.pair_reads.empty() && !layout.stages_pairs)
+    step.waits += target_.rates.sweeps.starved_chunk_cycles;
   Work once;
   for (size_t k = 0; k < layout.phases.size(); ++k)
     add_phase(layout, k, layout.feeds[k].is_per_step ? step : once);

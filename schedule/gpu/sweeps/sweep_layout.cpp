@@ -23,6 +23,13 @@ constexpr int64_t kOtherRegisters = 32;
 constexpr int64_t kLoopRegisters = 20;  ///< The part of those that does not grow with the rows.
 constexpr int64_t kLeastCopyingRegisters = 32;
 
+/// How many slots of `ring` a step takes.
+int64_t chunks_in(const SweepLayout& layout, size_t ring) {
+  int64_t chunks = 0;
+  for (const Feed& feed : layout.feeds) chunks += feed.ring == ring && !feed.is_borrowed ? feed.chunks : 0;
+  return chunks;
+}
+
 class Arranger {
  public:
   Arranger(const Sweep& sweep, const Target& target)
@@ -39,8 +46,16 @@ class Arranger {
         const bool is_padded = sweep_.crossing && columns == round_up(all, kStripRows);
         if ((columns > all && !is_padded) || (sweep_.stored_column && columns < all)) continue;
         for (int64_t groups = 1; groups <= kMostGroups; ++groups) {
-          for (int64_t strips = 1; strips <= (groups < kMostGroups ? 2 : 1); ++strips)
+          for (int64_t strips = 1; strips <= (groups < kMostGroups ? 2 : 1); ++strips) {
             add_variants({engine, groups, strips, columns}, found);
+            if (engine == Engine::groups && !sweep_.pair_reads.empty())
+              add_variants({.engine = engine,
+                            .groups = groups,
+                            .strips = strips,
+                            .columns = columns,
+                            .stages_pairs = true},
+                           found);
+          }
         }
       }
     }
@@ -100,6 +115,7 @@ class Arranger {
     const auto has_columns_in_rows = [&](const TileProduct* product) {
       return is_lead(product) || product->right.is_transposed() == is_mix(product);
     };
+    if (layout.stages_pairs && !sweep_.reduces() && layout.splits > 1) return std::nullopt;
     layout.stages_columns = layout.engine == Engine::groups && estimate_.has_column_values();
     layout.summands = ceil_quotient(count_of(sweep_.summed), layout.splits);
     if (sweep_.crossing && !share_crossing(layout)) return std::nullopt;
@@ -116,9 +132,8 @@ class Arranger {
     for (const bool is_resident : {sweep_.crossing || (sweep_.is_swept && layout.steps_per_split() > 1),
                                    sweep_.crossing.has_value()}) {
       if (!make_phases(layout, is_resident) || !count_slots(layout) || !share_registers(layout)) continue;
-      const auto holds_a_step = [](const Feed& feed) { return feed.slots >= feed.chunks; };
-      layout.takes_turns = layout.engine == Engine::groups && layout.groups > 1 && sweep_.is_swept &&
-                           std::ranges::all_of(layout.feeds, holds_a_step);
+      layout.takes_turns =
+          layout.engine == Engine::groups && layout.groups > 1 && sweep_.is_swept && layout.holds_a_step();
       layout.estimate_us = estimate_.us(layout);
       return layout;
     }
@@ -172,8 +187,23 @@ class Arranger {
     for (const Phase& phase : layout.phases) {
       if (!make_feed(layout, phase, is_resident ? &resident : nullptr)) return false;
     }
-    layout.resident = resident.parcels.empty() ? std::nullopt : std::optional(layout.feeds.size());
-    if (layout.resident) layout.feeds.push_back(std::move(resident));
+    // Phases that take their chunks one after another do best with one long ring.
+    std::optional<size_t> first;
+    for (size_t k = 0; k + sweep_.mixes.size() < layout.feeds.size(); ++k) {
+      if (layout.engine != Engine::groups || layout.is_at_once || !layout.feeds[k].is_per_step) continue;
+      first = layout.feeds[k].ring = first.value_or(k);
+    }
+    Feed pairs{.chunk = layout.columns};
+    for (size_t k = 0; layout.stages_pairs && k < sweep_.pair_reads.size(); ++k)
+      pairs.parcels.push_back(
+          {k, true, 0, {layout.rows(), layout.columns, sweep_.pair_reads[k].is_transposed()}, pairs.size()});
+    const auto add = [&](Feed feed) -> std::optional<size_t> {
+      if (feed.parcels.empty()) return std::nullopt;
+      feed.ring = layout.feeds.size();
+      return layout.feeds.emplace_back(std::move(feed)).ring;
+    };
+    layout.pairs = add(std::move(pairs));
+    layout.resident = add(std::move(resident));
     return true;
   }
 
@@ -183,7 +213,8 @@ class Arranger {
     const TileProduct& first = *products_[phase.products.front()];
     const int64_t depth = is_mix(&first) ? layout.columns : first.padded_depth();
     const bool is_whole = is_mix(&first) || !dsl::collect({first.left.value}, Kind::symbol).empty();
-    Feed& feed = layout.feeds.emplace_back(Feed{.is_per_step = !is_lead(&first)});
+    Feed& feed =
+        layout.feeds.emplace_back(Feed{.is_per_step = !is_lead(&first), .ring = layout.feeds.size()});
     feed.chunk = is_whole ? depth : std::min(depth, layout.chunk);
     feed.chunks = ceil_quotient(ceil_quotient(depth, feed.chunk), sweep_.reduces() ? 1 : layout.splits);
     if (feed.is_per_step && feed.chunks > 1) layout.is_at_once = false;
@@ -193,7 +224,7 @@ class Arranger {
     if (is_mix(&first) && borrow(layout, phase.products.front())) return true;
     const auto add = [](Feed& to, size_t p, bool is_left, const Factor& factor, int64_t own, int64_t terms) {
       for (int64_t limb = 0; limb < factor.limbs; ++limb)
-        to.parcels.push_back({p, is_left, limb, {own, terms, factor.is_transposed()}, to.slot_size()});
+        to.parcels.push_back({p, is_left, limb, {own, terms, factor.is_transposed()}, to.size()});
     };
     for (const size_t p : phase.products) add(feed, p, false, products_[p]->right, phase.columns, feed.chunk);
     if (first.left.is_computed) return true;
@@ -214,7 +245,8 @@ class Arranger {
             other->element != products_[p]->element ||
             !is_mixed_along_terms(products_[p]->right, other->right))
           continue;
-        layout.feeds.back().lender = lender;
+        layout.feeds.back().ring = lender;
+        layout.feeds.back().is_borrowed = true;
         layout.feeds.back().parcels = {{p, false, 0, parcel.shape.transposed(), parcel.offset}};
         return true;
       }
@@ -227,8 +259,12 @@ class Arranger {
     const bool is_by_warps = layout.engine == Engine::warps;
     const int64_t most_chunks = std::ranges::max(layout.feeds, {}, &Feed::chunks).chunks;
     const auto set_slots = [&](int64_t slots, int64_t resident_slots) {
-      for (Feed& feed : layout.feeds)
-        feed.slots = !is_by_warps && feed.chunks == 1 && most_chunks > kMostSlots ? 1 : slots;
+      for (Feed& feed : layout.feeds) {
+        const bool is_rare = !is_by_warps && chunks_in(layout, feed.ring) == 1 && most_chunks > kMostSlots;
+        feed.slots = is_rare ? 1 : slots;
+      }
+      if (layout.pairs)
+        layout.feeds[*layout.pairs].slots = std::min<int64_t>(2, layout.feeds[*layout.pairs].slots);
       if (layout.resident) layout.feeds.back().slots = resident_slots;
       return layout.shared_bytes() <= target_.shared_bytes_per_block;
     };
@@ -289,6 +325,7 @@ class Arranger {
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
     const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
     return layout.strips * std::max(leads, lasting + std::max(scores + passing, mixing)) +
+           (layout.stages_pairs ? 0 : transposed_reads_ * layout.strips * layout.columns / 2) +
            (layout.stages_columns ? 0 : column_reads_ * layout.columns / kQuadLanes) +
            std::max(kOtherRegisters, kLoopRegisters + 2 * layout.strips * per_row) +
            (stores_tiles ? kOtherRegisters : 0) + (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
@@ -314,25 +351,40 @@ class Arranger {
   std::vector<const TileProduct*> products_;
   Estimate estimate_;
   int64_t column_reads_ = sweep_.column_reads();
+  int64_t transposed_reads_ = std::ranges::count_if(sweep_.pair_reads, &Factor::is_transposed);
 };
 
 }  // namespace
 
-int64_t Feed::slot_size() const {
-  return parcels.empty() || lender ? 0 : parcels.back().offset + parcels.back().shape.size();
+int64_t Feed::size() const {
+  return parcels.empty() || is_borrowed ? 0 : parcels.back().offset + parcels.back().shape.size();
+}
+
+int64_t SweepLayout::slot_size(size_t feed) const {
+  int64_t size = 0;
+  for (const Feed& other : feeds) size = std::max(size, other.ring == feeds[feed].ring ? other.size() : 0);
+  return size;
+}
+
+bool SweepLayout::holds_a_step() const {
+  return std::ranges::all_of(feeds,
+                             [&](const Feed& feed) { return feed.slots >= chunks_in(*this, feed.ring); });
 }
 
 int64_t SweepLayout::steps_per_split() const { return ceil_quotient(column_tiles, splits); }
 
 bool SweepLayout::lends(size_t feed) const {
   return std::ranges::any_of(feeds,
-                             [&](const Feed& other) { return other.lender.value_or(feeds.size()) == feed; });
+                             [&](const Feed& other) { return other.is_borrowed && other.ring == feed; });
 }
 
 int64_t SweepLayout::shared_bytes() const {
   int64_t bytes = engine == Engine::groups ? kTileAlignmentBytes : 0;  // For the barriers.
-  for (const Feed& feed : feeds) bytes += feed.slots * feed.slot_size() * kNarrowBytes;
-  if (crossing) bytes += kCrossingSlots * crossed_weights().size() * kNarrowBytes;
+  for (size_t k = 0; k < feeds.size(); ++k)
+    bytes += feeds[k].ring == k ? feeds[k].slots * slot_size(k) * kNarrowBytes : 0;
+  if (crossing)
+    bytes += kCrossingSlots * crossed_weights().size() * kNarrowBytes +
+             groups * crossing->size() * int64_t{sizeof(float)};
   if (stages_columns) bytes += kColumnSlots * kMostColumnValues * columns * int64_t{sizeof(float)};
   return bytes;
 }
@@ -360,6 +412,7 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
     std::erase_if(found, [&](const SweepLayout& layout) { return of(layout) != value; });
   };
   narrow_down("warpgroups", [](const SweepLayout& layout) { return layout.engine == Engine::groups; });
+  narrow_down("stage_pairs", &SweepLayout::stages_pairs);
   narrow_down("groups", &SweepLayout::groups);
   narrow_down("strips", &SweepLayout::strips);
   narrow_down("columns", &SweepLayout::columns);
@@ -378,9 +431,8 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
 
   if (layout.stages_columns) layout.stages_columns = context.pick_flag(tensor, "staged", true);
   layout.uses_copy_engine = context.pick_flag(tensor, "tma", true);
-  const auto holds_a_step = [](const Feed& feed) { return feed.slots >= feed.chunks; };
-  layout.takes_turns = layout.groups > 1 && std::ranges::all_of(layout.feeds, holds_a_step) &&
-                       context.pick_flag(tensor, "turns", layout.takes_turns);
+  layout.takes_turns =
+      layout.groups > 1 && layout.holds_a_step() && context.pick_flag(tensor, "turns", layout.takes_turns);
   if (layout.tiles > context.target.multiprocessors)
     layout.blocks = context.pick_flag(tensor, "persistent", layout.blocks < layout.tiles)
                         ? context.target.multiprocessors

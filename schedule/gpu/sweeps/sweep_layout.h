@@ -7,7 +7,7 @@ namespace tc::schedule::sweeps {
 
 /// The tile of one limb of one factor, within a slot.
 struct Parcel {
-  size_t product = 0;  ///< Among `Sweep::all_products`.
+  size_t product = 0;  ///< Among `Sweep::all_products`, or else among `Sweep::pair_reads`.
   bool is_left = false;
   int64_t limb = 0;
   SharedTile shape;
@@ -21,10 +21,11 @@ struct Feed {
   int64_t chunk = 0;        ///< Terms per slot.
   int64_t chunks = 1;       ///< Slots per step.
   int64_t slots = 2;
-  /// The feed that has this one's tile already, transposed. Such a feed has neither slots nor copies.
-  std::optional<size_t> lender;
+  size_t ring = 0;           ///< The feed whose slots it uses: itself, or an earlier one.
+  bool is_borrowed = false;  ///< That one has its tile already, transposed, so nothing is copied.
 
-  [[nodiscard]] int64_t slot_size() const;
+  /// Of what is copied to a slot.
+  [[nodiscard]] int64_t size() const;
 };
 
 /// Products that have one left factor. They take their terms a chunk at a time, from the feed of the same
@@ -39,6 +40,8 @@ struct CrossingShare {
   int64_t strips = 1;
   int64_t columns = 0;
   bool is_by_strips = true;
+
+  [[nodiscard]] int64_t size() const { return strips * kStripRows * columns; }
 };
 
 inline constexpr int64_t kCrossingSlots = 2;
@@ -60,13 +63,16 @@ struct SweepLayout {
   bool has_runs = false;     ///< See `RegisterTile::in_runs`.
   bool uses_copy_engine = true;
   bool is_at_once = false;      ///< The products of a step's scores are one chunk each, and start together.
+  bool stages_pairs = false;    ///< The sweep's `pair_reads` have a feed.
   bool stages_columns = false;  ///< See column_feed.h.
   std::optional<CrossingShare> crossing;
 
   std::vector<Phase> phases;  ///< Those of mixes are the last.
-  /// One for each phase. One more, if there is a `resident` one, holds the left factors whole for all steps.
+  /// One for each phase. One more, if there is a `resident` one, holds the left factors whole for all steps,
+  /// and another the `pairs`.
   std::vector<Feed> feeds;
   std::optional<size_t> resident;
+  std::optional<size_t> pairs;
 
   int64_t row_tiles = 1;
   int64_t column_tiles = 1;
@@ -89,6 +95,9 @@ struct SweepLayout {
   /// The weights of a step, as the left factor of a crossing.
   [[nodiscard]] SharedTile crossed_weights() const { return {columns, rows(), true}; }
   [[nodiscard]] bool lends(size_t feed) const;
+  [[nodiscard]] int64_t slot_size(size_t feed) const;
+  /// Whether each ring has room for all that a step takes from it.
+  [[nodiscard]] bool holds_a_step() const;
   [[nodiscard]] int64_t shared_bytes() const;
 };
 

@@ -8,6 +8,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "kernel/team.h"
+#include "schedule/gpu/sweeps/staged.h"
 #include "transform/numerics/rare_cases.h"
 
 namespace tc::schedule::sweeps {
@@ -57,22 +58,16 @@ std::vector<Tuple> Totals::held() const {
 
 /// Only a step that is not usual tests the conditions of a mask, and those of the end of the columns.
 void Totals::take_step(const Expr& step) const {
-  const ColumnValues& columns = walk_.column_values;
-  const Expr slot = group_.columns != nullptr ? group_.column_cursor->take() : nullptr;
-  const auto staged = [&](const std::vector<Expr>& terms) {
-    return slot ? replace(terms, columns.values, group_.columns->values(slot, points_.place)) : terms;
-  };
+  const Staged staged(group_, points_, step);
   const int64_t whole_steps = count_of(sweep_.columns) / layout_.columns;
   const auto usual = [&] {
     const bool has_tail = step->bounds.max >= whole_steps;
-    add_terms(staged(columns.usual_terms), has_tail ? emitter_.declare(step, {0, whole_steps - 1}) : step);
+    add_terms(staged.in(walk_.column_values.usual_terms),
+              has_tail ? emitter_.declare(step, {0, whole_steps - 1}) : step);
   };
-  Expr is_usual = walk_.is_full(points_.tile, points_.group, step);
-  if (slot) is_usual = all_of({is_usual, group_.columns->is_moderate(slot)});
-  emitter_.when(is_usual, usual, [&] { add_terms(staged(sweep_.terms()), step); });
-  if (!slot) return;
-  emitter_.call(Primitive::meet_warp);
-  group_.column_cursor->release();
+  emitter_.when(all_of({walk_.is_full(points_.tile, points_.group, step), staged.is_moderate()}), usual,
+                [&] { add_terms(staged.in(sweep_.terms()), step); });
+  staged.release();
 }
 
 /// Per row, each term at each column, or its identity beyond the last.
@@ -193,11 +188,15 @@ void Totals::add_terms(const std::vector<Expr>& terms, const Expr& step) const {
         reduce_across(emitter_, {is_agreed ? kQuadLanes : 1}, std::vector(totals.size(), member.op), totals);
     for (size_t r = 0; r < placed.size(); ++r) merged[r].push_back(totals[r]);
   }
+  // Column by column, so that what is loaded for one is soon done with.
   std::vector<Store> stores;
-  for (size_t mix = 0; mix < weights_.size(); ++mix) {
-    TileValues mixed;
-    for (size_t r = 0; r < placed.size(); ++r) mixed.push_back(values_of(sweep_.members.size() + mix, r));
-    std::ranges::move(weights_[mix].stores_of(mixed), std::back_inserter(stores));
+  for (int64_t q = 0; q < layout_.columns / kQuadLanes; ++q) {
+    for (size_t r = 0; r < placed.size(); ++r) {
+      for (size_t mix = 0; mix < weights_.size(); ++mix) {
+        const Expr weight = with_members(placed[r][sweep_.members.size() + mix][q], {}, merged[r]);
+        stores.push_back(weights_[mix].store_of(static_cast<int64_t>(r), q, weight));
+      }
+    }
   }
   emitter_.store(std::move(stores));
   for (size_t r = 0; r < placed.size(); ++r) emitter_.assign(totals_[r], merged[r]);
