@@ -10,6 +10,7 @@ namespace tc::plan {
 struct Processor {
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
+  int64_t multiplies_bfloat16 = 0;  ///< 1 if one instruction adds two products of `bfloat16` to a `float`.
   int64_t threads = 1;
   int64_t l1_bytes = 32 << 10;   ///< Of data, for one core.
   int64_t l2_bytes = 512 << 10;  ///< For one core.

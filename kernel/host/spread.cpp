@@ -5,7 +5,6 @@
 #include <type_traits>
 
 #include "dsl/algebra/floating.h"
-#include "dsl/algebra/linear.h"
 
 namespace tc::kernel {
 namespace {
@@ -91,7 +90,7 @@ Spread Spreads::result_of(const ir::Compute& compute) const {
   const Expr& operation = compute.operation;
   // The arm for the rare case is right for every lane, so all take it if one must.
   if (is_apply(operation, Op::likely)) return {};
-  if (operation->kind == Kind::linear && is_bounded(operation)) {
+  if (operation->kind == Kind::linear) {
     Spread sum;
     for (size_t k = 0; k < compute.operands.size(); ++k)
       sum.stride = plus_multiple(sum.stride, of(compute.operands[k]).stride, operation->coefficients[k]);

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <string_view>
+#include <utility>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/simplify.h"
 #include "dsl/op_table.h"
 #include "dsl/text.h"
 #include "kernel/printer.h"
@@ -59,6 +62,10 @@ std::string call_of(const VectorFunction& function, const std::string& arguments
   return function.name.empty() ? arguments : fmt::format("tc::simd::{}({})", function.name, arguments);
 }
 
+std::string shortest_vector(const std::string& number, Type type) {
+  return fmt::format("tc::simd::spread<{}, {}>({})", cuda_type(type), 16 / dsl::size_in_bytes(type), number);
+}
+
 Type without_sign(Type type) {
   return dsl::is_floating(type) ? type : dsl::size_in_bytes(type) == 8 ? Type::uint64 : Type::uint32;
 }
@@ -79,6 +86,11 @@ VectorSpelling::VectorSpelling(const ir::Function& function, const Spreads& spre
         dsl::size_in_bytes(local.type) == 8 && int64_t{8} * lanes <= vector_bytes)
       mask_type_ = Type::int64;
   }
+  ir::for_each(function.body, [&](const ir::Statement& statement) {
+    const auto* compute = std::get_if<ir::Compute>(&statement);
+    if (compute != nullptr && is_apply(compute->operation, Op::word_product))
+      word_products_[compute->result] = compute;
+  });
 }
 
 Type VectorSpelling::type_of(const ir::Value& value) const {
@@ -140,11 +152,11 @@ std::string VectorSpelling::number_operation(const ir::Compute& compute) const {
   const Expr& operation = compute.operation;
   if (is_apply(operation, Op::cast))
     return cast_number(held(compute.operands[0]), type_of(compute.operands[0]), operation->type);
+  if (const std::string sum = added_word_product(compute); !sum.empty()) return sum + "[0]";
   const VectorFunction* function = function_for(operation);
   if (function == nullptr || function->serves == Serves::vectors) return "";
   const auto shortest = [&](const ir::Value& operand) {
-    return fmt::format("tc::simd::spread<{}, {}>({})", cuda_type(operation->type),
-                       16 / dsl::size_in_bytes(operation->type), held(operand));
+    return shortest_vector(held(operand), operation->type);
   };
   return call_of(*function, dsl::join(compute.operands, ", ", shortest)) + "[0]";
 }
@@ -152,11 +164,28 @@ std::string VectorSpelling::number_operation(const ir::Compute& compute) const {
 std::string VectorSpelling::vector_operation(const ir::Compute& compute) const {
   const Type type = function_.locals[compute.result].type;
   if (compute.operation->kind == Kind::linear) return wrapped_sum(compute, type);
+  if (std::string sum = added_word_product(compute); !sum.empty()) return sum;
   if (const VectorFunction* function = function_for(compute.operation))
     return call_of(*function, dsl::join(compute.operands, ", ",
                                         [&](const ir::Value& one) { return vector(one, type); }));
   const std::string direct = operator_on_vectors(compute, type);
   return direct.empty() ? lane_by_lane(compute, type) : direct;
+}
+
+/// Empty unless `compute` is a product of words, or adds one to something. A result that is the same in all
+/// lanes is spelt as the shortest vector.
+std::string VectorSpelling::added_word_product(const ir::Compute& compute) const {
+  const bool adds =
+      is_apply(compute.operation, Op::add) && compute.operands[1].source == ir::Value::Source::local;
+  const auto product = word_products_.find(adds ? compute.operands[1].number : compute.result);
+  if (product == word_products_.end()) return "";
+  const auto spelt = [&](const ir::Value& value) {
+    return spreads_.is_uniform(ir::local(compute.result)) ? shortest_vector(held(value), type_of(value))
+                                                          : vector(value, type_of(value));
+  };
+  return fmt::format("tc::simd::add_word_products({}, {})",
+                     spelt(adds ? compute.operands[0] : ir::constant(identity(Op::add, Type::float32))),
+                     dsl::join(product->second->operands, ", ", spelt));
 }
 
 /// Where the result fits its type, it does not matter whether the terms do.
@@ -200,6 +229,11 @@ std::string VectorSpelling::operator_on_vectors(const ir::Compute& compute, Type
     case Op::logical_and:
     case Op::logical_or:
       return dsl::join(all_as(type), operation->op == Op::logical_and ? " & " : " | ");
+    case Op::pack_bfloat16:
+      return fmt::format("tc::simd::pack_bfloat16({})", dsl::join(all_as(Type::float32), ", "));
+    case Op::divide:
+    case Op::modulo:
+      return by_power_of_two(compute, type);
     case Op::logical_not:
       return "~" + mask(operands[0]);
     case Op::isnan:
@@ -230,6 +264,20 @@ std::string VectorSpelling::operator_on_vectors(const ir::Compute& compute, Type
     default:
       return "";
   }
+}
+
+/// Shifts and masks round down, as the language does. Empty for any other divisor.
+std::string VectorSpelling::by_power_of_two(const ir::Compute& compute, Type type) const {
+  const int64_t divisor =
+      compute.operands[1].constant ? as_integer(compute.operands[1].constant).value_or(0) : 0;
+  if (divisor <= 0 || !std::has_single_bit(static_cast<uint64_t>(divisor)) ||
+      !std::in_range<int32_t>(divisor))
+    return "";
+  const Type own = type_of(compute.operands[0]);
+  const std::string change = compute.operation->op == Op::divide
+                                 ? fmt::format(" >> {}", std::countr_zero(static_cast<uint64_t>(divisor)))
+                                 : fmt::format(" & {}", divisor - 1);
+  return convert(vector(compute.operands[0], own) + change, own, type);
 }
 
 std::string VectorSpelling::lane_by_lane(const ir::Compute& compute, Type type) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "kernel/host/spread.h"
@@ -31,13 +32,16 @@ class VectorSpelling {
 
  private:
   [[nodiscard]] std::string as_mask(const std::string& comparison) const;
+  [[nodiscard]] std::string added_word_product(const ir::Compute& compute) const;
   [[nodiscard]] std::string wrapped_sum(const ir::Compute& compute, Type type) const;
   [[nodiscard]] std::string operator_on_vectors(const ir::Compute& compute, Type type) const;
+  [[nodiscard]] std::string by_power_of_two(const ir::Compute& compute, Type type) const;
   [[nodiscard]] std::string lane_by_lane(const ir::Compute& compute, Type type) const;
 
   const ir::Function& function_;
   const Spreads& spreads_;
   int lanes_;
+  std::map<ir::LocalId, const ir::Compute*> word_products_;
   Type mask_type_ = Type::int32;
 };
 

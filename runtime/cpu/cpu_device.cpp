@@ -121,6 +121,7 @@ plan::Processor this_processor(int vector_bytes) {
   plan::Processor processor{.vector_bytes = vector_bytes, .vector_registers = 32, .threads = pool_threads()};
 #ifdef __x86_64__
   if (vector_bytes < 64) processor.vector_registers = 16;
+  if (vector_bytes == 64 && __builtin_cpu_supports("avx512bf16")) processor.multiplies_bfloat16 = 1;
 #endif
   for (const auto& [name, bytes] : {std::pair{_SC_LEVEL1_DCACHE_SIZE, &processor.l1_bytes},
                                     std::pair{_SC_LEVEL2_CACHE_SIZE, &processor.l2_bytes}}) {

@@ -389,6 +389,20 @@ TC_VECTOR V fma(V a, V b, V c) {
 #endif
 }
 
+/// Of values that a `bfloat16` holds exactly.
+template <class V>
+TC_VECTOR Bits<V> pack_bfloat16(V low, V high) {
+  return (Bits<V>)low >> 16 | (Bits<V>)high;
+}
+
+/// Adds the products of the two `bfloat16` in each word, and takes subnormal numbers for 0. Only for a
+/// processor that has the instruction.
+template <class V, class Words>
+TC_VECTOR V add_word_products(V total, Words a, Words b) {
+  TC_ASM("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+  return total;
+}
+
 template <class V>
 TC_VECTOR V sqrt(V x) {
   if constexpr (kHasAvx<V>) {

@@ -13,6 +13,7 @@
 #include "plan/processor.h"
 #include "schedule/cpu/masks.h"
 #include "schedule/cpu/operands.h"
+#include "schedule/cpu/reductions.h"
 #include "schedule/cpu/register_tiles.h"
 #include "schedule/groups/pieces.h"
 #include "schedule/stages/factored.h"
@@ -181,7 +182,7 @@ class StageLowerer {
             std::max(count, points / kRowsInFlight);  // A walk down whole columns would defeat prefetching.
       }
     }
-    return static_cast<int64_t>(std::max(1.0, std::min({count, most, kMostPieces})));
+    return power_below(static_cast<int64_t>(std::min({count, most, kMostPieces})));
   }
 
   bool cut_into_pieces(Stages& stages, const Expr& reduction, const Nest& nest) {
@@ -212,9 +213,7 @@ class StageLowerer {
     Tuple totals;
     for (const Expr& member : members) totals.push_back(dsl::make_symbol("total", member->type));
     const std::vector<Expr> rest = replace(nest.expressions(), members, totals);
-    const bool has_fallback =
-        std::ranges::count(dsl::collect(rest, Kind::apply), Op::fallback, &dsl::Node::op) > 0;
-    return has_fallback ||
+    return has_fallback(rest) ||
            instruction_estimate(rest) * static_cast<double>(tile.rows * tile.vectors) > kMostInstructions ||
            std::ranges::any_of(nest.writes, [&](const Write& write) {
              return exact_stride(flow_, target_of(flow_, write), tile.along.back()) != 1;
@@ -223,6 +222,7 @@ class StageLowerer {
 
   void finish(Nest nest) {
     nest.live = masks_.live_terms(nest, context_.target.is_strict);
+    pair_terms(context_, nest);
     nest.tile = pick_register_tile(context_, nest, register_tiles_of(context_, nest, false));
     for (const Stage& table : pack_operands(context_, nest)) add_maps({table});
     if (nest.owner != kNoTensor) nest.scopes = {context_.scope_of(nest.owner)};

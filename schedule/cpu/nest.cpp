@@ -7,7 +7,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
-#include "schedule/stages/in_place.h"
+#include "schedule/cpu/reductions.h"
 #include "schedule/stages/timeline.h"
 #include "transform/analysis/traffic.h"
 
@@ -22,29 +22,6 @@ std::vector<Expr> simplified(std::vector<Expr> expressions) {
 std::vector<Expr> with_several_values(std::vector<Expr> variables) {
   std::erase_if(variables, [](const Expr& variable) { return variable->bounds.size() == 1; });
   return variables;
-}
-
-/// The variables' ids are those of no other in a nest, nor in its fallbacks.
-void choose_reduction(const Flow& flow, Nest& nest) {
-  constexpr int kFirstId = 1 << 20;
-  const std::vector<Expr> all = long_tuples(nest.expressions());
-  if (all.empty()) return;
-  const Expr written = std::ranges::max(all, {}, [&](const Expr& one) {
-    return instruction_estimate({one}) * points_of(used_by(one, nest.indices));
-  });
-  const std::vector<Expr> old_variables = walking_order(flow, {written}, bound_variables(written));
-  std::vector<Expr> variables;
-  std::vector<Expr> values;
-  for (const Expr& old : old_variables) {
-    variables.push_back(
-        dsl::make_variable(kFirstId + static_cast<int>(variables.size()), {0, old->bounds.size() - 1}));
-    values.push_back(plus(variables.back(), old->bounds.min));
-  }
-  const Tuple renamed =
-      reduce_all(written->op, variables, substitute(written->operands.back(), old_variables, values));
-  nest.change_expressions(
-      [&](const std::vector<Expr>& roots) { return replace(roots, whole_tuple(written), renamed); });
-  nest.reduction = renamed.front();
 }
 
 /// Gives `nest` the loops over `indices`, in the order of the memory that it writes.
@@ -218,6 +195,18 @@ std::optional<int64_t> exact_stride(const Flow& flow, const Expr& read, const Ex
   const Expr offset = dot(read->operands, flow.tensors[read->id].strides);
   const int64_t stride = coefficient_of(offset, variable);
   return dsl::uses(minus(offset, times(variable, stride)), variable) ? std::nullopt : std::optional(stride);
+}
+
+bool is_plain_number(const Expr& part) {
+  const bool is_value = part->kind == Kind::read || part->kind == Kind::apply || part->kind == Kind::reduce;
+  const bool is_number =
+      part->type == dsl::held_type(part->type) && part->type != Type::boolean && part->type != Type::int64;
+  return is_value && is_number && !is_apply(part, Op::roots) && !depends_on_members(part) &&
+         !has_fallback({part});
+}
+
+bool has_fallback(const std::vector<Expr>& roots) {
+  return std::ranges::count(dsl::collect(roots, Kind::apply), Op::fallback, &dsl::Node::op) > 0;
 }
 
 Expr target_of(const Flow& flow, const Write& write) { return read_of(flow, write.tensor, write.subscripts); }

@@ -88,6 +88,10 @@ struct Nest {
 [[nodiscard]] std::vector<Expr> reads_in(const Flow& flow, const Nest& nest);
 /// By how many elements a step of `variable` moves `read`, if that is always the same.
 [[nodiscard]] std::optional<int64_t> exact_stride(const Flow& flow, const Expr& read, const Expr& variable);
+/// Whether `part` is a number that a table or a vector can hold for it: no index, condition or member of a
+/// tuple.
+[[nodiscard]] bool is_plain_number(const Expr& part);
+[[nodiscard]] bool has_fallback(const std::vector<Expr>& roots);
 /// The element that `write` stores to.
 [[nodiscard]] Expr target_of(const Flow& flow, const Write& write);
 

@@ -44,6 +44,17 @@ Expr own_condition(const Expr& reduction) {
   return all_of(common);
 }
 
+/// The read of what the nest wrote one step of `time` before, if it makes one and writes at every step.
+Expr carried_read(const Flow& flow, const Nest& nest, const Expr& time) {
+  const Write& write = nest.writes.front();
+  const Expr earlier = substitute(target_of(flow, write), {time}, {plus(time, -1)});
+  const bool is_carried = is_true(nest.condition) && dsl::uses(earlier, time) &&
+                          earlier != target_of(flow, write) &&
+                          flow.tensors[write.tensor].type == write.value->type &&
+                          std::ranges::count(dsl::collect({write.value}, Kind::read), earlier) > 0;
+  return is_carried ? earlier : nullptr;
+}
+
 /// The variables of a nest keep their places in its expressions until the innermost loop, where each point of
 /// the register tile gets its values.
 class NestWriter {
@@ -72,11 +83,16 @@ class NestWriter {
       term_ = lowered({nest.reduction->operands.back()}).front();
       term_condition_ = lowered({own_condition(nest.reduction)}).front();
     } else if (tile_.transposes) {
-      transposed_ = reads_to_transpose(flow, nest, tile_.along.back(), tile_.row);
+      transposed_ = parts_to_transpose(flow, nest, tile_.along.back(), tile_.row);
       for (const Expr& read : transposed_)
         stand_ins_.push_back(dsl::make_symbol("turned" + std::to_string(stand_ins_.size()), read->type));
       roots = replace(roots, transposed_, stand_ins_);
       transposed_ = lowered(transposed_);
+    } else if (const std::vector<Expr> order = loop_order();
+               !order.empty() && nest.order_of(order.back()) == Order::in_turn) {
+      carried_ = carried_read(flow, nest, order.back());
+      if (carried_) stand_ins_ = {dsl::make_symbol("carried", carried_->type)};
+      if (carried_) roots = replace(roots, {carried_}, stand_ins_);
     }
     results_ = lowered(roots);
   }
@@ -225,7 +241,18 @@ class NestWriter {
     const Action inner = [&] { loop_over_indices(order, depth + 1); };
     if (is_along(order[depth])) return loop_over_lanes(span_of(tile_.along.front()), inner);
     if (order[depth] == tile_.row) return loop_over_rows(inner);
-    loop_over(order[depth], span_of(order[depth]), inner);
+    const Span span = span_of(order[depth]);
+    if (carried_ && depth + 1 == order.size()) start_carrying(order.back(), span.first);
+    loop_over(order[depth], span, inner);
+  }
+
+  void start_carrying(const Expr& time, const Expr& first) {
+    const Expr load = substitute(lowered({carried_}).front(), {time}, {first});
+    carries_.clear();
+    for (const Position& row : rows_) {
+      for (const Position& vector : vectors_)
+        carries_.push_back(emitter_.make_registers(at({load}, row, vector)));
+    }
   }
 
   /// Each loop covers only the values at which a term may count. `body` gets the term without the conditions
@@ -280,6 +307,7 @@ class NestWriter {
     std::vector<Tuple> stand_in_values(rows_.size() * vectors.size());
     if (nest_.reduction) stand_in_values = nest_.reduces_lanes() ? reduce_lanes() : reduce_tile();
     if (tile_.transposes) stand_in_values = transpose_tile();
+    if (carried_) stand_in_values = carries_;
     std::vector<Store> stores;
     auto next = stand_in_values.begin();
     for (const Position& row : rows_) {
@@ -290,6 +318,7 @@ class NestWriter {
           stores.push_back({nest_.writes[w].tensor, results[2 * w + 1], results[2 * w + 2], guard});
       }
     }
+    if (carried_) return store_and_carry(std::move(stores));
     if (nest_.writes.front().tensor != kNoTensor) return store(std::move(stores));
     for (const Store& fault : stores)
       emitter_.when(fault.guard, [&] { emitter_.report(nest_.fault_site, fault.value); });
@@ -304,7 +333,18 @@ class NestWriter {
     emitter_.when(guard, [&] { emitter_.store(std::move(stores)); });
   }
 
-  /// Per row, an element of each read that is turned.
+  void store_and_carry(std::vector<Store> stores) {
+    std::vector<Expr> registers;
+    std::vector<Expr> values;
+    for (size_t k = 0; k < stores.size(); ++k) {
+      registers.push_back(carries_[k].front());
+      values.push_back(stores[k].value = emitter_.hold({stores[k].value}).front());
+    }
+    emitter_.store(std::move(stores));
+    emitter_.assign(registers, values);
+  }
+
+  /// Per row, an element of each part that is turned.
   std::vector<Tuple> transpose_tile() {
     const int64_t lanes = tile_.lanes;
     const Expr across = plus(rows_.front().index, emitter_.thread());
@@ -408,8 +448,9 @@ class NestWriter {
 
   // With loads in place of reads.
   std::vector<Expr> results_;    ///< The condition, and each write's offset and value.
-  std::vector<Expr> stand_ins_;  ///< In `results_`, for the reduction's members or for `transposed_`.
+  std::vector<Expr> stand_ins_;  ///< In `results_`, for the reduction's members, `transposed_` or `carried_`.
   std::vector<Expr> transposed_;
+  Expr carried_;  ///< A read that registers hold from one step of the innermost loop to the next.
   Expr term_;
   Expr term_condition_;
 
@@ -418,6 +459,7 @@ class NestWriter {
   std::vector<Expr> values_;
   std::vector<Position> rows_{valid(nullptr)};
   std::vector<Position> vectors_{valid(nullptr)};
+  std::vector<Tuple> carries_;  ///< Per vector of the tile.
   Box box_;
 };
 

@@ -57,17 +57,10 @@ class TableFinder {
   }
 
   [[nodiscard]] bool may_be_stored(const Expr& part) const {
-    const bool is_value = part->kind == Kind::read || part->kind == Kind::apply || part->kind == Kind::reduce;
-    const bool is_number =
-        part->type == dsl::held_type(part->type) && part->type != Type::boolean && part->type != Type::int64;
-    if (!is_value || !is_number || is_apply(part, Op::roots) || depends_on_members(part)) return false;
-    bool is_settled = true;
-    dsl::visit({part}, [&](const Expr& node) {
-      const bool changes =
-          node->kind == Kind::read && std::ranges::count(nest_.writes, node->id, &Write::tensor) > 0;
-      is_settled = is_settled && !changes && !is_apply(node, Op::fallback);
-    });
-    return is_settled;
+    const auto changes = [&](const Expr& read) {
+      return std::ranges::count(nest_.writes, read->id, &Write::tensor) > 0;
+    };
+    return is_plain_number(part) && std::ranges::none_of(dsl::collect({part}, Kind::read), changes);
   }
 
   /// A subscript such as `i + r` or `h / 4` becomes a dimension, if the table is smaller for that.

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <functional>
 #include <set>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -31,7 +33,7 @@ constexpr double kShuffledLoadCycles = 4;
 constexpr double kCyclesPerGatheredLane = 1.25;
 constexpr double kTransposedCycles = 6;  ///< For each vector.
 constexpr double kLatencyCycles = 4;
-constexpr double kRoundTripCycles = 14;  ///< From storing a value to having computed the next from it.
+constexpr double kRoundTripCycles = 8;  ///< From one value of a recurrence to the next.
 constexpr double kLoopCycles = 2;
 constexpr double kCyclesAcrossLanes = 8;  ///< To reduce a vector.
 /// Each row is one more stream for the prefetchers.
@@ -70,6 +72,15 @@ double cycles_of(const Work& work, int64_t lanes) {
   return more + kUnhiddenShare * less;
 }
 
+/// Most of the work on indices and conditions leaves the innermost loop.
+double operations_of(const Expr& node) {
+  constexpr double kOnIndices = 0.25;
+  if (node->type == Type::boolean || node->type == Type::int64) return kOnIndices;
+  return is_apply(node, Op::word_product) || is_apply(node, Op::pack_bfloat16)
+             ? 1
+             : info_of(node->op).instructions;
+}
+
 class WorkCounter {
  public:
   WorkCounter(const Context& context, const RegisterTile& tile, const std::vector<Table>& tables,
@@ -86,23 +97,28 @@ class WorkCounter {
         (!loops.empty() && used_by(node, loops).empty()) || !seen_.insert(node).second)
       return;
     if (std::ranges::count(tables_, node, &Table::part) > 0) return add_load(node, repeats, kFarLoadCycles);
+    if (std::ranges::count(transposed_, node) > 0) {
+      add_operations(node, repeats, instruction_estimate({node}));
+      return add_load(node, repeats, kTransposedCycles);
+    }
     if (node->kind == Kind::read) return add_access(node, repeats);
     if (node->kind == Kind::reduce)
       return add_terms(node, repeats * points_of(bound_variables(node)),
                        loops.empty() ? loops : joined(loops, bound_variables(node)));
-    if (node->kind == Kind::apply) add_operations(node, repeats, info_of(node->op).instructions);
+    if (node->kind == Kind::apply) add_operations(node, repeats, operations_of(node));
     for (const Expr& operand : node->operands) add(operand, repeats, loops);
   }
 
   void add_terms(const Expr& reduction, double repeats, const std::vector<Expr>& loops) {
     const Expr& body = reduction->operands.back();
-    if (reduction->op != Op::add || !is_apply(body, Op::multiply)) add_operations(body, repeats, 1);
+    if (reduction->op != Op::add || !(is_apply(body, Op::multiply) || is_apply(body, Op::word_product)))
+      add_operations(body, repeats, 1);
     add(body, repeats, loops);
   }
 
   void add_access(const Expr& read, double repeats) {
     const std::optional<int64_t> stride = lane_ ? exact_stride(context_.flow, read, lane_) : 0;
-    if (std::ranges::count(transposed_, read) > 0) return add_load(read, repeats, kTransposedCycles);
+
     if (stride == 2 || stride == -1) return add_load(read, repeats, kShuffledLoadCycles);
     if (stride != 0 && stride != 1) {
       work_of(read).gathers += repeats;
@@ -245,7 +261,7 @@ class TileLister {
   void add_transposing_tiles(RegisterTile tile) {
     constexpr double kLongFormula = 32;
     if (instruction_estimate(nest_.expressions()) > kLongFormula || !tables_.empty() ||
-        reads_to_transpose(flow_, nest_, tile.along.back(), tile.row).empty())
+        parts_to_transpose(flow_, nest_, tile.along.back(), tile.row).empty())
       return;
     tile.transposes = true;
     const auto [step, rest] = work_of(tile);
@@ -292,7 +308,7 @@ class TileLister {
   [[nodiscard]] std::pair<TileWork, TileWork> work_of(const RegisterTile& tile) const {
     WorkCounter step(context_, tile, tables_);
     WorkCounter rest(context_, tile, tables_,
-                     tile.transposes ? reads_to_transpose(flow_, nest_, tile.along.back(), tile.row)
+                     tile.transposes ? parts_to_transpose(flow_, nest_, tile.along.back(), tile.row)
                                      : std::vector<Expr>{});
     if (nest_.reduction) {
       step.add_terms(nest_.reduction, 1, reduced_);
@@ -344,9 +360,13 @@ class TileLister {
                   instructions * kCyclesPerInstructionOfCode * processor_.fixed_costs;
     tile.cycles *= 1 + kSlowdownPerRow * static_cast<double>(tile.rows);
     for (const Table& table : tables_) {
-      tile.cycles +=
-          points_of(table.variables) / static_cast<double>(most_lanes_) *
-          (kTransposedCycles + 2 * kFarLoadCycles + kOperationCycles * instruction_estimate({table.value}));
+      const bool is_turned =
+          std::ranges::any_of(dsl::collect({table.value}, Kind::read), [&](const Expr& read) {
+            return std::abs(exact_stride(flow_, read, table.variables.back()).value_or(3)) > 2;
+          });
+      tile.cycles += points_of(table.variables) / static_cast<double>(most_lanes_) *
+                     ((is_turned ? kTransposedCycles : 0) + 2 * kFarLoadCycles +
+                      kOperationCycles * instruction_estimate({table.value}));
     }
     tiles_.push_back(std::move(tile));
   }
@@ -402,14 +422,23 @@ RegisterTile pick_register_tile(Context& context, const Nest& nest, std::vector<
   return fastest_of(tiles);
 }
 
-std::vector<Expr> reads_to_transpose(const Flow& flow, const Nest& nest, const Expr& lane, const Expr& row) {
-  std::vector<Expr> reads = dsl::collect(nest.expressions(), Kind::read);
-  std::erase_if(reads, [&](const Expr& read) {
-    const std::optional<int64_t> stride = exact_stride(flow, read, lane);
-    return !stride || stride == 0 || stride == 1 || exact_stride(flow, read, row) != 1 ||
-           used_by(read, nest.indices).size() < read->variables.size();
+std::vector<Expr> parts_to_transpose(const Flow& flow, const Nest& nest, const Expr& lane, const Expr& row) {
+  const auto lies_along = [&](const Expr& read, const Expr& index) {
+    const std::optional<int64_t> stride = exact_stride(flow, read, index);
+    return stride >= 0 && stride <= 2;
+  };
+  std::vector<Expr> parts;
+  std::ignore = replace(nest.expressions(), [&](const Expr& part) -> Expr {
+    const std::vector<Expr> reads = dsl::collect({part}, Kind::read);
+    const bool is_turned =
+        is_plain_number(part) && used_by(part, nest.indices).size() == part->variables.size() &&
+        std::ranges::all_of(reads, [&](const Expr& read) { return lies_along(read, row); }) &&
+        std::ranges::any_of(
+            reads, [&](const Expr& read) { return dsl::uses(read, row) && !lies_along(read, lane); });
+    if (is_turned) parts.push_back(part);
+    return is_turned || part->kind == Kind::read || is_apply(part, Op::fallback) ? part : nullptr;
   });
-  return reads;
+  return parts;
 }
 
 }  // namespace tc::schedule::cpu

@@ -17,8 +17,9 @@ namespace tc::schedule::cpu {
 [[nodiscard]] RegisterTile pick_register_tile(Context& context, const Nest& nest,
                                               std::vector<RegisterTile> tiles);
 
-/// The reads that a tile along these two indices would turn in registers.
-[[nodiscard]] std::vector<Expr> reads_to_transpose(const Flow& flow, const Nest& nest, const Expr& lane,
+/// The largest parts of the values that lie along `row` in memory and not along `lane`. A tile along these
+/// two indices would compute them with its vectors along `row`, and turn them in registers.
+[[nodiscard]] std::vector<Expr> parts_to_transpose(const Flow& flow, const Nest& nest, const Expr& lane,
                                                    const Expr& row);
 
 }  // namespace tc::schedule::cpu

@@ -69,6 +69,10 @@ Span span_in(const Box& box, const Expr& variable) {
   return found != box.end() ? found->second : whole_span(variable);
 }
 
+Span values_in(const Box& box, const Expr& expr) {
+  return {times(greatest_in(box, times(expr, -1)).value, -1), plus(greatest_in(box, expr).value, 1)};
+}
+
 Span intersection(const Span& left, const Span& right) {
   return {greatest(left.first, right.first), least(left.end, right.end)};
 }

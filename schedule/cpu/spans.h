@@ -20,6 +20,8 @@ using Box = std::vector<std::pair<Expr, Span>>;
 
 [[nodiscard]] Span whole_span(const Expr& variable);
 [[nodiscard]] Span span_in(const Box& box, const Expr& variable);
+/// Holds all values that `expr`, a bounded `int64`, takes in the box.
+[[nodiscard]] Span values_in(const Box& box, const Expr& expr);
 [[nodiscard]] Span intersection(const Span& left, const Span& right);
 /// The least span that holds both.
 [[nodiscard]] Span hull(const Span& left, const Span& right);

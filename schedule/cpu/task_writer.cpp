@@ -132,8 +132,8 @@ class ShareFinder {
       std::vector<Span> spans;
       for (const Expr& subscript : read->operands) {
         const Span all{integer(0), integer(flow_.tensors[read->id].shape[spans.size()])};
-        Span& span = spans.emplace_back(
-            subscript->kind == Kind::variable ? intersection(span_in(box, subscript), all) : all);
+        const bool is_known = is_bounded(subscript) && dsl::collect({subscript}, Kind::read).empty();
+        Span& span = spans.emplace_back(is_known ? intersection(values_in(box, subscript), all) : all);
         if (mask && std::ranges::count(nest.indices, subscript) > 0 && std::ranges::count(outside, read) == 0)
           span = intersection(span, solve_for(subscript, mask->condition, box).span);
       }

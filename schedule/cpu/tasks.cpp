@@ -363,7 +363,9 @@ void pick_tiles(Context& context, Tasks& tasks) {
       return tile / kFarthest > axis.tile || tile < axis.tile / kFarthest || !is_legal(tile);
     });
     std::ranges::reverse(tiles);
-    axis.tile = context.pick(owner, fmt::format("tile{}", a), axis.tile, tiles, is_legal);
+    // A scatter shares its scope with the map of its initial values.
+    axis.tile = context.pick(owner, fmt::format("{}{}", tasks.nests.back()->is_map ? "tile" : "points", a),
+                             axis.tile, tiles, is_legal);
   }
 }
 

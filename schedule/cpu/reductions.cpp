@@ -1,0 +1,105 @@
+#include "schedule/cpu/reductions.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
+#include "dsl/algebra/tuples.h"
+#include "plan/processor.h"
+#include "transform/analysis/traffic.h"
+#include "transform/products/product.h"
+
+namespace tc::schedule::cpu {
+namespace {
+
+/// The ids from here on are those of no other variable in a nest, nor in its fallbacks.
+constexpr int kFirstId = 1 << 20;
+
+/// Puts a reduction of `body` over `variables` in the place of `old`.
+void replace_reduction(Nest& nest, const Expr& old, const std::vector<Expr>& variables, const Expr& body) {
+  const Tuple members = reduce_all(old->op, variables, body);
+  nest.change_expressions(
+      [&](const std::vector<Expr>& roots) { return replace(roots, whole_tuple(old), members); });
+  nest.reduction = members.front();
+}
+
+/// The constant by which a subscript in `body` divides `variable` into whole parts, if any.
+std::optional<int64_t> divisor_in(const Expr& body, const Expr& variable) {
+  std::optional<int64_t> found;
+  dsl::visit(dsl::collect({body}, Kind::read), [&](const Expr& node) {
+    const std::optional<int64_t> divisor = divisor_of(node, Op::divide);
+    if (divisor && node->operands[0] == variable && variable->bounds.size() % *divisor == 0)
+      found = std::max(found, divisor);
+  });
+  return found;
+}
+
+}  // namespace
+
+void choose_reduction(const Flow& flow, Nest& nest) {
+  const std::vector<Expr> all = long_tuples(nest.expressions());
+  if (all.empty()) return;
+  const Expr written = std::ranges::max(all, {}, [&](const Expr& one) {
+    return instruction_estimate({one}) * points_of(used_by(one, nest.indices));
+  });
+  int id = kFirstId;
+  const auto variable_of = [&](int64_t extent) { return dsl::make_variable(id++, {0, extent - 1}); };
+  std::vector<Expr> variables = walking_order(flow, {written}, bound_variables(written));
+  Expr body = written->operands.back();
+  for (Expr& variable : variables) {
+    const Expr old = std::exchange(variable, variable_of(variable->bounds.size()));
+    body = substitute(body, {old}, {plus(variable, old->bounds.min)});
+  }
+  for (auto next = variables.begin(); next != variables.end(); ++next) {
+    const Expr whole = *next;
+    const std::optional<int64_t> divisor = divisor_in(body, whole);
+    if (!divisor) continue;
+    *next = variable_of(whole->bounds.size() / *divisor);
+    next = variables.insert(next + 1, variable_of(*divisor)) - 1;
+    body = substitute(body, {whole}, {plus(times(next[0], *divisor), next[1])});
+  }
+  replace_reduction(nest, written, variables, body);
+}
+
+void pair_terms(Context& context, Nest& nest) {
+  constexpr double kManyUses = 32;
+  constexpr double kLargeProduct = 1 << 22;
+  const Processor& processor = *context.target.processor;
+  if (!nest.reduction || !nest.is_map || nest.reduction->op != Op::add ||
+      processor.multiplies_bfloat16 == 0 || context.target.is_strict)
+    return;
+  const Expr term = nest.reduction->operands.back();
+  std::vector<Expr> variables = nest.reduced();
+  const Expr single = variables.back();
+  const auto is_matrix = [&](const Expr& factor) {
+    return exact_type(context.flow, factor) == Type::bfloat16 && dsl::uses(factor, single) &&
+           !unused_by(factor, nest.indices).empty();
+  };
+  if (!is_apply(term, Op::multiply) || !std::ranges::all_of(term->operands, is_matrix) ||
+      single->bounds.size() % 2 != 0 || single->bounds.size() == 2)
+    return;
+  const auto is_reused = [&](const Expr& factor) {
+    return points_of(unused_by(factor, nest.indices)) >= kManyUses;
+  };
+  const bool pays = std::ranges::all_of(term->operands, is_reused) &&
+                    points_of(nest.indices) * points_of(variables) >= kLargeProduct;
+  if (!context.pick_flag(nest.owner, "pair_terms", pays)) return;
+
+  const int id = unused_variable_id(variables);
+  variables.back() = dsl::make_variable(id, {0, single->bounds.size() / 2 - 1});
+  const auto at = [&](const Expr& expr, const Expr& place) {
+    return substitute(expr, {single}, {plus(times(variables.back(), 2), place)});
+  };
+  const auto word_of = [&](const Expr& factor) {
+    return make_apply(Op::pack_bfloat16, {at(factor, integer(0)), at(factor, integer(1))});
+  };
+  replace_reduction(
+      nest, Expr(nest.reduction), variables,
+      make_apply(Op::word_product, term->type, {word_of(term->operands[0]), word_of(term->operands[1])}));
+  if (nest.live) nest.live->condition = at(nest.live->condition, dsl::make_variable(id + 1, {0, 1}));
+}
+
+}  // namespace tc::schedule::cpu
