@@ -4,8 +4,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensor_comprehensions)
-nanobind_add_module(tc_python NOMINSIZE NB_SUPPRESS_WARNINGS call.cpp gil.cpp module.cpp tuning.cpp)
+nanobind_add_module(tc_python NOMINSIZE NB_SUPPRESS_WARNINGS call.cpp gil.cpp module.cpp tuning.cpp xla.cpp)
 target_link_libraries(tc_python PRIVATE tc_api)
+# Of jaxlib, the module needs one C header, and nothing at run time.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import jaxlib; print(jaxlib.__path__[0])"
+                OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+target_include_directories(tc_python SYSTEM PRIVATE ${jaxlib}/include)
 target_link_options(tc_python PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(tc_python PRIVATE TC_VERSION="${PROJECT_VERSION}")
 set_target_properties(tc_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
@@ -18,6 +22,10 @@ foreach(source ${sources})
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+# As in an installed package, PyTorch finds the back end named "tc" by its entry point.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tc_build_folder-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: tc-build-folder\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\ntc = tensor_comprehensions:backend\n")
 configure_file(tc-gram.in ${PROJECT_BINARY_DIR}/bin/tc-gram @ONLY)
 
 if(SKBUILD)

@@ -68,9 +68,7 @@ Call::Call(Function function, const nb::list& inputs, nb::handle outputs, uintpt
 Argument Call::input_of(nb::handle value, std::string_view name) {
   if (PyFloat_Check(value.ptr())) return PyFloat_AsDouble(value.ptr());
   if (PyLong_Check(value.ptr())) return integer_of(value, name);
-  if (!PyTuple_Check(value.ptr())) return tensor_of(value, name);
-  const dsl::TensorView view{nullptr, static_cast<Type>(nb::cast<int>(value[0])), nb::cast<Shape>(value[1])};
-  return *described_.emplace_back(std::make_unique<Tensor>(view, Device::cpu()));
+  return tensor_of(value, name);
 }
 
 Output Call::output_of(nb::handle entry, std::string_view name) {
@@ -87,6 +85,12 @@ DLTensor Call::tensor_of(nb::handle value, std::string_view name) {
   if (PyCapsule_IsValid(value.ptr(), kCapsuleName) != 0) {
     capsules_.push_back(nb::borrow(value));
     return static_cast<DLManagedTensor*>(PyCapsule_GetPointer(value.ptr(), kCapsuleName))->dl_tensor;
+  }
+  if (PyTuple_Check(value.ptr())) {
+    const dsl::TensorView view{nullptr, static_cast<Type>(nb::cast<int>(value[0])),
+                               nb::cast<Shape>(value[1])};
+    return described_.emplace_back(std::make_unique<Tensor>(view, device_numbered(nb::cast<int>(value[2]))))
+        ->dl_tensor();
   }
   nb::ndarray<nb::ro>& array = arrays_.emplace_back();
   if (!nb::try_cast(value, array, false)) {

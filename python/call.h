@@ -13,11 +13,16 @@ namespace tc::python {
 
 namespace nb = nanobind;
 
+/// Python names a device by CUDA's ordinal, or by -1 for the host.
+[[nodiscard]] inline Device device_numbered(int ordinal) {
+  return ordinal < 0 ? Device::cpu() : Device::cuda(ordinal);
+}
+
 /// One call from Python, between looking up its kernels and launching them. In between, Python allocates the
 /// outputs in the caller's framework and, the first time, chooses the options.
 class Call {
  public:
-  /// An input is a number, a tensor that DLPack exports, or the `(type, shape)` of one without data.
+  /// An input is a number, a tensor that DLPack exports, or the `(type, shape, device)` of one without data.
   /// `outputs` is `None`, or has per output a `(request, buffer)`: see `_core.pyi`.
   Call(Function function, const nb::list& inputs, nb::handle outputs, uintptr_t stream);
   Call(const Call&) = delete;

@@ -10,16 +10,20 @@
 #include <bit>
 
 #include "api/device.h"
+#include "api/explanation.h"
 #include "autotune/key.h"
 #include "parser/parser.h"
 #include "polyhedral/ranges/elaborate.h"
 #include "python/call.h"
 #include "python/tuning.h"
+#include "python/xla.h"
+#include "tc/npy.h"
 
 namespace tc::python {
 namespace {
 
 using namespace nb::literals;
+using api::Problem;
 
 Program make_program(std::optional<std::string> source, const std::optional<std::string>& device,
                      bool strict) {
@@ -74,6 +78,14 @@ std::string describe_syntax(std::string source, const std::string& name) {
   return text;
 }
 
+std::vector<int> input_types(const Call& call) {
+  const dsl::Graph& graph = call.specialization().problem().graph;
+  std::vector<int> types;
+  for (const dsl::TensorId parameter : graph.parameters)
+    types.push_back(static_cast<int>(graph.tensors[parameter].type));
+  return types;
+}
+
 auto saving_of(const Call& call, const std::string& forward) {
   const dsl::ForkDelay delay;
   const polyhedral::Saving saving = polyhedral::saving_of(call.function().definition().module(), forward,
@@ -81,8 +93,40 @@ auto saving_of(const Call& call, const std::string& forward) {
   return std::tuple(saving.inputs, saving.outputs, saving.temporaries.size());
 }
 
+/// For a typical card of `architecture`, if there is one. Else for the call's own device if that `fits`, or
+/// an H100.
+plan::Target target_for(const Problem& problem, const std::optional<std::string>& architecture, bool fits) {
+  if (architecture) return api::card_named(*architecture);
+  return fits ? api::backend_of(problem.device).properties().target : plan::Target{};
+}
+
+std::string explain(const Call& call, const Options& options,
+                    const std::optional<std::string>& architecture) {
+  const dsl::ForkDelay delay;
+  const Problem& problem = call.specialization().problem();
+  plan::Target target = target_for(problem, architecture, true);
+  if (architecture) target.libraries = &plan::assumed_libraries();
+  return api::schedule_text(api::plan_of(problem, target, options));
+}
+
+std::string cuda_source(const Call& call, const Options& options,
+                        const std::optional<std::string>& architecture) {
+  const dsl::ForkDelay delay;
+  const Problem& problem = call.specialization().problem();
+  const plan::Target target = target_for(problem, architecture, problem.device.is_cuda());
+  return runtime::cuda_source(api::plan_of(problem, target, options).kernels);
+}
+
+/// The elements are read only if `wants_elements`.
+auto read_npy(const std::string& path, bool wants_elements) {
+  const Tensor tensor = wants_elements ? load_npy(path) : inspect_npy(path);
+  const auto bytes = static_cast<size_t>(wants_elements ? tensor.size() * size_in_bytes(tensor.type()) : 0);
+  return std::tuple(static_cast<int>(tensor.type()), tensor.shape(), tensor.view().strides,
+                    nb::bytes(tensor.data(), bytes));
+}
+
 Tensor make_tensor(int type, const Shape& shape, int ordinal) {
-  return Tensor::empty(static_cast<Type>(type), shape, ordinal < 0 ? Device::cpu() : Device::cuda(ordinal));
+  return Tensor::empty(static_cast<Type>(type), shape, device_numbered(ordinal));
 }
 
 void copy_bytes(const Tensor& tensor, void* to, const void* from, size_t bytes, uintptr_t stream) {
@@ -156,12 +200,16 @@ void bind_calls(nb::module_& module) {
 
   nb::class_<Call> call(module, "Call");
   bind_tuning(module, call);
+  bind_xla(module);
   call.def(nb::init<Function, const nb::list&, nb::handle, uintptr_t>(), "function"_a, "inputs"_a,
            "outputs"_a.none(), "stream"_a)
       .def_prop_ro("function", &Call::function)
       .def_prop_ro("is_loaded", [](const Call& self) { return self.specialization().is_loaded(); })
       .def_prop_ro("problem_number", [](const Call& self) { return self.specialization().number(); })
       .def("saving", saving_of, WithoutGil())
+      .def("explain", explain, "options"_a, "architecture"_a.none(), WithoutGil())
+      .def("cuda", cuda_source, "options"_a, "architecture"_a.none(), WithoutGil())
+      .def_prop_ro("input_types", input_types)
       .def_prop_ro("output_types", &Call::output_types)
       .def(
           "load", [](const Call& self, const Options& options) { self.specialization().load(options); },
@@ -178,6 +226,7 @@ void bind_memory(nb::module_& module) {
       .def("read", read_tensor, "to"_a.noconvert(), "stream"_a)
       .def("to_dlpack", to_array<>)
       .def("to_jax", to_array<nb::jax>);
+  module.def("read_npy", read_npy);
   module.def("type_names", type_names);
   module.def("make_tensor", make_tensor, WithoutGil());
   module.def("cuda_device_count", cuda_device_count, WithoutGil());

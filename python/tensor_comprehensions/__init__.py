@@ -16,6 +16,7 @@ from ._core import (
     ProgramError,
     cuda_device_count,
 )
+from ._einsum import einsum
 from ._frameworks import synchronize
 from ._options import MappingOptions, make_naive_options_factory
 from ._program import Function, OutputType, Program, compile, define, library
@@ -70,6 +71,7 @@ __all__ = [
     "compile",
     "cuda_device_count",
     "define",
+    "einsum",
     "gram",
     "library",
     "make_autograd",

@@ -55,12 +55,14 @@ class TuneResult:
     default_us: float
 
 class Call:
-    """A request in `outputs` is "new" or "skip", or with a buffer "write", "overwrite" or "add"."""
+    """A request in `outputs` is "new" or "skip", or with a buffer "write", "overwrite" or "add". In place of
+    a tensor may stand its type's number, its shape and its device."""
 
     function: Function
     is_loaded: bool
     problem_number: int
     """The same only for calls that the same kernels serve."""
+    input_types: list[int]
     output_types: list[tuple[int, list[int]]]
     def __init__(
         self, function: Function, inputs: list[object], outputs: list[tuple[str, object]] | None, stream: int
@@ -68,6 +70,8 @@ class Call:
     def saving(self, forward: str, /) -> tuple[Sequence[int], list[int], int]:
         """Given the name `forward(f, 0, ...)`: the inputs and the outputs that its backward pass needs, and
         how many temporaries."""
+    def explain(self, options: dict[str, int], architecture: str | None) -> str: ...
+    def cuda(self, options: dict[str, int], architecture: str | None) -> str: ...
     def load(self, options: dict[str, int]) -> None: ...
     def run(self, addresses: list[int], scratch: Callable[[int], tuple[object, int]] | None) -> None: ...
     def cached_options(self, path: str, /) -> dict[str, int]: ...
@@ -90,6 +94,15 @@ def describe_syntax(source: str, name: str, /) -> str:
     """A text that stands for what the parser reads in `source`. Comments and spacing do not change it."""
 
 def make_tensor(type_number: int, shape: list[int], ordinal: int, /) -> Tensor: ...
+def read_npy(path: str, wants_elements: bool, /) -> tuple[int, list[int], list[int], bytes]:
+    """The number of the file's type, its shape, its strides in elements, and those elements."""
+
+def xla_handlers() -> dict[str, object]:
+    """Per platform, the target of custom calls."""
+
+def add_xla_call(call: Call, options: dict[str, int], /) -> int:
+    """The one attribute of a custom call that has the tensors of `call` as its operands."""
+
 def type_names() -> list[str]:
     """NumPy's name for each type, at the type's number."""
 

@@ -67,6 +67,10 @@ class Framework:
         """Whether the framework differentiates or records this call, which therefore cannot bypass it."""
         return False
 
+    def converted(self, function: Any, device: int, inputs: Sequence[Any], requests: Any) -> Sequence[Any]:
+        """The inputs of a call that the framework `must_see`, in the types that its own rules give them."""
+        return inputs
+
     def call_in_sight(self, function: Any, inputs: Sequence[Any], requests: Any) -> Any:
         """Carries out a call that the framework `must_see`."""
         raise NotImplementedError

@@ -1,13 +1,18 @@
 """Defining and calling."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from . import _core
-from ._frameworks import TYPE_NAMES, Framework
+from . import _core, _dynamo
+from ._frameworks import HOST, TYPE_NAMES, Framework
 from ._options import MappingOptions, MappingOptionsFactory, options_for
 from ._requests import Request
-from ._signature import Signature, checked_source
+from ._signature import Described, Signature, checked_source
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, (tuple, list)) else (results,)
 
 
 class OutputType(NamedTuple):
@@ -16,27 +21,43 @@ class OutputType(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Function(Signature):
+class Function(Signature, _dynamo.Published):
     """One definition of a program. It is compiled once for each set of types, shapes and strides."""
 
     def __init__(self, program: "Program", name: str) -> None:
         super().__init__(program._native.function(name))
         self._program = program
         self.__doc__ = f"{self._native.header}\n\n{self._native.comment}".strip()
+        self._key = f"{name} {program._key}"
+        self._origin: Any = None  # What a framework's transform has derived it from.
         self._strict_twin: Function | None = None
         self._steps: dict[Any, Any] = {}  # What autograd has planned for recent calls.
 
-    def __call__(self, *inputs: Any, outputs: Any = None, unchecked: bool = False) -> Any:
+    def __call__(self, /, *inputs: Any, outputs: Any = None, unchecked: bool = False, **named: Any) -> Any:
         """Returns the output, or a tuple of several, as the same kind of array as the inputs.
 
-        `outputs` has an entry per output: a buffer to write, `add_to(buffer)`, `overwrite(buffer)`, `SKIP`,
-        or `None` for a new array. `unchecked` changes nothing, since a repeated call costs no checks.
+        Inputs go by position or by name. `outputs` has an entry per output: a buffer to write,
+        `add_to(buffer)`, `overwrite(buffer)`, `SKIP`, or `None` for a new array. `unchecked` changes nothing,
+        since a repeated call costs no checks.
         """
+        if named:
+            inputs = self._in_order(inputs, named)
+        if _dynamo.is_tracing():
+            return self._call_in_graph(inputs, outputs)
         requests = None if outputs is None else self._requests(outputs)
         framework, device = self._place(inputs, requests)
         if framework.must_see(inputs):
-            return framework.call_in_sight(self, inputs, requests)
+            return framework.call_in_sight(
+                self, framework.converted(self, device, inputs, requests), requests
+            )
         return self._run(framework, device, inputs, requests)
+
+    def _dispatch(self, inputs: Sequence[Any], requests: list[Request] | None = None) -> tuple[Any, ...]:
+        """A call whose inputs have their final types, with an entry per output."""
+        framework, device = self._place(inputs, requests)
+        if framework.must_see(inputs):
+            return as_tuple(framework.call_in_sight(self, inputs, requests))
+        return as_tuple(self._run(framework, device, inputs, requests))
 
     def _run(
         self, framework: Framework, device: int, inputs: Sequence[Any], requests: list[Request] | None
@@ -69,9 +90,40 @@ class Function(Signature):
             self._strict_twin = self if strict else Program(source, None, device, True)[self.__name__]
         return self._strict_twin
 
-    def infer(self, *inputs: Any) -> list[OutputType]:
+    def _prepare_described(
+        self, inputs: Sequence[Any], requests: Sequence[Request] | None = None
+    ) -> _core.Call:
+        """For numbers and `Described` arrays. It cannot be run."""
+        kind, _, ordinal = (self._program._arguments[2] or "").partition(":")
+        device = int(ordinal or 0) if kind == "cuda" else HOST
+
+        def placed(value: Any) -> Any:
+            return (*value, device) if isinstance(value, Described) else value
+
+        outputs = [(one.kind, placed(one.buffer)) for one in requests] if requests else None
+        return _core.Call(self._native, [*map(placed, inputs)], outputs, 0)
+
+    def explain(self, /, *inputs: Any, outputs: Any = None, arch: str | None = None, **named: Any) -> str:
+        """The schedule of such a call, for people. With `arch`, as in "sm_90", it is that for a typical
+        card."""
+        call, options = self._planned(self._in_order(inputs, named), outputs)
+        return call.explain(options, arch)
+
+    def cuda(self, /, *inputs: Any, outputs: Any = None, arch: str | None = None, **named: Any) -> str:
+        """The CUDA source of such a call. For host arrays and no `arch`, it is that for sm_90."""
+        call, options = self._planned(self._in_order(inputs, named), outputs)
+        return call.cuda(options, arch)
+
+    def _planned(self, inputs: Sequence[Any], outputs: Any) -> tuple[_core.Call, dict[str, int]]:
+        requests = None if outputs is None else self._requests(outputs)
+        framework, device = self._place(inputs, requests)
+        function, inputs = self._in_mode(framework), framework.converted(self, device, inputs, requests)
+        call = function._prepare(framework, device, inputs, requests)
+        return call, function._options(call, inputs)
+
+    def infer(self, /, *inputs: Any, **named: Any) -> list[OutputType]:
         """The outputs' names, types and shapes. Compiles nothing."""
-        types = self._prepare_inputs(inputs).output_types
+        types = self._prepare_inputs(self._in_order(inputs, named)).output_types
         return [
             OutputType(name, TYPE_NAMES[number], tuple(shape))
             for name, (number, shape) in zip(self.output_names, types, strict=True)
@@ -83,9 +135,12 @@ class Function(Signature):
     def __reduce__(self) -> tuple[Any, ...]:
         return Program.__getitem__, (self._program, self.__name__)
 
-    def _load(self, call: _core.Call, inputs: Sequence[Any]) -> None:
+    def _options(self, call: _core.Call, inputs: Sequence[Any]) -> dict[str, int]:
         program = self._program
-        call.load(options_for(program._factory, call, program._source or "", self.__name__, inputs))
+        return options_for(program._factory, call, program._source or "", self.__name__, inputs)
+
+    def _load(self, call: _core.Call, inputs: Sequence[Any]) -> None:
+        call.load(self._options(call, inputs))
 
 
 class Program:
@@ -98,12 +153,23 @@ class Program:
         self._source = source
         self._factory = factory
         self._native = _core.make_program(source, device, strict)
-        self._functions: dict[str, Function] = {}
+        identity = (source, device, strict, None if factory is None else id(factory))
+        self._key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     def __getitem__(self, name: str) -> Function:
-        return self._functions.get(name) or self._functions.setdefault(name, Function(self, name))
+        self._add(name)
+        function: Function = getattr(self, f"_function {name}")
+        return function
+
+    @_dynamo.while_tracing
+    def _add(self, name: str) -> bool:
+        if f"_function {name}" not in vars(self):
+            vars(self).setdefault(f"_function {name}", Function(self, name))
+        return True
 
     def __getattr__(self, name: str) -> Function:
+        if _dynamo.is_tracing():
+            return self[name]
         try:
             function = self[name]
         except _core.ArgumentError as error:

@@ -1,11 +1,18 @@
 """Matching a call's arguments with a definition's parameters and outputs."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from . import _core
 from ._frameworks import HOST, Framework, framework_named, framework_of
 from ._requests import Request, request_of
+
+
+class Described(NamedTuple):
+    """An array without data."""
+
+    type_number: int
+    shape: tuple[Any, ...]
 
 
 class Signature:
@@ -19,6 +26,21 @@ class Signature:
         self._is_scalar = native.scalar_flags
         # A scalar may lie on the host whatever the device, so the first tensor decides where a call runs.
         self._first_tensor = self._is_scalar.index(False) if False in self._is_scalar else None
+
+    def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The arguments, of which the later ones are `named`."""
+        rest = self.parameter_names[len(inputs) :]
+        for name in named:
+            if name not in rest:
+                fault = "is given twice" if name in self.parameter_names else "is none of them"
+                raise _core.ArgumentError(
+                    f"`{self.__name__}` takes ({', '.join(self.parameter_names)}), and `{name}` {fault}"
+                )
+        if not named:
+            return tuple(inputs)
+        if missing := [name for name in rest if name not in named]:
+            raise _core.ArgumentError(f"`{self.__name__}` is not given {', '.join(missing)}")
+        return (*inputs, *[named[name] for name in rest])
 
     def _requests(self, outputs: Any) -> list[Request]:
         entries = outputs if isinstance(outputs, (tuple, list)) else [outputs]

@@ -1,10 +1,10 @@
 """The entry points to PyTorch's autograd and compiler, which import PyTorch only when used."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._pairing import Pairing, pair
+from . import _dynamo
+from ._pairing import pair
 from ._program import Function
 
 
@@ -16,19 +16,33 @@ def make_autograd(forward_fun: Callable[..., Any], backward_fun: Callable[..., A
     Where names say nothing, it takes the inputs, then a gradient for each output, and returns a gradient for
     each input, for each tensor input, or for each floating tensor input. What is ambiguous is an error.
     """
-    pairing = pair(forward_fun, backward_fun) if isinstance(forward_fun, Function) else None
-    return functools.partial(_apply_joined, forward_fun, backward_fun, pairing=pairing)
+    return _Layer(forward_fun, backward_fun)
 
 
-def _apply_joined(forward: Any, backward: Any, *inputs: Any, pairing: Pairing | None = None) -> Any:
-    from ._torch.autograd import Joined
+class _Layer(_dynamo.Published):
+    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        self._forward, self._backward = forward, backward
+        self._pairing = pair(forward, backward) if isinstance(forward, Function) else None
+        self._key = " with ".join(getattr(one, "_key", str(id(one))) for one in (forward, backward))
 
-    return Joined.apply(forward, backward, pairing, *inputs)
+    def __call__(self, *inputs: Any) -> Any:
+        if _dynamo.is_tracing():
+            return self._call_in_graph(inputs)
+        from ._torch.autograd import Joined
+
+        values: Sequence[Any] = inputs
+        if isinstance(self._forward, Function):  # The backward takes the inputs as autocast leaves them.
+            framework, device = self._forward._place(inputs, None)
+            values = framework.converted(self._forward, device, inputs, None)
+        return Joined.apply(self._forward, self._backward, self._pairing, *values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Layer, (self._forward, self._backward)
 
 
 def make_torch_op(name: str, forward: Function, backward: Function | None = None) -> Callable[..., Any]:
-    """Registers `forward` as the custom operator `name`, as in "my_model::dense", which `torch.compile`
-    keeps in its graph. `backward` is as for `make_autograd`. Scalar parameters take Python numbers."""
+    """Registers `forward` as the custom operator `name`, as in "my_model::dense", by which a saved
+    graph can find it. `backward` is as for `make_autograd`. Scalar parameters take Python numbers."""
     from ._torch.autograd import register_with_backward
 
     operator: Callable[..., Any] = register_with_backward(name, forward, backward)

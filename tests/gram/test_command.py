@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", VALUES["x"])
     np.save("y.npy", VALUES["y"])
+    np.savez("both.npz", x=VALUES["x"], y=VALUES["y"])
     Path("two.tc").write_text(TWO)
     Path("bad.tc").write_text("def f(float(N) X) -> (Y) {\n  Y(n) = Z(n)\n}")
 
@@ -34,6 +36,32 @@ def test_a_file_may_hold_several_definitions() -> None:
     assert_allclose(np.load("k.npy"), np.einsum("nhwc,mhwc->nm", VALUES["x"], VALUES["x"]) / 2)
 
 
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_reads_bfloat16_in_column_order_as_tcc_does(is_piped: bool) -> None:
+    x = np.arange(24, dtype=np.float32).reshape(2, 2, 2, 3)
+    np.save("narrow.npy", np.asfortranarray((x.view(np.uint32) >> 16).astype(np.uint16).view("V2")))
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "wb") as pipe:
+        pipe.write(Path("narrow.npy").read_bytes())
+        pipe.close()
+        path = f"/dev/fd/{reading}" if is_piped else "narrow.npy"
+        assert (
+            main(
+                [
+                    "two.tc",
+                    path,
+                    "--def=dot",
+                    "--in=s=1",
+                    "--layout=NHWC",
+                    "--out=k.npy",
+                    "--device=reference",
+                ]
+            )
+            == 0
+        )
+    assert_allclose(np.load("k.npy"), np.einsum("nhwc,mhwc->nm", x, x))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -42,6 +70,7 @@ def test_a_file_may_hold_several_definitions() -> None:
         ("x.npy x.npy", "tc-gram: x.npy is not a program"),
         ("library:myrtle5 none.npy", "No such file or directory: 'none.npy'"),
         ("library:myrtle5 two.tc", "two.tc is not a .npy file"),
+        ("library:myrtle5 both.npz", "both.npz is an archive such as .npz"),
         ("library:myrtle5 x.npy --out y.npy", "y.npy exists"),
         ("library:myrtle5 x.npy --device cuda:99", "tc-gram: "),
     ],

@@ -49,7 +49,7 @@ def test_a_path_stands_for_its_array(tmp_path: Path) -> None:
     np.save(tmp_path / "x.npy", COLOUR)
     assert_allclose(tc.gram(WEIGHTED, tmp_path / "x.npy", str(tmp_path / "x.npy")), weighted(COLOUR), 1e-5)
     np.savez(tmp_path / "x.npz", COLOUR)
-    with pytest.raises(tc.ArgumentError, match=r"x\.npz is not a \.npy file"):
+    with pytest.raises(tc.ArgumentError, match=r"x\.npz is an archive"):
         tc.gram(WEIGHTED, tmp_path / "x.npz")
 
 

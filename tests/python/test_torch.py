@@ -111,13 +111,6 @@ def test_a_registered_operator_stays_in_the_graph_of_torch_compile(inputs: Any) 
     torch.testing.assert_close(value_and_gradients(compiled, inputs), value_and_gradients(weigh, inputs))
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo does not know")
-def test_torch_compile_steps_around_a_plain_call(inputs: Any) -> None:
-    w = inputs[1].detach()
-    compiled = torch.compile(lambda x: OPS.negate(x + 1) * 2, backend="eager")
-    torch.testing.assert_close([compiled(w), compiled(3 * w)], [-2 * (w + 1), -2 * (3 * w + 1)])
-
-
 @needs_gpu
 def test_refuses_tensors_on_two_devices_but_takes_a_scalar_from_the_host() -> None:
     x = torch.ones(3, 4, device="cuda")

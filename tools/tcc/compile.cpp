@@ -4,13 +4,13 @@
 #include <iostream>
 
 #include "api/device.h"
+#include "api/explanation.h"
 #include "api/replacement.h"
 #include "api/tuning_job.h"
 #include "runtime/compilers/compiler.h"
 #include "tools/tcc/invocation.h"
 #include "tools/tcc/ir.h"
 #include "tools/tcc/reports.h"
-#include "tools/tcc/values.h"
 
 namespace tc::tcc {
 namespace {
@@ -22,11 +22,10 @@ Device device_for(const CallFlags& flags) try {
   return Device::cpu();
 }
 
-plan::Target card_named(const std::string& name) {
-  const std::optional<int> number = name.starts_with("sm_") ? parse_as<int>(name.substr(3)) : std::nullopt;
-  if (!number || *number <= 0)
-    throw UsageError(fmt::format("--arch takes a name like sm_90, not `{}`", name));
-  return plan::typical_target(*number);
+plan::Target card_named(const std::string& name) try {
+  return api::card_named(name);
+} catch (const ArgumentError& error) {
+  throw UsageError(fmt::format("--arch: {}", error.what()));
 }
 
 /// The schedule for a card that is not at hand has the library calls that the card would make.
@@ -78,7 +77,7 @@ std::string emit(const Invocation& invocation, Device device, const plan::Target
         "there is no card to ask, so library calls are shown without their algorithms and workspaces");
   plan.notes.insert(plan.notes.begin(), notes.begin(), notes.end());
   warn_of_unused(options, plan);
-  if (own.emit == "schedule") return own.is_json ? schedule_json(plan) : schedule_text(plan);
+  if (own.emit == "schedule") return own.is_json ? schedule_json(plan) : api::schedule_text(plan);
   if (own.emit == "cuda") return runtime::cuda_source(plan.kernels);
   using Format = runtime::Toolchain::Format;
   return runtime::compile_cached(plan.kernels, {.format = own.emit == "ptx" ? Format::ptx : Format::cubin,

@@ -8,7 +8,6 @@
 
 namespace tc::tcc {
 
-[[nodiscard]] std::string schedule_text(const plan::Plan& plan);
 [[nodiscard]] std::string schedule_json(const plan::Plan& plan);
 
 /// What `bench` found under one set of options.

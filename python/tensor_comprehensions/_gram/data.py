@@ -3,28 +3,54 @@
 import hashlib
 import math
 import os
+import stat
 from typing import Any
 
 import numpy as np
 
-from .._core import ArgumentError
+from .._core import ArgumentError, read_npy
+from .._frameworks import TYPE_NAMES
 
 _AXES = "NHWC"
 _MOST_CHANNELS = 4
 _SCAN_ELEMENTS = 1 << 22
+_BFLOAT16 = np.dtype("V2")
 
 
 def load_array(value: Any, name: str) -> Any:
-    """`value` as a NumPy array. A path is mapped into memory, not read."""
-    is_path = isinstance(value, str | os.PathLike)
+    """`value` as a NumPy array. A file is mapped into memory, not read."""
+    if isinstance(value, str | os.PathLike):
+        return _load_file(os.fspath(value))
     try:
-        array = np.lib.format.open_memmap(value, mode="r") if is_path else np.asarray(value)
+        array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        problem = f"{os.fspath(value)} is not a .npy file" if is_path else f"`{name}` is not a host array"
-        raise ArgumentError(f"{problem} of numbers: {error}") from error
+        raise ArgumentError(f"`{name}` is not a host array of numbers: {error}") from error
+    if array.dtype.name == "bfloat16":
+        return array.view(_BFLOAT16)
     if array.dtype.kind not in "biuf":
         raise ArgumentError(f"`{name}` must hold real numbers, not {array.dtype}")
     return array
+
+
+def _load_file(path: str) -> Any:
+    """The reader of `tcc` checks it, and reads what cannot be mapped, such as a pipe."""
+    is_mapped = stat.S_ISREG(os.stat(path).st_mode)
+    number, shape, strides, elements = read_npy(path, not is_mapped)
+    if is_mapped:
+        array = np.lib.format.open_memmap(path, mode="r", max_header_size=os.path.getsize(path))
+    else:
+        dtype = _BFLOAT16 if TYPE_NAMES[number] == "bfloat16" else np.dtype(TYPE_NAMES[number])
+        array = np.ndarray(shape, dtype, elements, strides=[stride * dtype.itemsize for stride in strides])
+    if array.dtype.kind == "c":
+        raise ArgumentError(f"{path} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def widened(array: Any) -> Any:
+    """`array` in a type that NumPy can compute in. A `bfloat16` is the upper half of a `float`."""
+    if array.dtype != _BFLOAT16:
+        return array
+    return np.asarray(array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def _layouts_for(shape: tuple[int, ...]) -> list[str]:
@@ -85,7 +111,7 @@ class DataSet:
 
     def __getitem__(self, items: slice | list[int]) -> Any:
         with np.errstate(over="ignore"):  # `scan` reports it.
-            block = np.ascontiguousarray(self._array[items], self.dtype)
+            block = np.ascontiguousarray(widened(self._array[items]), self.dtype)
         return block / self.dtype.type(255) if self.is_scaled else block
 
     def scan(self) -> dict[str, object]:
@@ -101,7 +127,7 @@ class DataSet:
         return {"shape": list(self._array.shape), "dtype": self.dtype.name, "sha256": digest.hexdigest()}
 
     def _not_finite(self, item: int, place: tuple[int, ...]) -> ArgumentError:
-        value = self._array[(item, *place)]
+        value = widened(self._array[item : item + 1])[(0, *place)]
         cause = "a NaN" if np.isnan(value) else "an infinity"
         if np.isfinite(value):
             cause = f"{value}, too large for {self.dtype},"

@@ -11,7 +11,7 @@ import numpy as np
 from .._core import ArgumentError, describe_syntax
 from .._frameworks import TYPE_NAMES
 from .._program import Function, Program, library
-from .data import DataSet, as_images, load_array
+from .data import DataSet, as_images, load_array, widened
 
 _IMAGE_RANK = 4
 
@@ -38,7 +38,7 @@ def _words_digest(source: str) -> str:
 def _argument_of(value: Any, name: str) -> Any:
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    array = load_array(value, name)
+    array = widened(load_array(value, name))
     return np.array(array, _numpy_type(array.dtype), order="C")
 
 

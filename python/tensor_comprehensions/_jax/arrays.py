@@ -1,5 +1,6 @@
 """Calls on JAX's arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,20 +8,45 @@ from jax.core import Tracer
 
 from .. import _core
 from .._frameworks import HOST, Framework
+from .._program import Function
+from .._requests import Request
+from .types import too_wide
 
 
 class Jax(Framework):
-    """JAX shows no stream, so a call waits for its inputs before it starts, and for its results after."""
+    """JAX shows its stream only to a primitive. Any other call waits for its inputs, and then for its
+    results."""
 
     name = "JAX"
     DLPACK_CUDA = 2
     array_type = jax.Array
 
     def device_of(self, array: Any) -> int:
-        if isinstance(array, Tracer):
-            raise _core.ArgumentError("a definition cannot be called on the tracers of jax.jit, grad or vmap")
+        if self.must_see([array]):
+            return HOST  # XLA will say where the call runs.
         kind, ordinal = array.__dlpack_device__()
         return int(ordinal) if kind == self.DLPACK_CUDA else HOST
+
+    def must_see(self, inputs: Sequence[Any]) -> bool:
+        for value in inputs:
+            if isinstance(value, Tracer) or (isinstance(value, jax.Array) and value.sharding.num_devices > 1):
+                return True
+        return False
+
+    def call_in_sight(self, function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
+        from .primitive import call_primitive
+
+        names = function.output_names
+        for request, name in zip(requests or (), names, strict=False):
+            if request.has_buffer:
+                request.claim(self, name)
+        values = [
+            value if isinstance(value, jax.Array) else self.share(value, name)
+            for value, name in zip(inputs, function.parameter_names, strict=True)
+        ]
+        wanted = tuple(o for o in range(len(names)) if requests is None or requests[o].kind == "new")
+        found = dict(zip(wanted, call_primitive(function, values, wanted), strict=True))
+        return found.get(0) if len(names) == 1 else tuple(found.get(o) for o in range(len(names)))
 
     def export(self, array: Any) -> object:
         array.block_until_ready()
@@ -50,7 +76,4 @@ class Jax(Framework):
                 narrow = array.astype(allowed)
                 if (narrow == array).all():
                     return narrow
-        raise _core.ArgumentError(
-            f"an output is {array.dtype}, which JAX would cut to {allowed}: cast it in the definition, "
-            'or call `jax.config.update("jax_enable_x64", True)` first'
-        )
+        raise too_wide(array.dtype)

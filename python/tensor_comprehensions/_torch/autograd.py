@@ -1,16 +1,16 @@
-"""Definitions in PyTorch's autograd."""
+"""Definitions in PyTorch's autograd, with a backward that the user has written."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._library.autograd import make_autograd_impl
 
 from .. import _core
 from .._pairing import Kind, Pairing, pair
-from .._program import Function
-from .._requests import Request
-from .derived import call_with_derivatives, register_derived_backward
-from .operators import as_tuple, call_as_operator, register
+from .._program import Function, as_tuple
+from .derived import with_derived_rules
+from .operators import Operator
 from .tensors import TENSORS
 
 Form = tuple[torch.Size, torch.dtype, torch.device]
@@ -116,36 +116,30 @@ class Joined(torch.autograd.Function):  # type: ignore[misc]
 def register_with_backward(name: str, forward: Function, backward: Function | None) -> Any:
     are_tensors = [not flag for flag in forward._is_scalar]
     if backward is None:
-        operator = register(name, forward, are_tensors)
-        register_derived_backward(operator, forward)
-        return operator
+        operator = with_derived_rules(Operator(name, forward, are_tensors))
+    else:
+        operator = _with_backward(name, forward, backward, are_tensors)
+    operator.follow_autocast()
+    return operator.definition
+
+
+def _with_backward(name: str, forward: Function, backward: Function, are_tensors: Sequence[bool]) -> Operator:
     pairing = pair(forward, backward)
-    operator = register(name, forward, are_tensors)
+    operator = Operator(name, forward, are_tensors)
     # A scalar output is a tensor to PyTorch, and so is its gradient, however the backward declares it.
     takes_tensors = [role.kind is not Kind.INPUT or are_tensors[role.position] for role in pairing.roles]
-    backward_operator = register(f"{name}_backward", backward, takes_tensors)
-    operator.register_autograd(
-        lambda context, *gradients: _input_gradients(context, backward_operator, gradients),
+    backward_operator = with_derived_rules(Operator(f"{name}_backward", backward, takes_tensors))
+    operator.definition.register_autograd(
+        lambda context, *gradients: _input_gradients(context, backward_operator.definition, gradients),
         setup_context=lambda ctx, inputs, output: _save(ctx, forward, pairing, inputs, output),
     )
+    general = make_autograd_impl(operator.overload, operator.definition)
+
+    def refusing_tangents(keys: Any, *values: Any) -> Any:
+        """A custom operator would drop them, and they would count as zeros."""
+        if TENSORS.has_tangent(values):
+            raise NotImplementedError(f"`{forward.__name__}` has no forward-mode derivative (jvp)")
+        return general(keys, *values)
+
+    operator.set_autograd_kernel(refusing_tangents)
     return operator
-
-
-def _is_transformed() -> bool:
-    """A transform's wrapper hides whether the tensor in it needs a gradient. Functionalization takes no
-    `autograd.Function`."""
-    kinds = {level.key() for level in torch._C._functorch.get_interpreter_stack() or ()}
-    return bool(kinds) and torch._C._functorch.TransformType.Functionalize not in kinds
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def call_in_sight(function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
-    """A plain call that autograd tracks, or that something records."""
-    has_buffer = any(request.has_buffer for request in requests or ())
-    if not TENSORS.tracks_gradient(inputs) and (has_buffer or not _is_transformed()):
-        return call_as_operator(function, inputs, requests)
-    if has_buffer:
-        raise _core.ArgumentError(
-            f"an input of `{function.__name__}` requires a gradient, which a buffer in `outputs` would lose"
-        )
-    return call_with_derivatives(function, inputs, requests)

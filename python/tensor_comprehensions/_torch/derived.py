@@ -1,40 +1,56 @@
-"""Any function in PyTorch's autograd, by the definitions that the compiler derives from it."""
+"""Any function in PyTorch's autograd and `vmap`, by the definitions that the compiler derives from it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import functools
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
 
-from .._frameworks import TYPE_NAMES
-from .._program import Function
-from .._requests import SKIP, Request
-from .operators import as_tuple, call_as_operator
+from .. import _core
+from .._derivation import Step, backward_of, derive, plan_step
+from .._program import Function, as_tuple
+from .._requests import Request
+from .operators import Operator
+from .shapes import describe, has_symbols
 from .tensors import TENSORS
 
 KEPT_STEPS = 256
-FLOATING = {number for number, name in enumerate(TYPE_NAMES) if "float" in name}
+
+_unnamed: dict[tuple[Any, ...], Operator] = {}
+_unnamed_lock = threading.Lock()
+os.register_at_fork(
+    before=_unnamed_lock.acquire, after_in_parent=_unnamed_lock.release, after_in_child=_unnamed_lock.release
+)
 
 
-def _derive(
-    kind: str,
-    function: Function,
-    inputs: Iterable[int],
-    outputs: Iterable[int] = (),
-    saved: int | None = None,
-) -> Function:
-    words = [function.__name__] if saved is None else [function.__name__, str(saved)]
-    words += [function.parameter_names[position] for position in inputs]
-    words += [function.output_names[position] for position in outputs]
-    return function._program[f"{kind}({', '.join(words)})"]
+def _call_as_operator(function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
+    """Registers the operator on first use. Its name stands for all that decides its results, so that a saved
+    graph can never call another definition."""
+    requests = requests or [Request("new")] * len(function.output_names)
+    are_tensors = tuple(isinstance(value, torch.Tensor) for value in inputs)
+    kinds = tuple(request.kind for request in requests)
+    key = (function._key, are_tensors, kinds)
+    with _unnamed_lock:
+        if key not in _unnamed:
+            stem = re.sub(r"\W+", "_", function.__name__)  # That of a derivative has brackets.
+            digest = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+            operator = Operator(f"tensor_comprehensions::{stem}_{digest}", function, are_tensors, kinds)
+            _unnamed[key] = with_derived_rules(operator)
+    return _unnamed[key](inputs, requests)
 
 
 def _call(function: Function, *values: Any) -> tuple[Any, ...]:
     """The batches of `is_grads_batched` and `vectorize` look like plain tensors, but need an operator."""
     is_batched = torch._C._functorch.is_legacy_batchedtensor
     if any(isinstance(value, torch.Tensor) and is_batched(value) for value in values):
-        return as_tuple(call_as_operator(function, values, None))
-    return as_tuple(function(*values))
+        return as_tuple(_call_as_operator(function, values, None))
+    return function._dispatch(values)
 
 
 def _present(values: Iterable[Any], positions: Iterable[int]) -> dict[int, Any]:
@@ -70,7 +86,7 @@ def _gradients(
     wanted = [position for position, is_needed in enumerate(needed) if is_needed]
     if not given or not wanted:
         return entries
-    backward = _derive("backward" if saved else "grad", function, wanted, given, len(saved) or None)
+    backward = backward_of(function, wanted, given, len(saved))
     for position, gradient in zip(wanted, _call(backward, *inputs, *saved, *given.values()), strict=True):
         like = inputs[position]
         # A scalar has any rank, and may lie on the host.
@@ -80,87 +96,53 @@ def _gradients(
     return entries
 
 
-@dataclass(frozen=True)
-class Selection:
-    """A function, and the positions of the outputs that a call asks for."""
-
-    function: Function
-    outputs: tuple[int, ...]
-
-
-class Recomputing(torch.autograd.Function):  # type: ignore[misc]
-    """Saves only the inputs, so it works in either mode, under every transform and under tracers."""
-
-    generate_vmap_rule = True
+class Recomputing(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+    """Saves only the inputs, so it works in either mode and for any sizes. Like PyTorch's own formulas, it
+    serves one level of the transforms, and leaves the outer ones to the dispatcher."""
 
     @staticmethod
-    def forward(selection: Selection, *inputs: Any) -> tuple[Any, ...]:
-        function = selection.function
-        requests = [
-            Request("new") if o in selection.outputs else SKIP for o in range(len(function.output_names))
-        ]
-        if TENSORS.is_recorded(inputs):
-            results = call_as_operator(function, inputs, requests)
-        else:
-            results = function._run(TENSORS, function._place(inputs, None)[1], inputs, requests)
-        return tuple(result for result in as_tuple(results) if result is not None)
-
-    @staticmethod
-    def setup_context(context: Any, arguments: Sequence[Any], results: Sequence[Any]) -> None:
-        context.selection = arguments[0]
+    def forward(context: Any, operator: Operator, below: Callable[[], Any], *inputs: Any) -> tuple[Any, ...]:
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):  # For the outer levels.
+            results = as_tuple(below())
+        context.operator = operator
         context.are_floating = [result.is_floating_point() for result in results]
-        context.save_for_forward(*_save(context, arguments[1:], {}))
+        context.save_for_forward(*_save(context, inputs, {}))
+        return results
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
-        given = _present(gradients, context.selection.outputs)
-        return None, *_gradients(
-            context.selection.function, _restore(context), context.needs_input_grad[1:], given
-        )
+        given, needed = _present(gradients, context.operator.new), context.needs_input_grad[2:]
+        return None, None, *_gradients(context.operator.function, _restore(context), needed, given)
 
     @staticmethod
-    def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        function, outputs = context.selection.function, context.selection.outputs
+    def jvp(context: Any, _operator: None, _below: None, *tangents: Any) -> tuple[Any, ...]:
+        function, outputs = context.operator.function, context.operator.new
         given = _present(tangents, range(len(tangents)))
         wanted = [position for position, flag in zip(outputs, context.are_floating, strict=True) if flag]
         if not given or not wanted:
             return (None,) * len(outputs)
-        inputs = _restore(context)
-        device = max(
-            (value.device for value in inputs if isinstance(value, torch.Tensor)),
-            key=lambda one: one.type != "cpu",
-        )
-        moved = [tangent.to(device) for tangent in given.values()]
-        results = iter(_call(_derive("jvp", function, given, wanted), *inputs, *moved))
+        with forward_ad._set_fwd_grad_enabled(True):
+            inputs = [
+                forward_ad.unpack_dual(value).primal if position in given else value
+                for position, value in enumerate(_restore(context))
+            ]
+            device = TENSORS.devices[function._place(inputs, None)[1]]
+            moved = [tangent.to(device) for tangent in given.values()]
+            results = iter(_call(derive("jvp", function, given, wanted), *inputs, *moved))
         return tuple(next(results) if flag else None for flag in context.are_floating)
-
-
-@dataclass(frozen=True)
-class Step:
-    """How calls with one set of types and shapes, and the same inputs to learn, divide their work."""
-
-    function: Function
-    forward: Function
-    """Gives the function's outputs, then the temporaries to save."""
-    saved_outputs: list[int]
-    stand_ins: dict[int, torch.Tensor]
-    """For the inputs of which the backward pass needs only the type and shape. They take no memory."""
 
 
 class Saving(torch.autograd.Function):  # type: ignore[misc]
     """A training step, whose forward pass saves what is worth saving."""
 
     @staticmethod
-    def forward(context: Any, step: Step, device: int, *inputs: Any) -> tuple[Any, ...]:
-        results = as_tuple(step.forward._run(TENSORS, device, inputs, None))
-        count = len(step.function.output_names)
-        _save(
-            context,
-            [*inputs, *(results[position] for position in step.saved_outputs), *results[count:]],
-            step.stand_ins,
-        )
+    def forward(
+        context: Any, step: Step, stand_ins: dict[int, torch.Tensor], *inputs: Any
+    ) -> tuple[Any, ...]:
+        results = step.forward._dispatch(inputs)
+        _save(context, [*inputs, *step.saved_of(results)], stand_ins)
         context.function = step.function
-        return results[:count]
+        return results[: len(step.function.output_names)]
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
@@ -177,46 +159,84 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-def _step_for(function: Function, device: int, inputs: Sequence[Any]) -> Step:
-    call = function._prepare(TENSORS, device, inputs, None)
-    learning = tuple(p for p, value in enumerate(inputs) if getattr(value, "requires_grad", False))
-    key = (call.problem_number, learning)
-    step: Step | None = function._steps.get(key)
-    if step is not None:
-        return step
-    read: Sequence[int] = ()
-    outputs: list[int] = []
-    count = 0
-    if any(number in FLOATING for number, _ in call.output_types):
-        read, outputs, count = call.saving(_derive("forward", function, learning, saved=0).__name__)
-    stand_ins = {
+def _stand_ins(step: Step, inputs: Sequence[Any]) -> dict[int, torch.Tensor]:
+    """For the inputs that the backward pass does not read. They take no memory."""
+    return {
         position: value.new_zeros((), requires_grad=False).expand(value.shape)
         for position, value in enumerate(inputs)
-        if isinstance(value, torch.Tensor) and position not in read and not function._is_scalar[position]
+        if isinstance(value, torch.Tensor)
+        and position not in step.read_inputs
+        and not step.function._is_scalar[position]
     }
-    if len(function._steps) >= KEPT_STEPS:
-        function._steps.clear()
-    forward = _derive("forward", function, learning, saved=count) if count else function
-    function._steps[key] = step = Step(function, forward, outputs, stand_ins)
-    return step
 
 
-def call_with_derivatives(function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
-    """No request has a buffer."""
-    kinds = [request.kind for request in requests] if requests else ["new"] * len(function.output_names)
-    if "skip" in kinds or TENSORS.is_recorded(inputs) or TENSORS.has_tangent(inputs):
-        outputs = tuple(position for position, kind in enumerate(kinds) if kind == "new")
-        new = iter(Recomputing.apply(Selection(function, outputs), *inputs))
-        results = tuple(next(new) if kind == "new" else None for kind in kinds)
+def _train(function: Function, inputs: Sequence[Any], is_recorded: bool) -> tuple[Any, ...]:
+    function = function._in_mode(TENSORS)
+    if is_recorded and any(map(TENSORS.needs_operators, inputs)):
+        call = function._prepare_described([describe(value) for value in inputs])
     else:
-        device = function._place(inputs, None)[1]
-        results = Saving.apply(_step_for(function._in_mode(TENSORS), device, inputs), device, *inputs)
-    return results[0] if len(results) == 1 else results
+        call = function._prepare_inputs(inputs)
+    learning = tuple(p for p, value in enumerate(inputs) if getattr(value, "requires_grad", False))
+    key = (call.problem_number, learning, is_recorded)
+    known = function._steps.get(key)
+    if known is None:
+        if len(function._steps) >= KEPT_STEPS:
+            function._steps.clear()
+        step = plan_step(function, call, learning)
+        function._steps[key] = known = step, None if is_recorded else _stand_ins(step, inputs)
+    step, stand_ins = known
+    return as_tuple(Saving.apply(step, _stand_ins(step, inputs) if is_recorded else stand_ins, *inputs))
 
 
-def register_derived_backward(operator: Any, function: Function) -> None:
-    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
-        given = _present(gradients, range(len(gradients)))
-        return tuple(_gradients(function, _restore(context), context.needs_input_grad, given))
+def _differentiate(operator: Operator, keys: Any, *values: Any) -> Any:
+    if not TENSORS.tracks_gradient(values):
+        return operator.below_autograd(keys, *values)
+    if operator.buffers:
+        raise _core.ArgumentError(
+            f"an input of `{operator.function.__name__}` requires a gradient, "
+            "which a buffer in `outputs` would lose"
+        )
+    # What is worth saving depends on the sizes, and a second derivative or a tangent could not use it.
+    if (
+        len(operator.new) == len(operator.blanks)
+        and not torch._C._are_functorch_transforms_active()
+        and not TENSORS.has_tangent(values)
+        and not has_symbols(values)
+    ):
+        return operator.packed(_train(operator.function, values, is_recorded=True))
+    with enable_single_level_autograd_function():
+        return operator.packed(
+            Recomputing.apply(operator, lambda: operator.below_autograd(keys, *values), *values)
+        )
 
-    operator.register_autograd(backward, setup_context=lambda ctx, inputs, output: _save(ctx, inputs, {}))
+
+def _batch(operator: Operator, _info: Any, dimensions: Sequence[int | None], *values: Any) -> tuple[Any, Any]:
+    function = operator.function
+    batched = _present(dimensions, range(len(values)))
+    inputs = list(values)
+    for position, dimension in batched.items():
+        inputs[position] = inputs[position].movedim(dimension, 0)
+        if function._is_scalar[position]:  # It has any rank, and may lie on the host.
+            device = TENSORS.devices[function._place(values, None)[1]]
+            inputs[position] = inputs[position].unsqueeze(1).flatten(1).squeeze(1).to(device)
+    results = as_tuple(_call_as_operator(derive("vmap", function, batched), inputs, operator.blanks))
+    return operator.new_of(results), operator.packed([0] * len(operator.new))
+
+
+def with_derived_rules(operator: Operator) -> Operator:
+    operator.set_autograd_kernel(functools.partial(_differentiate, operator))
+    if not operator.buffers:
+        operator.definition.register_vmap(functools.partial(_batch, operator))
+    return operator
+
+
+def call_in_sight(function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
+    """A call that autograd may track, or that something records. The dispatcher is left out where it can
+    be."""
+    if TENSORS.is_recorded(inputs) or TENSORS.has_tangent(inputs):
+        return _call_as_operator(function, inputs, requests)
+    if not TENSORS.tracks_gradient(inputs):
+        return function._run(TENSORS, function._place(inputs, requests)[1], inputs, requests)
+    if any(request.kind != "new" for request in requests or ()):
+        return _call_as_operator(function, inputs, requests)
+    return Operator.packed(_train(function, inputs, is_recorded=False))

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
 
-from .._frameworks import NUMBER_TYPES
+from .._frameworks import HOST, NUMBER_TYPES
 from .._program import Function
 from .._requests import Request
+from .autocast import autocast
 from .tensors import Tensors
 
 
@@ -17,11 +17,11 @@ class PyTorch(Tensors):
     def __init__(self) -> None:
         super().__init__()
         self.plain_tensors = {torch.Tensor, torch.nn.Parameter}
+        self.has_autocast = torch._C._is_any_autocast_enabled
 
     def must_see(self, inputs: Sequence[Any]) -> bool:
         """Runs on every call, so it looks at each input once."""
-        # Dynamo steps around the call, and cannot trace this question.
-        if not is_dynamo_compiling() and self.has_recorder():
+        if self.has_recorder() or self.has_autocast():
             return True
         needs_a_look = forward_ad._current_level >= 0
         for value in inputs:
@@ -34,8 +34,16 @@ class PyTorch(Tensors):
                 needs_a_look = True
         return needs_a_look and self.tracks_gradient(inputs)
 
+    def converted(
+        self, function: Function, device: int, inputs: Sequence[Any], requests: list[Request] | None
+    ) -> Sequence[Any]:
+        """As with PyTorch's `out=`, a call that is given a buffer casts nothing."""
+        if not self.has_autocast() or any(request.has_buffer for request in requests or ()):
+            return inputs
+        return autocast(function, "cpu" if device == HOST else "cuda", inputs)
+
     def call_in_sight(self, function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
         # Operators rest on private parts of PyTorch, which a plain call should not need.
-        from .autograd import call_in_sight
+        from .derived import call_in_sight
 
         return call_in_sight(function, inputs, requests)

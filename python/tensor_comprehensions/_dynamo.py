@@ -1,0 +1,55 @@
+"""How a call gets into the graph of `torch.compile` as one node.
+
+Dynamo, which reads the Python code, could not follow a call into the compiler. So it is shown a function that
+it does not look into, with a text that names the callee. The tracers behind it run that function, and find
+operators.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ._requests import Request, request_of
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_published: dict[str, Any] = {}
+
+
+def is_tracing() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def while_tracing(method: Method) -> Method:
+    """Dynamo runs such a method and records nothing. This is `torch.compiler.assume_constant_result`, without
+    the import."""
+    method._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return method
+
+
+class Published:
+    """A callable that a graph can name."""
+
+    _key: str
+    """Equal only for callables that do the same. Reading it makes Dynamo guard on it."""
+
+    @while_tracing
+    def _publish(self) -> bool:
+        _published.setdefault(self._key, self)
+        sys.modules["torch"].compiler.allow_in_graph(call_published)
+        return True
+
+    def _call_in_graph(self, inputs: Any, outputs: Any = None) -> Any:
+        self._publish()
+        if outputs is None:
+            return call_published(self._key, *inputs)
+        requests = [request_of(one) for one in (outputs if isinstance(outputs, (tuple, list)) else [outputs])]
+        kinds, buffers = [one.kind for one in requests], [one.buffer for one in requests]
+        return call_published(self._key, *inputs, kinds=kinds, buffers=buffers)
+
+
+def call_published(key: str, *inputs: Any, kinds: Any = None, buffers: Any = None) -> Any:
+    if kinds is None:
+        return _published[key](*inputs)
+    return _published[key](*inputs, outputs=[*map(Request, kinds, buffers)])

@@ -1,0 +1,135 @@
+"""The types and shapes of a call on tensors that have no data, and whose sizes may be symbols."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _core
+from .._extents import Formulas, Sizes, find_formulas
+from .._frameworks import TYPE_NAMES
+from .._program import Function
+from .._requests import Request
+from .._signature import Described
+
+_UNKNOWN_SIZE = 720
+"""Stands for a size that comes from data."""
+
+
+class _Symbol(NamedTuple):
+    position: int
+
+
+def _hint(size: Any) -> Any:
+    if not isinstance(size, torch.SymInt):
+        return size
+    return _UNKNOWN_SIZE if size.node.hint is None else int(size.node.hint)
+
+
+def type_number(dtype: torch.dtype) -> int:
+    name = str(dtype).removeprefix("torch.")
+    if name not in TYPE_NAMES:
+        raise _core.ArgumentError(f"the language lacks the type {name}")
+    return TYPE_NAMES.index(name)
+
+
+def describe(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return Described(type_number(value.dtype), tuple(value.shape))
+    return float(value) if isinstance(value, torch.SymFloat) else value
+
+
+def _map_sizes(change: Any, value: Any) -> Any:
+    return (
+        value._replace(shape=tuple(map(change, value.shape)))
+        if isinstance(value, Described)
+        else change(value)
+    )
+
+
+def has_symbols(values: Sequence[Any]) -> bool:
+    sizes = (size for value in values for size in getattr(value, "shape", [value]))
+    return any(isinstance(size, torch.SymInt) for size in sizes)
+
+
+def _prepare(function: Function, values: Sequence[Any], kinds: Sequence[str]) -> _core.Call:
+    """`values` are the inputs, then a buffer or None for each output."""
+    count = len(function.parameter_names)
+    return function._prepare_described(values[:count], [*map(Request, kinds, values[count:])])
+
+
+@functools.lru_cache(maxsize=1024)
+def _formulas(function: Function, pattern: tuple[Any, ...], kinds: tuple[str, ...], sizes: Sizes) -> Formulas:
+    def extents_for(trial: Sizes) -> list[int]:
+        def fill(size: Any) -> Any:
+            return trial[size.position] if isinstance(size, _Symbol) else size
+
+        call = _prepare(function, [_map_sizes(fill, value) for value in pattern], kinds)
+        return [extent for _, shape in call.output_types for extent in shape]
+
+    def infer(trial: Sizes) -> list[int] | None:
+        try:
+            return extents_for(trial)
+        except (_core.ArgumentError, _core.ProgramError):
+            return None
+
+    return find_formulas(infer, sizes, extents_for(sizes))
+
+
+def _symbolic_extents(function: Function, values: Sequence[Any], kinds: tuple[str, ...]) -> list[Any]:
+    """Each comparison of a symbol makes PyTorch guard on its outcome."""
+    symbols: dict[Any, torch.SymInt] = {}
+
+    def mark(size: Any) -> Any:
+        if not isinstance(size, torch.SymInt):
+            return size
+        if size.node.expr.is_number:
+            return int(size)
+        symbols.setdefault(size.node.expr, size)
+        return _Symbol(list(symbols).index(size.node.expr))
+
+    pattern = tuple(_map_sizes(mark, value) for value in values)
+    sizes = list(symbols.values())
+    groups, formulas = _formulas(function, pattern, kinds, tuple(map(_hint, sizes)))
+    for position, size in enumerate(sizes):
+        group = next((group for group in groups if position in group), None)
+        if group is None or group[0] != position:
+            bool(size == (sizes[group[0]] if group else _hint(size)))
+    least, greatest = (functools.partial(functools.reduce, pick) for pick in (torch.sym_min, torch.sym_max))
+    extents = [formula(sizes, least, greatest) for formula in formulas]
+    return [extent if extent >= 0 else 0 for extent in extents]
+
+
+def _shapes(function: Function, values: Sequence[Any], kinds: tuple[str, ...]) -> list[Sequence[Any]]:
+    """Those of a derived function follow from its primal's."""
+
+    def of_primal(inputs: Sequence[Any]) -> list[Sequence[Any]]:
+        count = len(primal.output_names)
+        return _shapes(primal, [*inputs[: len(primal.parameter_names)], *[None] * count], ("new",) * count)
+
+    if function._origin is None or function._origin.kind == "forward":
+        call = _prepare(function, [_map_sizes(_hint, value) for value in values], kinds)
+        extents = iter(_symbolic_extents(function, values, kinds))
+        return [[next(extents) for _ in shape] for _, shape in call.output_types]
+    kind, primal, inputs, outputs = function._origin
+    if kind == "vmap":
+        items = [one._replace(shape=one.shape[1:]) if p in inputs else one for p, one in enumerate(values)]
+        return [[values[inputs[0]].shape[0], *shape] for shape in of_primal(items)]
+    if kind == "jvp":
+        return [shape for position, shape in enumerate(of_primal(values)) if position in outputs]
+    return [() if primal._is_scalar[position] else values[position].shape for position in inputs]
+
+
+def new_outputs(function: Function, inputs: Sequence[Any], requests: Sequence[Request]) -> list[torch.Tensor]:
+    """Empty tensors like those that the call would make."""
+    given = [*inputs, *(request.buffer for request in requests)]
+    values, kinds = [describe(value) for value in given], tuple(request.kind for request in requests)
+    types = _prepare(function, [_map_sizes(_hint, value) for value in values], kinds).output_types
+    shapes = _shapes(function, values, kinds) if has_symbols(given) else [shape for _, shape in types]
+    like = min((one for one in given if isinstance(one, torch.Tensor)), key=lambda one: one.is_cpu)
+    return [
+        like.new_empty(shape, dtype=getattr(torch, TYPE_NAMES[number]))
+        for (number, _), shape, kind in zip(types, shapes, kinds, strict=True)
+        if kind == "new"
+    ]
