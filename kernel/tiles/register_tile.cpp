@@ -74,6 +74,30 @@ void RegisterTile::clear() const {
   set(TileValues(2 * strips_, std::vector(columns_ / kQuadLanes, real(Type::float32, 0))));
 }
 
+/// In each 32 columns, that transposes a square of lanes and pairs, one bit of their numbers at a time.
+RegisterTile RegisterTile::exchanged() const {
+  const RegisterTile copy(*emitter_, strips_, columns_);
+  TileValues all = values();
+  for (std::vector<Expr>& row : all) {
+    for (size_t first = 0; first < row.size(); first += kQuadLanes * kPlainRun) {
+      for (const int64_t bit : {1, 2}) {
+        const Expr is_low = in_range(floor_modulo(floor_divide(emitter_->thread(), bit), 2), 1);
+        for (int64_t q = 0; q < kQuadLanes * kPlainRun; ++q) {
+          if ((q / kPlainRun & bit) != 0) continue;
+          Expr& low = row[first + q];
+          Expr& high = row[first + q + bit * kPlainRun];
+          const Expr other = emitter_->call(Type::float32, Primitive::shuffle_xor,
+                                            {select(is_low, high, low), integer(bit)});
+          low = select(is_low, low, other);
+          high = select(is_low, other, high);
+        }
+      }
+    }
+  }
+  copy.set(all);
+  return copy;
+}
+
 ir::Address RegisterTile::address(int64_t strip, int64_t column) const {
   return emitter_->address(array_, register_of(2 * strip, integer(column / kQuadLanes)));
 }

@@ -39,6 +39,8 @@ class RegisterTile {
   void set(const TileValues& values) const;
   void add(TileValues more) const;
   void clear() const;
+  /// A copy in which each thread has runs of 8, as by `in_runs`. The lanes of a quad exchange them.
+  [[nodiscard]] RegisterTile exchanged() const;
   /// Of the registers for a strip's columns from `column` on, a multiple of 8.
   [[nodiscard]] ir::Address address(int64_t strip, int64_t column) const;
 

@@ -1,5 +1,7 @@
 #include "kernel/tiles/ring.h"
 
+#include <tuple>
+
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/simplify.h"
 
@@ -46,6 +48,11 @@ Ring::Cursor::Claim Ring::Cursor::claim() const {
   emitter_.call(Primitive::await_phase, {emitter_.address(ring_.barriers_, plus(slot, ring_.slots_)),
                                          minus(integer(1), floor_divide(current, ring_.slots_))});
   return {slot, emitter_.address(ring_.barriers_, slot)};
+}
+
+void Ring::Cursor::when_next_is(const Expr& own, const std::function<void()>& fill) const {
+  emitter_.when(compute(Op::equal, {floor_modulo(turn(), ring_.slots_), own}), fill,
+                [&] { std::ignore = advance(); });
 }
 
 Expr Ring::Cursor::take() const {

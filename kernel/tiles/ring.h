@@ -25,6 +25,8 @@ class Ring {
     };
     /// Waits for the next slot to be free.
     [[nodiscard]] Claim claim() const;
+    /// Where each slot has its own fillers: does `fill` if the next is `own`, and else passes over it.
+    void when_next_is(const Expr& own, const std::function<void()>& fill) const;
     /// Waits for the next slot to be filled, and gives its number.
     [[nodiscard]] Expr take() const;
     /// Waits once more for the slot that was taken last, which takes no time.

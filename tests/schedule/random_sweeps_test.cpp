@@ -48,7 +48,7 @@ class RandomProgram {
  private:
   static constexpr std::array kKnobs = {".prologue", ".warpgroups",  ".groups", ".strips",
                                         ".columns",  ".overlap",     ".turns",  ".tma",
-                                        ".runs",     ".stage_pairs", ".staged"};
+                                        ".runs",     ".stage_pairs", ".staged", ".quad_runs"};
   static constexpr std::array kProducts = {
       "Q(b,i,d) * K(b,j,d)",
       "Q(b,i,d) * K(b,j,d) / 3",

@@ -134,7 +134,22 @@ TEST_P(Sweeps, ReadABiasThroughSharedMemory) {
       A(m,f) +=! X(m,d) * W(f,d)
       O(m,f) = A(m,f) * tanh(Gate(m,f)) + Rest(f,m) })",
                                inputs_of({{200, 80}, {136, 80}, {200, 136}, {136, 200}}, Type::half)});
-  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("stage_pairs", with("warpgroups", gated)), "groups"));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("stage_pairs", with("warpgroups", gated)), ".groups"));
+}
+
+TEST_P(Sweeps, StoreAHiddenLayerOnTheWay) {
+  const Example example =
+      with("ride", swept({R"(def f<T>(T(M,I) X, T(J,I) W1, T(K,J) W2, T(L,K) W3) -> (O, Kept) {
+      A(m,j) +=! X(m,i) * W1(j,i) / 4
+      B(m,k) +=! T(max(A(m,j), 0)) * W2(k,j)
+      O(m,l) +=! T(max(B(m,k), 0)) * W3(l,k)
+      Kept(m,k) = B(m,k) })",
+                          inputs_of({{150, 24}, {40, 24}, {104, 40}, {32, 104}}),
+                          {},
+                          false,
+                          kRounding}));
+  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep")).Times(1));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("columns", example, 64), "quad_runs"));
 }
 
 TEST_P(Sweeps, MixByOtherWeightsAndLayouts) {

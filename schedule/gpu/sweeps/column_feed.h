@@ -5,7 +5,8 @@
 
 namespace tc::schedule::sweeps {
 
-/// A ring by which two warps of the copying group hand the `ColumnValues` of each step to those that compute.
+/// A ring by which the copying group hands the `ColumnValues` of each step to those that compute. Its loads
+/// take longer than a step, so each slot has a warp of its own. The first warp is left to the copies.
 class ColumnFeed {
  public:
   explicit ColumnFeed(const TileWalk& walk);
@@ -27,7 +28,7 @@ class ColumnFeed {
   const TileWalk& walk_;
   const ColumnValues& values_;
   ArrayId array_;
-  ArrayId verdicts_;  ///< Per slot and filling warp.
+  ArrayId verdicts_;  ///< Per slot.
   Ring ring_;
 };
 

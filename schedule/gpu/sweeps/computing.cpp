@@ -1,7 +1,5 @@
 #include "schedule/gpu/sweeps/computing.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "dsl/algebra/linear.h"
@@ -37,7 +35,7 @@ void load_ahead(const TileWalk& walk, const Points& points, const Expr& step) {
 
 /// Works out the scores of a tile that has one step, and then does `work`.
 void with_scores(const Group& group, const Tile& tile,
-                 const std::function<void(const Points&, const Span&, const Staged&)>& work) {
+                 const std::function<void(const Points&, const Scores&, const Staged&)>& work) {
   const Sweep& sweep = group.walk.sweep;
   Points points(group.walk, tile, group.number);
   Multiplier multiplier(group, points);
@@ -48,16 +46,29 @@ void with_scores(const Group& group, const Tile& tile,
       multiplier.scores().guard(score, span);
   }
   const Staged staged(group, points, tile.first_step);
-  work(points, span, staged);
+  work(points, multiplier.scores(), staged);
   staged.release();
 }
 
+/// Stores `stores`, which are functions of the `scores` of `step`.
+void store_step(const TileWalk& walk, const Results& results, const std::vector<Store>& stores, Points points,
+                const Scores& scores, const Expr& step) {
+  Span span;
+  for (size_t k = 0; k < walk.sweep.scores.size(); ++k) {
+    if (!walk.sweep.scores[k].is_lead)
+      span = points.bind_to_store(walk.sweep.scores[k].symbol, scores[k], points.span_of(step));
+  }
+  for (Store result : stores) {
+    result.value = scores.with_units({result.value}).front();
+    results.write(walk.emitter, result, points, span, {});
+  }
+}
+
 void store_scores(const Group& group, const Results& results, const Tile& tile) {
-  with_scores(group, tile, [&](const Points& points, const Span& span, const Staged& staged) {
-    for (Store result : results.stores) {
-      result.value = staged.in({result.value}).front();
-      results.write(group.walk.emitter, result, points, span, {});
-    }
+  with_scores(group, tile, [&](const Points& points, const Scores& scores, const Staged& staged) {
+    std::vector<Store> stores = results.stores;
+    for (Store& result : stores) result.value = staged.in({result.value}).front();
+    store_step(group.walk, results, stores, points, scores, tile.first_step);
   });
 }
 
@@ -65,16 +76,15 @@ void sum_over_batch(const Group& group, const Results& results, const Tile& owne
   const TileWalk& walk = group.walk;
   const RegisterTile sums(walk.emitter, walk.layout.strips, walk.layout.columns);
   walk.for_each_summand(owned, [&](const Tile& tile) {
-    with_scores(group, tile, [&](const Points& points, const Span& span, const Staged& staged) {
-      sums.add(points.everywhere(staged.in(walk.sweep.terms()).front(), span));
+    with_scores(group, tile, [&](const Points& points, const Scores& /*scores*/, const Staged& staged) {
+      sums.add(points.everywhere(staged.in(walk.sweep.terms()).front(), points.span_of(tile.first_step)));
     });
   });
   Points points(walk, owned, group.number);
   const Expr symbol = dsl::make_symbol("sum", Type::float32);
-  points.bind(symbol, sums);
+  const Span span = points.bind_to_store(symbol, sums, points.span_of(owned.first_step));
   const std::vector<Tuple> totals(points.row_count(), Tuple{symbol});
-  for (const Store& result : results.stores)
-    results.write(walk.emitter, result, points, points.span_of(owned.first_step), totals);
+  for (const Store& result : results.stores) results.write(walk.emitter, result, points, span, totals);
 }
 
 /// One group's work on one tile whose columns are reduced over.
@@ -103,7 +113,7 @@ class Sweeper {
       walk_.for_each_step(tile_, 0, [&](const Expr& step) {
         multiplier_.compute_scores(step, [&] { load_ahead(walk_, points_, step); });
         const std::vector<Tuple> before = totals_.held();
-        totals_.take_step(step);
+        take_step(step);
         repair_mixes(before);
         sweep_.has_limbs() ? mix_in_series(step) : mix_at_once(step);
       });
@@ -115,6 +125,12 @@ class Sweeper {
  private:
   [[nodiscard]] std::vector<Words> weight_words(size_t mix) const {
     return words_of(emitter_, sweep_.mixes[mix].product, totals_.weights()[mix].values());
+  }
+
+  void take_step(const Expr& step) const {
+    if (!results_.pair_stores.empty())
+      store_step(walk_, results_, results_.pair_stores, points_, multiplier_.scores(), step);
+    totals_.take_step(step);
   }
 
   /// Limbs hand their sums over after each step.
@@ -146,12 +162,12 @@ class Sweeper {
   /// The tensor cores mix one step's weights while the threads weigh the next step's scores.
   void sweep_beside_mix(const RegisterTile& mix) {
     multiplier_.compute_scores(tile_.first_step, [&] { load_ahead(walk_, points_, tile_.first_step); });
-    totals_.take_step(tile_.first_step);
+    take_step(tile_.first_step);
     const Words words = emitter_.make_registers(weight_words(0).front());
     walk_.for_each_step(tile_, 1, [&](const Expr& step) {
       multiplier_.compute_scores_and_start_mix(step, {words}, mix, [&] { load_ahead(walk_, points_, step); });
       const std::vector<Tuple> before = totals_.held();
-      totals_.take_step(step);
+      take_step(step);
       multiplier_.finish_mix_after(totals_.weights().front(), mix);
       repair_mixes(before);
       emitter_.assign(words, weight_words(0).front());
@@ -175,20 +191,10 @@ class Sweeper {
     }
   }
 
-  [[nodiscard]] Span span_of(const Store& result) const {
-    if (mixes_.empty()) {
-      Span span = points_.span_of(integer(0));
-      span.variables = sweep_.stored_column ? Variables{sweep_.stored_column} : Variables{};
-      return span;
-    }
-    const size_t mix = sweep_.mix_of(result.value);
-    return {sweep_.mixes[mix].product.right.own, mixes_[mix].columns()};
-  }
-
   /// Of a gate or a residual, each lane of a quad asks for a quarter of the row.
   void prefetch_for_results() const {
     for (const Store& result : results_.stores) {
-      const Variables mixed = span_of(result).variables;
+      const Variables& mixed = sweep_.mixes[sweep_.mix_of(result.value)].product.right.own;
       const Expr place = times(floor_modulo(emitter_.thread(), kQuadLanes), count_of(mixed) / kQuadLanes);
       for (const Expr& read : early_reads({result.value})) {
         for (int64_t r = 0; r < points_.row_count() && uses_any(read, mixed); ++r)
@@ -203,13 +209,22 @@ class Sweeper {
     merge_across(emitter_, {kQuadLanes}, shares);
     std::vector<Tuple> totals;
     for (const Share& share : shares) totals.push_back(share.merged);
-    for (size_t k = 0; k < mixes_.size(); ++k) {
-      const Expr symbol = dsl::make_symbol(fmt::format("mix{}", k), Type::float32);
-      points_.bind(symbol, mixes_[k]);
-      for (Tuple& row : totals) row.push_back(symbol);
+    const auto write = [&](size_t mix, const Span& span) {
+      for (const Store& result : results_.stores) {
+        if (sweep_.mix_of(result.value) == mix) results_.write(emitter_, result, points_, span, totals);
+      }
+    };
+    if (mixes_.empty()) {
+      Span span = points_.span_of(integer(0));
+      span.variables = sweep_.stored_column ? Variables{sweep_.stored_column} : Variables{};
+      write(0, span);
     }
-    for (const Store& result : results_.stores)
-      results_.write(emitter_, result, points_, span_of(result), totals);
+    const Expr symbol = dsl::make_symbol("mix", Type::float32);
+    for (size_t k = 0; k < mixes_.size(); ++k) {
+      for (Tuple& row : totals) row.push_back(symbol);
+      write(k, points_.bind_to_store(symbol, mixes_[k],
+                                     {sweep_.mixes[k].product.right.own, mixes_[k].columns()}));
+    }
   }
 
   const TileWalk& walk_;

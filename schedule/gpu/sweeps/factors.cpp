@@ -191,15 +191,17 @@ std::optional<GlobalMatrix> as_matrix(const Flow& flow, const TileProduct& produ
   return matrix_at(flow, factor, factor.value);
 }
 
+/// One that stays the same along a summed batch is found in the first cache.
 std::vector<Factor> find_pair_reads(const Flow& flow, const Sweep& sweep) {
   constexpr size_t kMostReads = 2;
   std::vector<Factor> found;
+  if (sweep.stored_column) return found;
   for (const Expr& read : dsl::collect(sweep.terms(), Kind::read)) {
     const Type type = flow.tensors[read->id].type;
     const bool is_narrow = found.empty() ? type == Type::half || type == Type::bfloat16
                                          : type == flow.tensors[found.front().value->id].type;
-    if (!is_narrow || found.size() == kMostReads || sweep.stored_column ||
-        !dsl::has_affine_subscripts(read) || !dsl::uses(read, sweep.rows.back()) ||
+    if (!is_narrow || found.size() == kMostReads || !dsl::has_affine_subscripts(read) ||
+        !unused_by(read, sweep.summed).empty() || !dsl::uses(read, sweep.rows.back()) ||
         !dsl::uses(read, sweep.columns.back()))
       continue;
     Factor factor{read, sweep.rows, sweep.columns};

@@ -271,4 +271,13 @@ OrDeclined<Sweep> find_sweep(const Flow& flow, const Stage& stage) {
   return plain;
 }
 
+std::optional<Sweep> find_storing_sweep(const Flow& flow, const Stage& stage) {
+  const NormalForm form{stage.value, dsl::make_boolean(true)};
+  for (int layers = 0; layers <= kMostLeadLayers; ++layers) {
+    OrDeclined<Sweep> sweep = Finder(flow, stage, form).find(layers);
+    if (sweep && !sweep->reduces()) return std::move(*sweep);
+  }
+  return std::nullopt;
+}
+
 }  // namespace tc::schedule::sweeps

@@ -107,6 +107,7 @@ std::map<TensorId, TensorId> join_sweeps(Context& context, std::map<TensorId, Sw
                                          const std::set<TensorId>& needed) {
   Matcher matcher(context, sweeps, needed);
   matcher.join_all(with_guest, "join");
+  matcher.join_all(std::bind_front(with_pair_output, std::cref(context.flow)), "ride");
   matcher.join_all(with_crossing, "cross");
   return matcher.hosts();
 }

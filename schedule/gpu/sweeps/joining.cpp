@@ -7,6 +7,8 @@
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
+#include "schedule/gpu/sweeps/find_sweep.h"
+#include "schedule/gpu/sweeps/masks.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
@@ -23,6 +25,13 @@ struct Renaming {
     return expr ? name_bound_variables(
                       replace({substitute(expr, variables, values)}, symbols, host_symbols).front())
                 : nullptr;
+  }
+
+  Output operator()(Output output) const {
+    // An index with one value is no axis, and might be taken for one of the host's.
+    for (Expr& index : output.indices) index = index->bounds.size() == 1 ? integer(0) : (*this)(index);
+    for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = (*this)(*expr);
+    return output;
   }
 };
 
@@ -54,6 +63,20 @@ bool find_score(const Sweep& host, const Sweep& guest, size_t score, bool is_cro
 
 Variables axes_of(const Sweep& sweep) { return joined(sweep.batch, sweep.rows, sweep.columns); }
 
+bool have_same_axes(const Sweep& host, const Sweep& guest) {
+  const auto is_plain = [](const Sweep& sweep) { return !sweep.stored_column && sweep.summed.empty(); };
+  return is_plain(host) && is_plain(guest) && have_equal_ranges(host.batch, guest.batch) &&
+         have_equal_ranges(host.rows, guest.rows) && have_equal_ranges(host.columns, guest.columns);
+}
+
+/// As `find_score`, for all.
+bool find_scores(const Sweep& host, const Sweep& guest, bool is_crossed, Renaming& renamed) {
+  for (size_t score = 0; score < guest.scores.size(); ++score) {
+    if (!find_score(host, guest, score, is_crossed, renamed)) return false;
+  }
+  return true;
+}
+
 class Joiner {
  public:
   Joiner(const Sweep& host, Sweep guest)
@@ -63,12 +86,7 @@ class Joiner {
     if (!add_scores()) return std::nullopt;
     add_members();
     add_mixes();
-    for (Output& output : guest_.outputs) {
-      // An index with one value is no axis, and might be taken for one of the host's.
-      for (Expr& index : output.indices) index = index->bounds.size() == 1 ? integer(0) : renamed_(index);
-      for (Expr* expr : {&output.value, &output.is_trusted, &output.written}) *expr = renamed_(*expr);
-      both_.outputs.push_back(std::move(output));
-    }
+    std::ranges::transform(guest_.outputs, std::back_inserter(both_.outputs), renamed_);
     both_.is_shared = host_.is_shared || guest_.is_shared;
     both_.wants_runs = host_.wants_runs || guest_.wants_runs;
     return std::move(both_);
@@ -214,10 +232,7 @@ std::optional<Renaming> crossed_axes(const TileProduct& product, const Sweep& gu
 
 std::optional<Crossing> crossing_by(const Sweep& host, const Sweep& guest, Renaming renamed) {
   const std::optional<std::vector<Expr>> digits = digits_of(axes_of(host), renamed);
-  if (!digits) return std::nullopt;
-  for (size_t score = 0; score < guest.scores.size(); ++score) {
-    if (!find_score(host, guest, score, true, renamed)) return std::nullopt;
-  }
+  if (!digits || !find_scores(host, guest, true, renamed)) return std::nullopt;
   const TileProduct& own = guest.mixes.front().product;
   Crossing crossing{.output = guest.outputs.front(), .mixed = own.right.own};
   crossing.places = substitute(joined(host.batch, host.columns), axes_of(host), *digits);
@@ -245,18 +260,34 @@ std::optional<Crossing> crossing_by(const Sweep& host, const Sweep& guest, Renam
 }  // namespace
 
 std::optional<Sweep> with_guest(const Sweep& host, Sweep guest) {
-  const auto is_plain = [](const Sweep& sweep) { return !sweep.stored_column && sweep.summed.empty(); };
-  if (host.is_swept != guest.is_swept || !is_plain(host) || !is_plain(guest) ||
-      !have_equal_ranges(host.batch, guest.batch) || !have_equal_ranges(host.rows, guest.rows) ||
-      !have_equal_ranges(host.columns, guest.columns) || (host.mixes.empty() && !guest.mixes.empty()))
+  if (host.is_swept != guest.is_swept || !guest.pair_outputs.empty() || !have_same_axes(host, guest) ||
+      (host.mixes.empty() && !guest.mixes.empty()))
     return std::nullopt;
   return Joiner(host, std::move(guest)).join();
 }
 
+/// Each score must be there for all columns, and as it is before any guard.
+std::optional<Sweep> with_pair_output(const Flow& flow, const Sweep& host, const Sweep& guest) {
+  const Output& output = guest.outputs.front();
+  const auto is_guarded = [](const Score& score) { return score.written && !score.is_lead; };
+  if (!host.is_swept || guest.tensors().size() > 1 || points_of(output.indices) != points_of(axes_of(host)) ||
+      std::ranges::any_of(host.scores, is_guarded) || Mask(host).skips())
+    return std::nullopt;
+  const std::optional<Sweep> storing =
+      find_storing_sweep(flow, {output.tensor, output.indices, output.written});
+  if (!storing || !have_same_axes(host, *storing)) return std::nullopt;
+  Renaming renamed{axes_of(*storing), axes_of(host)};
+  if (!find_scores(host, *storing, false, renamed)) return std::nullopt;
+  Sweep both = host;
+  both.pair_outputs.push_back(renamed(storing->outputs.front()));
+  both.is_shared = host.is_shared || guest.is_shared;
+  both.wants_runs = host.wants_runs || storing->wants_runs;
+  return both;
+}
+
 std::optional<Sweep> with_crossing(const Sweep& host, const Sweep& guest) {
-  if (host.crossing || guest.crossing || guest.mixes.size() != 1 || guest.outputs.size() != 1 ||
-      !guest.members.empty() || host.has_limbs() || guest.has_limbs() || host.has_leads() ||
-      guest.has_leads())
+  if (host.crossing || guest.mixes.size() != 1 || guest.tensors().size() != 1 || !guest.members.empty() ||
+      host.has_limbs() || guest.has_limbs() || host.has_leads() || guest.has_leads())
     return std::nullopt;
   for (const TileProduct& product : host.products) {
     const std::optional<Renaming> renamed = crossed_axes(product, guest);

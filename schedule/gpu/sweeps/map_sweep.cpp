@@ -108,6 +108,9 @@ Part write_part(const Context& context, const Sweep& sweep, const SweepLayout& l
         layout.splits > 1 ? joined(std::vector{results.split}, output.indices) : output.indices;
     results.stores.push_back({output.tensor, emitter.offset_of(output.tensor, subscripts), output.value});
   }
+  for (const Output& output : sweep.pair_outputs)
+    results.pair_stores.push_back({output.tensor, emitter.offset_of(output.tensor, output.indices),
+                                   sweeps::in_short_forms(output.value)});
   const sweeps::TileWalk walk(emitter, sweep, layout, context.target);
   const sweeps::Feeds feeds(context.flow, walk);
   layout.engine == Engine::groups ? write_by_groups(walk, feeds, results, sums)

@@ -1,5 +1,6 @@
 #include "schedule/gpu/sweeps/points.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "dsl/algebra/linear.h"
@@ -40,7 +41,19 @@ std::vector<Expr> Points::has_columns(const Span& span) const {
   return conditions;
 }
 
+Span Points::bind_to_store(const Expr& symbol, const RegisterTile& values, Span span) {
+  const bool exchanges =
+      walk_.layout.exchanges && span.run == kPlainRun && span.width % (kQuadLanes * kTileVector) == 0;
+  bind(symbol, exchanges ? values.exchanged() : values);
+  if (exchanges) span.run = kTileVector;
+  return span;
+}
+
 void Points::bind(const Expr& symbol, const RegisterTile& scores) {
+  if (const auto known = std::ranges::find(symbols_, symbol); known != symbols_.end()) {
+    scores_[known - symbols_.begin()] = scores;
+    return;
+  }
   symbols_.push_back(symbol);
   scores_.push_back(scores);
 }

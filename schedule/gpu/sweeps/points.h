@@ -29,6 +29,8 @@ class Points {
 
   /// Says that `symbol` stands for the values of `scores`, at the same place of a span of their width.
   void bind(const Expr& symbol, const RegisterTile& scores);
+  /// Binds `symbol` anew, to values that are to be stored along `span`. Gives that span as they then lie.
+  [[nodiscard]] Span bind_to_store(const Expr& symbol, const RegisterTile& values, Span span);
   /// `roots` with this tile's batch, and the row at `position`.
   [[nodiscard]] std::vector<Expr> in_row(const std::vector<Expr>& roots, const Expr& position) const;
   [[nodiscard]] std::vector<Expr> in_own_row(const std::vector<Expr>& roots, int64_t r) const;

@@ -7,6 +7,7 @@ namespace tc::schedule::sweeps {
 /// What a sweep stores: values as those of its outputs, at offsets in terms of their indices and of `split`.
 struct Results {
   std::vector<Store> stores;
+  std::vector<Store> pair_stores;  ///< For each step.
   Expr split;
 
   /// Stores one thread's part of `result`, which runs along `span` or else has one value in a row. `totals`

@@ -99,6 +99,7 @@ size_t Sweep::mix_of(const Expr& value) const {
 std::vector<TensorId> Sweep::tensors() const {
   std::vector<TensorId> all;
   for (const Output& output : outputs) all.push_back(output.tensor);
+  for (const Output& output : pair_outputs) all.push_back(output.tensor);
   if (crossing) all.push_back(crossing->output.tensor);
   return all;
 }

@@ -113,6 +113,8 @@ struct Sweep {
   /// them.
   std::vector<Factor> pair_reads;
   std::vector<Output> outputs;
+  /// Of a swept sweep: functions of the scores, which each step stores. Their indices include the columns.
+  std::vector<Output> pair_outputs;
   Expr whole;  ///< The first output in terms of the very factors that the products have.
 
   /// With those of the mixes last.
@@ -126,7 +128,7 @@ struct Sweep {
   [[nodiscard]] std::vector<Expr> weights() const;
   /// The mix whose total `value` takes, or else the first.
   [[nodiscard]] size_t mix_of(const Expr& value) const;
-  /// Those of the outputs, and that of a crossing last.
+  /// Those of all outputs, in the order of their stages.
   [[nodiscard]] std::vector<TensorId> tensors() const;
   /// Whether its outputs are made of totals, and not of scores.
   [[nodiscard]] bool reduces() const { return is_swept || !summed.empty(); }

@@ -143,6 +143,8 @@ double Estimate::us(const SweepLayout& layout) const {
   Work step{.threads = as_double(layout.strips * layout.columns / 2) *
                        (layout.stages_columns ? staged_instructions_ : instructions_)};
   if (layout.crossing) add_crossing(layout, step);
+  step.waits += target_.rates.sweeps.stored_column_cycles *
+                as_double(std::ssize(sweep_.pair_outputs) * layout.strips * layout.columns);
   step.copied_bytes +=
       as_double(std::ssize(sweep_.pair_reads) * layout.rows() * layout.columns * kNarrowBytes);
   if (!sweep_.pair_reads.empty() && !layout.stages_pairs)

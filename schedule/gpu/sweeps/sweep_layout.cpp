@@ -119,7 +119,9 @@ class Arranger {
     layout.stages_columns = layout.engine == Engine::groups && estimate_.has_column_values();
     layout.summands = ceil_quotient(count_of(sweep_.summed), layout.splits);
     if (sweep_.crossing && !share_crossing(layout)) return std::nullopt;
-    layout.has_runs = (layout.stages_columns ? estimate_.reads_pairs() : sweep_.wants_runs) &&
+    layout.has_runs = (layout.stages_pairs && sweep_.is_swept ? false
+                       : layout.stages_columns                ? estimate_.reads_pairs()
+                                                              : sweep_.wants_runs) &&
                       !sweep_.crossing && layout.columns % (kQuadLanes * kTileVector) == 0 &&
                       std::ranges::all_of(products_, has_columns_in_rows);
     layout.row_tiles = ceil_quotient(count_of(sweep_.rows), layout.rows());
@@ -321,7 +323,7 @@ class Arranger {
       }
     }
     scores = std::max(scores, std::ssize(sweep_.mixes) * layout.columns / 2);
-    lasting += sweep_.summed.empty() ? 0 : layout.columns / 2;
+    lasting += sweep_.summed.empty() && sweep_.pair_outputs.empty() ? 0 : layout.columns / 2;
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
     const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
     return layout.strips * std::max(leads, lasting + std::max(scores + passing, mixing)) +
@@ -427,6 +429,13 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
   const int64_t slots = context.pick(tensor, "slots", most, counts);
   for (Feed& feed : layout.feeds) feed.slots = std::min(feed.slots, slots);
   if (layout.has_runs) layout.has_runs = context.pick_flag(tensor, "runs", true);
+  const auto is_narrow = [&](TensorId stored) {
+    return dsl::size_in_bytes(context.flow.tensors[stored].type) == kNarrowBytes;
+  };
+  const bool stores_tiles =
+      !sweep.mixes.empty() || ((!sweep.is_swept || !sweep.pair_outputs.empty()) && !layout.has_runs);
+  layout.exchanges = stores_tiles && layout.splits == 1 && std::ranges::any_of(sweep.tensors(), is_narrow) &&
+                     context.pick_flag(tensor, "quad_runs", true);
   if (layout.engine == Engine::warps) return layout;
 
   if (layout.stages_columns) layout.stages_columns = context.pick_flag(tensor, "staged", true);

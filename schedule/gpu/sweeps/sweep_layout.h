@@ -61,6 +61,7 @@ struct SweepLayout {
   bool overlaps = false;     ///< One step's mix runs while the threads weigh the next step's scores.
   bool takes_turns = false;  ///< The groups start their products one after another.
   bool has_runs = false;     ///< See `RegisterTile::in_runs`.
+  bool exchanges = false;    ///< Tiles that have no runs get them by `RegisterTile::exchanged`, to be stored.
   bool uses_copy_engine = true;
   bool is_at_once = false;      ///< The products of a step's scores are one chunk each, and start together.
   bool stages_pairs = false;    ///< The sweep's `pair_reads` have a feed.
