@@ -31,6 +31,7 @@ struct Part {
   bool is_reversed = false;     ///< The last block runs first.
   bool is_short = false;        ///< Takes about as long as its launch. `lower` sets this.
 
+  double estimate_us = 0;  ///< Set by a mapping that has a cost model of its own.
   std::string description;
   std::vector<std::string> scopes;
 

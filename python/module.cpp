@@ -17,6 +17,7 @@
 #include "python/call.h"
 #include "python/tuning.h"
 #include "python/xla.h"
+#include "schedule/trace.h"
 #include "tc/npy.h"
 
 namespace tc::python {
@@ -106,7 +107,9 @@ std::string explain(const Call& call, const Options& options,
   const Problem& problem = call.specialization().problem();
   plan::Target target = target_for(problem, architecture, true);
   if (architecture) target.libraries = &plan::assumed_libraries();
-  return api::schedule_text(api::plan_of(problem, target, options));
+  schedule::Trace trace;
+  const plan::Plan plan = api::plan_of(problem, target, options, &trace);
+  return api::schedule_text(plan, trace.account, target);
 }
 
 std::string cuda_source(const Call& call, const Options& options,

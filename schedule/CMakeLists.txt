@@ -1,5 +1,5 @@
 add_library(tc_schedule STATIC
-  assembly/assemble.cpp assembly/directions.cpp assembly/launches.cpp assembly/scratch.cpp
+  assembly/account.cpp assembly/assemble.cpp assembly/directions.cpp assembly/launches.cpp assembly/scratch.cpp
   cost/occupancy.cpp cost/shortlist.cpp cost/warp_access.cpp
   cpu/fusion.cpp cpu/lower_stages.cpp cpu/map_for_cpu.cpp cpu/masks.cpp cpu/nest.cpp cpu/nest_writer.cpp
   cpu/operands.cpp cpu/reductions.cpp cpu/register_tiles.cpp cpu/spans.cpp cpu/task_writer.cpp cpu/tasks.cpp

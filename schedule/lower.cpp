@@ -172,7 +172,7 @@ Plan lower_in_sections(const Call& call, Trace* trace) {
     if (trace != nullptr) trace->record(kDivision.name, label, section);
     run(kFusionPasses, section, trace, label);
     run(kFinalPasses, section, trace, label);
-    assemble(section, std::move(section.parts), sequence, plan);
+    assemble(section, std::move(section.parts), sequence, plan, trace != nullptr ? &trace->account : nullptr);
   }
   return plan;
 }

@@ -95,7 +95,8 @@ void reserve(Plan& plan, const Scratch& scratch, const Target& target) {
 
 }  // namespace
 
-void assemble(Context& context, std::vector<Part> parts, const Sequence& sequence, Plan& plan) {
+void assemble(Context& context, std::vector<Part> parts, const Sequence& sequence, Plan& plan,
+              Account* account) {
   // From here on the versions of a tensor are one, so that its updates wait for its readers and each other.
   for (Part& part : parts) {
     for (Part::Parameter& parameter : part.parameters)
@@ -106,6 +107,7 @@ void assemble(Context& context, std::vector<Part> parts, const Sequence& sequenc
   const std::vector<Bundle> bundles = bundle_parts(context, std::move(parts), is_alone);
   const Scratch scratch = place_temporaries(context.flow, bundles, sequence.carried);
   reserve(plan, scratch, context.target);
+  if (account != nullptr) add_steps(*account, context, bundles);
   const auto first_step = static_cast<int>(plan.steps.size());
   for (ChunkLoop loop : context.chunk_loops) {
     loop.first_step = first_step;

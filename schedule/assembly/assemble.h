@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "schedule/assembly/account.h"
 #include "schedule/groups/group.h"
 #include "transform/memory/memory.h"
 
@@ -9,6 +10,8 @@ namespace tc::schedule {
 
 /// Adds to `plan` the steps that run `parts`, which are those of one of the sections of `sequence`, in an
 /// order in which they can run. Throws `DeviceError` if their temporaries exceed the device's memory.
-void assemble(Context& context, std::vector<Part> parts, const Sequence& sequence, Plan& plan);
+/// `account` may be null.
+void assemble(Context& context, std::vector<Part> parts, const Sequence& sequence, Plan& plan,
+              Account* account);
 
 }  // namespace tc::schedule

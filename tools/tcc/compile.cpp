@@ -8,6 +8,7 @@
 #include "api/replacement.h"
 #include "api/tuning_job.h"
 #include "runtime/compilers/compiler.h"
+#include "schedule/trace.h"
 #include "tools/tcc/invocation.h"
 #include "tools/tcc/ir.h"
 #include "tools/tcc/reports.h"
@@ -71,13 +72,15 @@ std::string emit(const Invocation& invocation, Device device, const plan::Target
   std::vector<std::string> notes;
   const Options options = options_for(invocation.function().definition(), problem, target, notes);
   if (own.emit == "ir") return ir_text_after(own.passes, problem, target, options);
-  plan::Plan plan = api::plan_of(problem, target, options);
+  schedule::Trace trace;
+  plan::Plan plan = api::plan_of(problem, target, options, &trace);
   if (target.libraries == &plan::assumed_libraries() && calls_a_library(plan))
     notes.emplace_back(
         "there is no card to ask, so library calls are shown without their algorithms and workspaces");
   plan.notes.insert(plan.notes.begin(), notes.begin(), notes.end());
   warn_of_unused(options, plan);
-  if (own.emit == "schedule") return own.is_json ? schedule_json(plan) : api::schedule_text(plan);
+  if (own.emit == "schedule")
+    return own.is_json ? schedule_json(plan) : api::schedule_text(plan, trace.account, target);
   if (own.emit == "cuda") return runtime::cuda_source(plan.kernels);
   using Format = runtime::Toolchain::Format;
   return runtime::compile_cached(plan.kernels, {.format = own.emit == "ptx" ? Format::ptx : Format::cubin,

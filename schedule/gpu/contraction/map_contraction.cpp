@@ -59,6 +59,7 @@ Part write_part(const Context& context, const Stage& stage, const Choice& choice
   Part part = write_tiled_kernel(context.flow, stage, *choice.form, choice.tiling);
   part.resident_blocks = static_cast<int>(choice.resident_blocks);
   part.description = describe(context, stage, choice);
+  part.estimate_us = choice.estimate_us;
   return part;
 }
 

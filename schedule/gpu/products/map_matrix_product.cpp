@@ -92,6 +92,7 @@ Parts map_form(Context& context, const Stage& stage, const Product& product, con
   for (const TensorId addend : form.addends) parameters.push_back({addend});
   parts.push_back(library_part(context, call, call.workspace_bytes, std::move(parameters),
                                context.name_of(result) + ": " + describe(call)));
+  parts.back().estimate_us = form.call_us;
   parts.back().scopes = {context.scope_of(stage.tensor)};
   if (result == stage.tensor && !form.has_second_pass) return parts;
   context.enter_phase(stage.tensor, "rest");

@@ -282,7 +282,10 @@ OrDeclined<std::vector<MatrixForm>> matrix_forms(const Context& context, const S
   });
   if (forms.empty())
     return Declined("the copies that make matrices of its operands would not fit in scratch memory");
-  for (MatrixForm& form : forms) form.estimate_us = estimate_us(form, context.target);
+  for (MatrixForm& form : forms) {
+    form.call_us = call_us(form, context.target);
+    form.estimate_us = estimate_us(form, context.target);
+  }
   // Of equals, one that writes the stage's tensor.
   std::ranges::stable_sort(forms, {}, [](const MatrixForm& form) {
     return std::pair(form.estimate_us, form.result.tensor == kNoTensor);

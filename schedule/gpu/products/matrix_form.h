@@ -40,6 +40,7 @@ struct MatrixForm {
   /// not.
   bool rectifies = false;
   bool has_second_pass = false;  ///< For that, or for the guard of the product.
+  double call_us = 0;            ///< Of the library alone.
   double estimate_us = 0;
 };
 

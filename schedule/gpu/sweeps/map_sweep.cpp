@@ -118,6 +118,7 @@ Part write_part(const Context& context, const Sweep& sweep, const SweepLayout& l
   Part part = std::move(emitter).finish();
   part.resident_blocks = static_cast<int>(layout.resident_blocks);
   part.description = describe(context, walk);
+  part.estimate_us = layout.estimate_us;
   part.scopes = {context.scope_of(sweep.outputs.front().tensor)};
   return part;
 }

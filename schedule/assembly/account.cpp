@@ -1,0 +1,86 @@
+#include "schedule/assembly/account.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+#include <variant>
+
+#include "dsl/algebra/rewrite.h"
+#include "plan/cost.h"
+#include "plan/processor.h"
+#include "schedule/assembly/launches.h"
+#include "transform/analysis/traffic.h"
+
+namespace tc::schedule {
+namespace {
+
+bool uses_tensor_cores(const Part& part, const Target& target) {
+  if (part.library_call) {
+    const auto* product = std::get_if<MatrixProduct>(&*part.library_call);
+    return product != nullptr && target.processor == nullptr && dsl::size_in_bytes(product->factor_type) == 2;
+  }
+  return calls(part.body, [](const PrimitiveInfo& info) {
+    return info.primitive == Primitive::start_product || info.primitive == Primitive::multiply_fragments ||
+           info.primitive == Primitive::multiply_tiles;
+  });
+}
+
+/// The longest of what the mapping expects, or else the stages' arithmetic, and of moving each tensor once.
+double estimate_us(const Part& part, const Context& context) {
+  double bytes = 0;
+  double instructions = 0;
+  std::set<TensorId> counted;
+  for (const Part::Parameter& parameter : part.parameters) {
+    if (!counted.insert(parameter.tensor).second) continue;
+    bytes += bytes_of(context.flow.tensors[parameter.tensor]);
+    const auto stage = std::ranges::find(context.flow.stages, parameter.tensor, &Stage::tensor);
+    if (parameter.is_written && stage != context.flow.stages.end())
+      instructions = std::max(instructions, points_of(stage->indices) * instruction_estimate({stage->value}));
+  }
+  if (context.target.processor != nullptr)
+    instructions /= static_cast<double>(context.target.processor->threads);
+  return std::max(memory_us(context.target, bytes),
+                  part.estimate_us > 0 ? part.estimate_us : instructions_us(context.target, instructions));
+}
+
+std::string why_stored(const Context& context, TensorId tensor) {
+  const std::string start = context.name_of(tensor) + " is stored: ";
+  const auto note =
+      std::ranges::find_if(context.notes, [&](const std::string& one) { return one.starts_with(start); });
+  return note != context.notes.end() ? note->substr(start.size()) : "one step hands it to another";
+}
+
+void note_unused_cores(Account& account, const Context& context, TensorId tensor) {
+  for (const auto& [declined, reason] : context.reasons) {
+    if (declined == tensor &&
+        (reason.starts_with("not on tensor cores") || reason.starts_with("not a sweep")))
+      account.cores_unused.push_back(context.name_of(tensor) + ": " + reason);
+  }
+}
+
+}  // namespace
+
+void add_steps(Account& account, const Context& context, const std::vector<Bundle>& bundles) {
+  std::set<TensorId> written;
+  for (const Bundle& bundle : bundles) {
+    Account::Step& step = account.steps.emplace_back(Account::Step{launches_us(context.target, 1)});
+    for (const Part& part : bundle.parts) {
+      const bool on_cores = uses_tensor_cores(part, context.target);
+      step.estimate_us += estimate_us(part, context);
+      step.uses_tensor_cores = step.uses_tensor_cores || on_cores;
+      for (const Part::Parameter& parameter : part.parameters) {
+        if (!parameter.is_written || !written.insert(parameter.tensor).second) continue;
+        if (!on_cores) note_unused_cores(account, context, parameter.tensor);
+        const Tensor& tensor = context.flow.tensors[parameter.tensor];
+        if (tensor.slot && !context.inner_slots.contains(*tensor.slot)) continue;
+        account.stored.push_back(fmt::format("{}, a {}: {}", context.name_of(parameter.tensor),
+                                             dsl::describe(tensor.type, tensor.shape),
+                                             why_stored(context, parameter.tensor)));
+      }
+    }
+  }
+}
+
+}  // namespace tc::schedule
