@@ -15,10 +15,12 @@
 namespace tc::api {
 namespace {
 
-std::string launch_text(const plan::Plan& plan, const plan::Step& step, double estimate_us) {
+std::string launch_text(const plan::Plan& plan, const plan::Step& step, double estimate_us,
+                        const plan::Target& target) {
   const auto* launch = std::get_if<plan::Launch>(&step.action);
   if (launch == nullptr) return fmt::format("     {:.1f} us, a library call\n", estimate_us);
   const plan::Kernel& kernel = plan.kernels[launch->kernel];
+  if (target.processor != nullptr) return fmt::format("     {:.1f} us, {}\n", estimate_us, kernel.name);
   return fmt::format("     {:.1f} us, {}: {} of {} threads, {} bytes of shared memory\n", estimate_us,
                      kernel.name, dsl::count_of(launch->blocks, "block"), kernel.threads,
                      kernel.shared_bytes);
@@ -83,7 +85,7 @@ std::string schedule_text(const plan::Plan& plan, const schedule::Account& accou
   }
   for (size_t s = 0; s < plan.steps.size(); ++s) {
     text += fmt::format("{:3}. {}\n{}", s + 1, plan.steps[s].description,
-                        launch_text(plan, plan.steps[s], account.steps[s].estimate_us));
+                        launch_text(plan, plan.steps[s], account.steps[s].estimate_us, target));
   }
   text += fmt::format("estimated time: {:.1f} us\n", total_us(plan, account));
   text += section_text("stored temporaries", account.stored);

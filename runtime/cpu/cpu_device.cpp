@@ -180,7 +180,6 @@ Device& cpu_device(HostChecks checks, int most_vector_bytes) {
 }
 
 Device& cpu_device() {
-  if (std::getenv("TC_CPU_VECTOR_BITS") == nullptr) return emulator_device();
   static std::atomic<Device*> device;
   if (device == nullptr) device = &cpu_device(checks_from_environment(), most_vector_bytes_in_environment());
   return *device;

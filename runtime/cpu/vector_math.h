@@ -171,13 +171,17 @@ TC_VECTOR V exp2(V x) {
   return scaled(exp_near_zero((x - power) * constant<V>(0.6931471805599453)), power);
 }
 
+/// The 1 cancels against the leading term, which is exact, before the others are added.
 template <class V>
 TC_VECTOR V expm1(V x) {
+  const V bounded = within(x, constant<V>(89, 710));
   V power;
-  const V rest = reduce_by_log_two(within(x, constant<V>(89, 710)), power);
-  const V small = fma(rest * rest, exp_curvature(rest), rest);
-  const V half = scaled(constant<V>(0.5), smaller(power, constant<V>(kExponentBias<V> + 1)));
-  return select(x == 0, x, select(power == 0, small, 2 * fma(half, small, half - constant<V>(0.5))));
+  const V rest = reduce_by_log_two(bounded, power);
+  const V lead = plus_logs_of_two(bounded, -power, false);
+  const V others = plus_logs_of_two(rest * rest * exp_curvature(rest), -power, true);
+  const V half = scaled(constant<V>(0.5), power);
+  const V large = 2 * fma(half, others, fma(half, lead, half - constant<V>(0.5)));
+  return select(x == 0, x, select(power == 0, lead + others, large));
 }
 
 template <class V>

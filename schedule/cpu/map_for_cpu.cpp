@@ -60,7 +60,11 @@ std::set<TensorId> with_cached_rows(const Context& context) {
     const auto fits = [&](const Expr& reduction) {
       return point_count(reduction) <= context.target.l2_bytes;
     };
-    if (std::ranges::all_of(long_reductions(stage), fits)) tensors.insert(stage.tensor);
+    if (is_map(stage) && context.is_given(stage.tensor, "one_pass")) {
+      for (const TensorId source : tensors_read(stage)) tensors.erase(source);
+    } else if (std::ranges::all_of(long_reductions(stage), fits)) {
+      tensors.insert(stage.tensor);
+    }
   }
   return tensors;
 }

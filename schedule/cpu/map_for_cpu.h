@@ -12,7 +12,8 @@ namespace tc::schedule::cpu {
 /// to compute them again, or across the lanes of their readers.
 [[nodiscard]] std::set<TensorId> better_kept(const Flow& flow);
 
-/// The tensors whose reductions run over so little that a second pass finds it in the cache.
+/// The tensors whose reductions run over so little that a second pass finds it in the cache, unless an
+/// option asks for one pass.
 [[nodiscard]] std::set<TensorId> with_cached_rows(const Context& context);
 
 [[nodiscard]] Parts map_for_cpu(Context& context);

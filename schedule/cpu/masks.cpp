@@ -22,10 +22,18 @@ bool is_on_indices(const Expr& condition) {
                              [](const Expr& read) { return read->operands.empty(); });
 }
 
-/// With the negation of a disjunction as a conjunction.
-Expr opposite_of(const Expr& condition) {
-  if (!is_apply(condition, Op::logical_or)) return compute(Op::logical_not, {condition});
-  return all_of({opposite_of(condition->operands[0]), opposite_of(condition->operands[1])});
+/// With a negated disjunction as a conjunction.
+Expr as_conjunction(const Expr& condition) {
+  if (!is_apply(condition, Op::logical_not) || !is_apply(condition->operands[0], Op::logical_or))
+    return condition;
+  std::vector<Expr> parts = condition->operands[0]->operands;
+  for (Expr& part : parts) part = as_conjunction(compute(Op::logical_not, {part}));
+  return all_of(parts);
+}
+
+/// Under which `select` gives its first arm, or its second.
+Expr condition_for(const Expr& select, size_t arm) {
+  return as_conjunction(arm == 1 ? select->operands[0] : compute(Op::logical_not, {select->operands[0]}));
 }
 
 bool implies(const Expr& strong, const Expr& weak) { return all_of({strong, weak}) == strong; }
@@ -124,8 +132,7 @@ std::vector<Expr> Masks::conditions_in(const Expr& value) const {
   dsl::visit({value}, [&](const Expr& node) {
     if (const std::optional<Mask> mask = mask_of_read(node)) consider(mask->condition);
     if (!is_apply(node, Op::select)) return;
-    consider(node->operands[0]);
-    consider(opposite_of(node->operands[0]));
+    for (const size_t arm : {1, 2}) consider(condition_for(node, arm));
   });
   return found;
 }
@@ -135,8 +142,8 @@ Expr Masks::outside_of(const Expr& condition, const Expr& value) const {
     if (const std::optional<Mask> mask = mask_of_read(node))
       return implies(mask->condition, condition) ? mask->outside : nullptr;
     if (!is_apply(node, Op::select)) return nullptr;
-    if (implies(node->operands[0], condition)) return node->operands[2];
-    return implies(opposite_of(node->operands[0]), condition) ? node->operands[1] : nullptr;
+    if (implies(condition_for(node, 1), condition)) return node->operands[2];
+    return implies(condition_for(node, 2), condition) ? node->operands[1] : nullptr;
   });
 }
 

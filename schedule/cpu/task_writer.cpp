@@ -24,6 +24,7 @@ namespace tc::schedule::cpu {
 namespace {
 
 constexpr int64_t kLineBytes = 64;
+constexpr double kCyclesPerUs = 3500;  ///< A common clock under load.
 
 /// Row-major, and gives the size in bytes. Long rows start at a cache line, and never so far apart that all
 /// would share a few sets of the cache.
@@ -177,6 +178,7 @@ Part write_tasks(Context& context, const Tasks& tasks) {
   for (const Nest* nest : tasks.nests) parts.push_back(write_nest(flow, *nest, shares[parts.size()]));
   Part part = write_host_kernel(flow, parts, workspace, tasks.count_per_round(),
                                 context.target.processor->vector_bytes);
+  part.estimate_us = tasks.cycles / kCyclesPerUs;
   part.description = fmt::format(
       "{}; {}", dsl::join(tasks.nests, "; ", [&](const Nest* nest) { return describe(context, *nest); }),
       dsl::count_of(tasks.count_per_round(), "task"));

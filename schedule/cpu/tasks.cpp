@@ -367,6 +367,7 @@ void pick_tiles(Context& context, Tasks& tasks) {
     axis.tile = context.pick(owner, fmt::format("{}{}", tasks.nests.back()->is_map ? "tile" : "points", a),
                              axis.tile, tiles, is_legal);
   }
+  tasks.cycles = TaskTimer(context, tasks).cycles();
 }
 
 }  // namespace tc::schedule::cpu

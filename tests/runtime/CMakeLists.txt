@@ -1,5 +1,6 @@
 tc_add_test(executable_test SOURCES executable_test.cpp LIBRARIES tc_runtime)
 target_include_directories(executable_test SYSTEM PRIVATE ${TC_CUDA_INCLUDE_DIR})
+tc_add_test(thread_pool_test SOURCES thread_pool_test.cpp LIBRARIES tc_runtime)
 # With AddressSanitizer's run time in the process, the checking emulator builds kernels that use it.
 tc_add_test(compiler_test SOURCES compiler_test.cpp LIBRARIES tc_runtime -fsanitize=address)
 

@@ -16,11 +16,17 @@
 namespace tc::tcc {
 namespace {
 
-Device device_for(const CallFlags& flags) try {
-  return flags.device.empty() ? Device::best() : Device::named(flags.device);
+/// Without a GPU, the emulator stands in for one. Only `--device cpu` and `--emit cpp` ask for the cpu's
+/// plan.
+Device device_for(const CallFlags& flags, const CompileFlags& own) try {
+  if (own.emit == "cpp") return Device::cpu();
+  const Device device = flags.device.empty() ? Device::best() : Device::named(flags.device);
+  const bool shows_cpu = !flags.device.empty() && device == Device::cpu() && own.architecture.empty() &&
+                         (own.emit == "schedule" || own.emit == "ir");
+  return device.is_cuda() || shows_cpu ? device : Device::emulator();
 } catch (const DeviceError& error) {
   fmt::print(stderr, "tcc: warning: this compiles as without a GPU, since {}\n", error.what());
-  return Device::cpu();
+  return Device::emulator();
 }
 
 plan::Target card_named(const std::string& name) try {
@@ -33,7 +39,7 @@ plan::Target card_named(const std::string& name) try {
 plan::Target target_for(const CallFlags& flags, const CompileFlags& own) {
   const bool is_typical = !own.architecture.empty();
   plan::Target target =
-      is_typical ? card_named(own.architecture) : api::backend_of(device_for(flags)).properties().target;
+      is_typical ? card_named(own.architecture) : api::backend_of(device_for(flags, own)).properties().target;
   if (own.emit == "schedule" && target.libraries == nullptr && (is_typical || flags.device.empty()))
     target.libraries = &plan::assumed_libraries();
   return target;
@@ -82,6 +88,8 @@ std::string emit(const Invocation& invocation, Device device, const plan::Target
   if (own.emit == "schedule")
     return own.is_json ? schedule_json(plan) : api::schedule_text(plan, trace.account, target);
   if (own.emit == "cuda") return runtime::cuda_source(plan.kernels);
+  if (own.emit == "cpp")
+    return runtime::source_for(plan.kernels, api::backend_of(Device::cpu()).properties().toolchain);
   using Format = runtime::Toolchain::Format;
   return runtime::compile_cached(plan.kernels, {.format = own.emit == "ptx" ? Format::ptx : Format::cubin,
                                                 .architecture = target.architecture});
@@ -103,13 +111,15 @@ void check(const CallFlags& flags) {
 void compile(const CallFlags& flags, const CompileFlags& own) {
   if (own.is_json && own.emit != "schedule") throw UsageError("--json goes with --emit schedule");
   if (!own.passes.empty() && own.emit != "ir") throw UsageError("--after goes with --emit ir");
+  if (!own.architecture.empty() && own.emit == "cpp")
+    throw UsageError("--arch names a GPU, but --emit cpp is for the cpu");
   const bool prints = own.path.empty() || own.path == "-";
   if (!prints) check_destination(own.path, flags);
   const plan::Target target = target_for(flags, own);
   const Invocation invocation(choose_function(read_program(flags, Device::cpu()), flags), flags,
                               Invocation::Data::shapes_only);
   const std::string result =
-      emit(invocation, flags.cache.empty() ? Device::cpu() : device_for(flags), target, own);
+      emit(invocation, flags.cache.empty() ? Device::cpu() : device_for(flags, own), target, own);
   if (prints) {
     std::cout << result;
     return;

@@ -72,7 +72,7 @@ void add_compile(CLI::App& app) {
   add_output_names(command, *flags);
   add_options(command, *flags);
   command.add_option("--emit", own->emit, "What to show; by default cuda")
-      ->check(CLI::IsMember({"cuda", "ptx", "cubin", "schedule", "ir"}));
+      ->check(CLI::IsMember({"cuda", "ptx", "cubin", "cpp", "schedule", "ir"}));
   add_list(command, "--after", own->passes, "PASS",
            "With --emit ir, the flow after this pass, or after `all`.\nAn unknown name lists the passes");
   command.add_option("--arch", own->architecture, "By default the device's, else sm_90")->type_name("sm_NN");
