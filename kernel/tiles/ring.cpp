@@ -18,10 +18,10 @@ void arrive_once_per_warp(Emitter& emitter, const ir::Address& barrier) {
 Ring::Ring(Emitter& emitter, int64_t slots)
     : emitter_(emitter), slots_(slots), barriers_(emitter.make_shared(Type::uint64, 2 * slots)) {}
 
-void Ring::set_up(int64_t filling_threads, int64_t using_warps) const {
+void Ring::set_up(int64_t fillers, int64_t using_warps) const {
   for (int64_t k = 0; k < 2 * slots_; ++k) {
-    emitter_.call(Primitive::start_phases, {emitter_.address(barriers_, integer(k)),
-                                            integer(k < slots_ ? filling_threads : using_warps)});
+    emitter_.call(Primitive::start_phases,
+                  {emitter_.address(barriers_, integer(k)), integer(k < slots_ ? fillers : using_warps)});
   }
 }
 
@@ -69,9 +69,16 @@ void Ring::Cursor::take_again() const {
                                          floor_divide(last, ring_.slots_)});
 }
 
+Expr Ring::Cursor::last_slot(int64_t earlier) const {
+  return floor_modulo(plus(turn(), 2 * ring_.slots_ - 1 - earlier), ring_.slots_);
+}
+
+void Ring::Cursor::mark_filled() const {
+  arrive_once_per_warp(emitter_, emitter_.address(ring_.barriers_, last_slot(0)));
+}
+
 void Ring::Cursor::release(int64_t earlier) const {
-  const Expr slot = floor_modulo(plus(turn(), 2 * ring_.slots_ - 1 - earlier), ring_.slots_);
-  arrive_once_per_warp(emitter_, emitter_.address(ring_.barriers_, plus(slot, ring_.slots_)));
+  arrive_once_per_warp(emitter_, emitter_.address(ring_.barriers_, plus(last_slot(earlier), ring_.slots_)));
 }
 
 Turns::Turns(Emitter& emitter, int64_t groups)

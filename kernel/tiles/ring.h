@@ -12,7 +12,7 @@ class Ring {
   Ring(Emitter& emitter, int64_t slots);
 
   /// For one thread to call, before a barrier of the block.
-  void set_up(int64_t filling_threads, int64_t using_warps) const;
+  void set_up(int64_t fillers, int64_t using_warps) const;
 
   /// One side's way round the ring. It lives in a register, so it serves the block in which it is made.
   class Cursor {
@@ -25,6 +25,8 @@ class Ring {
     };
     /// Waits for the next slot to be free.
     [[nodiscard]] Claim claim() const;
+    /// Arrives for this warp at the barrier of the slot that was claimed last. Whole warps must come here.
+    void mark_filled() const;
     /// Where each slot has its own fillers: does `fill` if the next is `own`, and else passes over it.
     void when_next_is(const Expr& own, const std::function<void()>& fill) const;
     /// Waits for the next slot to be filled, and gives its number.
@@ -37,6 +39,7 @@ class Ring {
    private:
     [[nodiscard]] Expr turn() const;
     [[nodiscard]] Expr advance() const;
+    [[nodiscard]] Expr last_slot(int64_t earlier) const;
 
     const Ring& ring_;
     Emitter& emitter_;

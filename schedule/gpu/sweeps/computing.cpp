@@ -108,17 +108,21 @@ class Sweeper {
   void run() {
     if (!mixes_.empty()) prefetch_for_results();
     if (layout_.overlaps) {
-      sweep_beside_mix(mixes_.front());
+      sweep_beside_mixes();
     } else {
       walk_.for_each_step(tile_, 0, [&](const Expr& step) {
         multiplier_.compute_scores(step, [&] { load_ahead(walk_, points_, step); });
         const std::vector<Tuple> before = totals_.held();
         take_step(step);
         repair_mixes(before);
-        sweep_.has_limbs() ? mix_in_series(step) : mix_at_once(step);
+        if (sweep_.has_limbs()) return mix_in_series(step);
+        const std::vector<Words> words = all_words();
+        post(words);
+        if (sweep_.crossing) crosser_->publish(true);
+        mix_at_once(step, words);
       });
-      multiplier_.release_resident();
     }
+    if (!layout_.overlaps || sweep_.crossing) multiplier_.release_resident();
     store_totals();
   }
 
@@ -145,36 +149,68 @@ class Sweeper {
     }
   }
 
+  /// For each mix, where none has limbs.
+  [[nodiscard]] std::vector<Words> all_words() const {
+    std::vector<Words> words;
+    for (size_t k = 0; k < mixes_.size(); ++k) words.push_back(weight_words(k).front());
+    return words;
+  }
+
+  void post(const std::vector<Words>& words) const {
+    if (sweep_.crossing) crosser_->post(points_, words[sweep_.crossing->mix]);
+  }
+
+  void start_mixes(const Expr& step, const std::vector<Words>& words) {
+    for (size_t k = 0; k < mixes_.size(); ++k) multiplier_.start_mix(k, step, {words[k]}, mixes_[k], true);
+  }
+
+  [[nodiscard]] RegisterTile start_crossing() const {
+    return crosser_->start(points_, multiplier_.resident_left(sweep_.crossing.value().product));
+  }
+
   /// A crossing comes last, so that the other groups have time to post their weights.
-  void mix_at_once(const Expr& step) {
+  void mix_at_once(const Expr& step, const std::vector<Words>& words) {
     if (mixes_.empty()) return;
-    std::vector<std::vector<Words>> words;
-    for (size_t k = 0; k < mixes_.size(); ++k) words.push_back(weight_words(k));
-    if (sweep_.crossing) crosser_->post(points_, words[sweep_.crossing->mix].front());
-    for (size_t k = 0; k < mixes_.size(); ++k) multiplier_.start_mix(k, step, words[k], mixes_[k], true);
+    start_mixes(step, words);
     if (!sweep_.crossing) return multiplier_.finish_mixes(0, mixes_);
-    const RegisterTile crossed =
-        crosser_->start(points_, multiplier_.resident_left(sweep_.crossing->product));
+    const RegisterTile crossed = start_crossing();
     multiplier_.finish_mixes(0, mixes_, 1);
-    crosser_->finish(points_, step, crossed);
+    crosser_->collect(points_, crossed);
+    crosser_->publish(false);
+    crosser_->send(points_, step);
   }
 
   /// The tensor cores mix one step's weights while the threads weigh the next step's scores.
-  void sweep_beside_mix(const RegisterTile& mix) {
+  void sweep_beside_mixes() {
     multiplier_.compute_scores(tile_.first_step, [&] { load_ahead(walk_, points_, tile_.first_step); });
     take_step(tile_.first_step);
-    const Words words = emitter_.make_registers(weight_words(0).front());
+    std::vector<Words> words = all_words();
+    for (Words& own : words) own = emitter_.make_registers(own);
+    post(words);
+    if (sweep_.crossing) crosser_->publish(true);
+    const Expr earlier = emitter_.make_registers({cast(Type::int32, tile_.first_step)}).front();
+    const auto earlier_step = [&] {
+      return emitter_.declare(cast(Type::int64, earlier), {0, layout_.column_tiles - 1});
+    };
     walk_.for_each_step(tile_, 1, [&](const Expr& step) {
-      multiplier_.compute_scores_and_start_mix(step, {words}, mix, [&] { load_ahead(walk_, points_, step); });
+      multiplier_.compute_scores_beside_mixes(
+          step, [&] { start_mixes(step, words); }, [&] { load_ahead(walk_, points_, step); });
       const std::vector<Tuple> before = totals_.held();
       take_step(step);
-      multiplier_.finish_mix_after(totals_.weights().front(), mix);
+      std::optional<RegisterTile> crossed;
+      const std::function<void()> start = [&] { crossed = start_crossing(); };
+      multiplier_.finish_mixes_after(totals_.weights(), mixes_, sweep_.crossing ? start : nullptr);
       repair_mixes(before);
-      emitter_.assign(words, weight_words(0).front());
+      for (size_t k = 0; k < words.size(); ++k) emitter_.assign(words[k], weight_words(k).front());
+      if (!crossed) return;
+      post(words);
+      crosser_->collect(points_, *crossed);
+      crosser_->publish(true);
+      crosser_->send(points_, earlier_step());
+      emitter_.assign({earlier}, {cast(Type::int32, step)});
     });
-    multiplier_.release_resident();
-    multiplier_.start_mix(0, tile_.last_step, {words}, mix, true);
-    multiplier_.finish_mixes(0, {mix});
+    if (!sweep_.crossing) multiplier_.release_resident();
+    mix_at_once(earlier_step(), words);
   }
 
   void repair_mixes(std::vector<Tuple> before) const {

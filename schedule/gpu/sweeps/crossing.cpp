@@ -38,7 +38,7 @@ Board::Board(const TileWalk& walk, TensorId target)
       ring(walk.emitter, kCrossingSlots) {
   walk.emitter.will_write(sums);
   walk.emitter.when(in_range(walk.emitter.thread(), 1),
-                    [&] { ring.set_up(walk.layout.groups * kGroupThreads, walk.layout.computing_warps()); });
+                    [&] { ring.set_up(walk.layout.computing_warps(), walk.layout.computing_warps()); });
 }
 
 Crosser::Crosser(const TileWalk& walk, const Board& board)
@@ -71,8 +71,12 @@ void Crosser::post(const Points& points, const Words& weights) const {
   for (int64_t r = 0; r < points.row_count(); ++r) has_rows.push_back(points.has_row(r));
   store_words(emitter_, weights, has_rows,
               weights_in(claim.slot).from(integer(0), times(points.group, walk_.layout.group_rows())));
+}
+
+void Crosser::publish(bool has_posted) const {
   emitter_.call(Primitive::show_to_engines);
-  emitter_.call(Primitive::end_phase, {claim.filled});
+  emitter_.call(Primitive::meet_warp);
+  if (has_posted) posting_.mark_filled();
 }
 
 RegisterTile Crosser::start(const Points& points, const PlacedTile& factor) const {
@@ -87,44 +91,50 @@ RegisterTile Crosser::start(const Points& points, const PlacedTile& factor) cons
   return totals;
 }
 
-/// Each warp has a part of the outbox to itself. Threads would wait long for additions of their own.
-void Crosser::finish(const Points& points, const Expr& step, const RegisterTile& totals) const {
+Expr Crosser::warp() const {
+  return floor_modulo(floor_divide(emitter_.thread(), kWarp), kGroupThreads / kWarp);
+}
+
+/// Each warp has a part to itself.
+Expr Crosser::outbox_start(const Points& points, int64_t strip) const {
+  return plus(times(points.group, share_.size()),
+              times(plus(times(warp(), kSide), strip * kStripRows), share_.columns));
+}
+
+void Crosser::collect(const Points& points, const RegisterTile& totals) const {
   cores_.await(0, {totals});
   taking_.release();
-  const Expr& thread = emitter_.thread();
-  const Expr warp = floor_modulo(floor_divide(thread, kWarp), kGroupThreads / kWarp);
-  const Expr lane = floor_modulo(thread, kWarp);
-  const auto start_of = [&](int64_t strip) {
-    return plus(times(points.group, share_.size()),
-                times(plus(times(warp, kSide), strip * kStripRows), share_.columns));
-  };
+  const Expr lane = floor_modulo(emitter_.thread(), kWarp);
   std::vector<Store> stores;
   for (int64_t r = 0; r < 2 * share_.strips; ++r) {
     for (int64_t q = 0; q < share_.columns / kQuadLanes; ++q) {
       const int64_t place = q / kRun * kSide * kSide + r % 2 * kWarp * kRun + q % kRun;
-      stores.push_back(
-          {board_.outbox, plus(plus(start_of(r / 2), times(lane, kRun)), place), totals.at(r, integer(q))});
+      stores.push_back({board_.outbox, plus(plus(outbox_start(points, r / 2), times(lane, kRun)), place),
+                        totals.at(r, integer(q))});
     }
   }
   emitter_.call(Primitive::await_adding);
   emitter_.call(Primitive::meet_warp);
   emitter_.store(std::move(stores));
-  emitter_.call(Primitive::show_to_engines);
-  emitter_.call(Primitive::meet_warp);
+}
+
+/// Threads would wait long for additions of their own.
+void Crosser::send(const Points& points, const Expr& step) const {
   const Shape shape = shape_of_sums(walk_.sweep);
   const Expr columns =
       compute(Op::min, {minus(integer(shape[2] * kSide), first_column(points)), integer(share_.columns)});
   for (int64_t strip = 0; strip < share_.strips; ++strip) {
     const Expr row = plus(plus(times(step, walk_.layout.columns), first_row(points)), strip * kStripRows);
     const std::vector<Expr> square{position_of(points.tile.batch, walk_.sweep.batch),
-                                   plus(floor_divide(row, kSide), warp),
+                                   plus(floor_divide(row, kSide), warp()),
                                    floor_divide(first_column(points), kSide), integer(0), integer(0)};
-    emitter_.when(all_of({in_range(lane, 1), in_range(square, shape)}), [&] {
-      emitter_.call(
-          Primitive::start_adding,
-          {emitter_.address(board_.sums, emitter_.offset_of(board_.sums, square)),
-           emitter_.address(board_.outbox, start_of(strip)), times(columns, kSide * sizeof(float))});
-    });
+    emitter_.when(all_of({in_range(floor_modulo(emitter_.thread(), kWarp), 1), in_range(square, shape)}),
+                  [&] {
+                    emitter_.call(Primitive::start_adding,
+                                  {emitter_.address(board_.sums, emitter_.offset_of(board_.sums, square)),
+                                   emitter_.address(board_.outbox, outbox_start(points, strip)),
+                                   times(columns, kSide * sizeof(float))});
+                  });
   }
 }
 

@@ -28,16 +28,23 @@ class Crosser {
  public:
   Crosser(const TileWalk& walk, const Board& board);
 
+  // The parts of a step, in their order.
   void post(const Points& points, const Words& weights) const;
-  /// Waits for all groups to have posted. `factor` is the tile of the product's left factor.
+  /// Ends a `post`, a `collect` or both, and so lets the engines see what those have stored.
+  void publish(bool has_posted) const;
+  /// Waits for all groups to have published. `factor` is the tile of the product's left factor.
   [[nodiscard]] RegisterTile start(const Points& points, const PlacedTile& factor) const;
   /// Awaits all products.
-  void finish(const Points& points, const Expr& step, const RegisterTile& totals) const;
+  void collect(const Points& points, const RegisterTile& totals) const;
+  /// Adds what has been collected and published.
+  void send(const Points& points, const Expr& step) const;
   /// Before the block ends.
   void drain() const { emitter_.call(Primitive::await_adding); }
 
  private:
   [[nodiscard]] PlacedTile weights_in(const Expr& slot) const;
+  [[nodiscard]] Expr warp() const;
+  [[nodiscard]] Expr outbox_start(const Points& points, int64_t strip) const;
   [[nodiscard]] Expr first_row(const Points& points) const;
   [[nodiscard]] Expr first_column(const Points& points) const;
 

@@ -203,7 +203,7 @@ void Loader::write_loading() const {
 void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread) const {
   Emitter& emitter = walk_.emitter;
   const SweepLayout& layout = walk_.layout;
-  const size_t late = layout.phases.size() - (layout.overlaps ? 1 : 0);
+  const size_t late = layout.phases.size() - (layout.overlaps ? walk_.sweep.mixes.size() : 0);
   const auto fill_phases = [&](const Expr& step, bool is_per_step) {
     std::vector<size_t> order(late);
     std::iota(order.begin(), order.end(), 0);
@@ -225,7 +225,9 @@ void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& til
   const std::vector<Expr> before = emitter.make_registers({cast(Type::int32, tile.first_step)});
   const auto fill_mix = [&] {
     const Expr step = emitter.declare(cast(Type::int64, before.front()), {0, layout.column_tiles - 1});
-    fill(cursors[late], late, {tile, step, integer(0)}, thread);
+    for (size_t feed = late; feed < layout.phases.size(); ++feed) {
+      if (!layout.feeds[feed].is_borrowed) fill(cursors[feed], feed, {tile, step, integer(0)}, thread);
+    }
   };
   fill_phases(tile.first_step, true);
   walk_.for_each_step(tile, 1, [&](const Expr& step) {

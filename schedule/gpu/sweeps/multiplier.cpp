@@ -32,6 +32,8 @@ Multiplier::Multiplier(const Group& group, Points& points)
     }
   }
   for (const size_t phase : score_phases(true)) {
+    if (layout_.lends(phase))
+      lent_slots_[phase] = emitter_.make_registers({identity(Op::add, Type::int32)}).front();
     if (first_of(phase).left.is_computed && layout_.feeds[phase].chunks == 1)
       staying_lefts_[phase] = compute_left(phase, integer(0));
   }
@@ -204,22 +206,24 @@ void Multiplier::run_at_once(const Expr& step, const std::function<void()>& star
                              const std::function<void()>& meanwhile) {
   const std::vector<size_t> phases = score_phases(true);
   const Expr chunk = integer(0);
+  std::map<size_t, Expr> slots;
   std::vector<RegisterTile> totals;
   for (const size_t phase : phases) {
-    slots_[phase] = group_.supply.take(phase, {points_.tile, step, chunk});
+    slots[phase] = group_.supply.take(phase, {points_.tile, step, chunk});
     std::ranges::copy(totals_of(phase), std::back_inserter(totals));
   }
   await_turn();
   cores_.begin(totals);
   for (const size_t phase : phases) {
-    multiply(phase, slots_[phase], left_of(phase, slots_[phase], chunk), totals_of(phase),
+    multiply(phase, slots[phase], left_of(phase, slots[phase], chunk), totals_of(phase),
              [&](size_t p) { return dsl::make_boolean(!is_first_of_score(p)); });
   }
   cores_.commit();
   if (start_mix) start_mix();
   pass_turn();
+  for (const auto& [ring, slot] : lent_slots_) emitter_.assign({slot}, {cast(Type::int32, slots.at(ring))});
   meanwhile();
-  cores_.await(start_mix ? 1 : 0, totals);
+  cores_.await(start_mix ? std::ssize(sweep_.mixes) : 0, totals);
   for (const size_t phase : phases) {
     if (!layout_.lends(phase)) group_.supply.release(phase, 0);
   }
@@ -236,11 +240,9 @@ void Multiplier::compute_scores(const Expr& step, const std::function<void()>& m
   if (sweep_.reduces() || layout_.splits == 1) scale_scores(step);
 }
 
-void Multiplier::compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
-                                              const RegisterTile& mix,
-                                              const std::function<void()>& meanwhile) {
-  const auto start = [&] { start_mix(0, step, weights, mix, true); };
-  run_at_once(step, start, meanwhile);
+void Multiplier::compute_scores_beside_mixes(const Expr& step, const std::function<void()>& start_mixes,
+                                             const std::function<void()>& meanwhile) {
+  run_at_once(step, start_mixes, meanwhile);
   scale_scores(step);
 }
 
@@ -248,27 +250,36 @@ void Multiplier::start_mix(size_t mix, const Expr& step, const std::vector<Words
                            const RegisterTile& totals, bool adds) {
   const size_t phase = phase_of_mix(mix);
   const Feed& feed = layout_.feeds[phase];
-  const Expr slot =
-      feed.is_borrowed ? slots_.at(feed.ring) : group_.supply.take(phase, {points_.tile, step, integer(0)});
+  const Expr slot = feed.is_borrowed
+                        ? emitter_.declare(cast(Type::int64, lent_slots_.at(feed.ring)), {0, feed.slots - 1})
+                        : group_.supply.take(phase, {points_.tile, step, integer(0)});
   cores_.begin({totals});
   multiply(phase, slot, {weights.begin(), weights.end()}, {totals},
            [&](size_t /*product*/) { return dsl::make_boolean(adds); });
   cores_.commit();
 }
 
-void Multiplier::finish_mixes(size_t first, const std::vector<RegisterTile>& totals, int64_t running) {
-  cores_.await(running, totals);
-  std::set<size_t> feeds;
-  for (size_t phase = phase_of_mix(first); phase < phase_of_mix(first + totals.size()); ++phase)
-    feeds.insert(layout_.feeds[phase].ring);
-  for (const size_t feed : feeds) group_.supply.release(feed, 0);
+void Multiplier::release_mixes(size_t first, size_t count, int64_t steps_since) {
+  std::set<size_t> rings;
+  for (size_t phase = phase_of_mix(first); phase < phase_of_mix(first + count); ++phase)
+    rings.insert(layout_.feeds[phase].ring);
+  for (const size_t ring : rings) group_.supply.release(ring, layout_.lends(ring) ? steps_since : 0);
 }
 
-/// Left alone, ptxas waits for the mix as early as it can, and so runs nothing beside it.
-void Multiplier::finish_mix_after(const RegisterTile& weights, const RegisterTile& mix) {
-  cores_.settle({weights});
-  group_.supply.take_again(phase_of_mix(0));
-  finish_mixes(0, {mix});
+void Multiplier::finish_mixes(size_t first, const std::vector<RegisterTile>& totals, int64_t running) {
+  cores_.await(running, totals);
+  release_mixes(first, totals.size(), 0);
+}
+
+/// Left alone, ptxas waits for the mixes as early as it can, and so runs nothing beside them. `start_more`
+/// has a wait of its own.
+void Multiplier::finish_mixes_after(const std::vector<RegisterTile>& weights,
+                                    const std::vector<RegisterTile>& totals,
+                                    const std::function<void()>& start_more) {
+  cores_.settle(weights);
+  start_more ? start_more() : group_.supply.take_again(phase_of_mix(0));
+  cores_.await(start_more ? 1 : 0, totals);
+  release_mixes(0, totals.size(), 1);
 }
 
 PlacedTile Multiplier::resident_left(size_t product) const {

@@ -32,16 +32,17 @@ class Multiplier {
   /// Leaves the scores of `step` in their registers, scaled but not guarded. `meanwhile` runs beside the
   /// products if it can.
   void compute_scores(const Expr& step, const std::function<void()>& meanwhile);
-  /// The same, and starts the one mix, of `weights`, behind them.
-  void compute_scores_and_start_mix(const Expr& step, const std::vector<Words>& weights,
-                                    const RegisterTile& mix, const std::function<void()>& meanwhile);
+  /// The same, while the mixes of the step before run, which `start_mixes` starts behind its products.
+  void compute_scores_beside_mixes(const Expr& step, const std::function<void()>& start_mixes,
+                                   const std::function<void()>& meanwhile);
   void start_mix(size_t mix, const Expr& step, const std::vector<Words>& weights, const RegisterTile& totals,
                  bool adds);
   /// Awaits the mixes from `first` on, which have these `totals`, while so many later products keep
   /// `running`.
   void finish_mixes(size_t first, const std::vector<RegisterTile>& totals, int64_t running = 0);
-  /// Awaits the one mix, but not before the threads have worked out `weights`.
-  void finish_mix_after(const RegisterTile& weights, const RegisterTile& mix);
+  /// The same for all mixes of the step before, but not before the threads have worked out `weights`.
+  void finish_mixes_after(const std::vector<RegisterTile>& weights, const std::vector<RegisterTile>& totals,
+                          const std::function<void()>& start_more);
   /// The left factor of `product`, which stays for all steps.
   [[nodiscard]] PlacedTile resident_left(size_t product) const;
   /// After the last scores.
@@ -58,6 +59,7 @@ class Multiplier {
                 const std::vector<RegisterTile>& totals, const std::function<Expr(size_t)>& adds) const;
   [[nodiscard]] bool is_first_of_score(size_t product) const;
   [[nodiscard]] size_t phase_of_mix(size_t mix) const;
+  void release_mixes(size_t first, size_t count, int64_t steps_since);
   void run_at_once(const Expr& step, const std::function<void()>& start_mix,
                    const std::function<void()>& meanwhile);
   void run_phase(size_t phase, const Expr& step, const std::function<void()>& meanwhile);
@@ -75,7 +77,7 @@ class Multiplier {
   Points& points_;
   Scores scores_;
   Expr resident_slot_;
-  std::map<size_t, Expr> slots_;  ///< By feed, that of this step, if its products start at once.
+  std::map<size_t, Expr> lent_slots_;  ///< By ring, a register with the slot that the next mixes borrow.
   std::map<size_t, std::vector<Words>> staying_lefts_;  ///< By phase.
 };
 

@@ -65,6 +65,15 @@ void Scores::scale(size_t score, const Span& span) const {
   if (units_[score] && own.written) emitter_.assign({units_[score]}, {own.scale});
 }
 
+Expr Scores::are_usual() const {
+  std::vector<Expr> conditions;
+  for (size_t k = 0; k < tiles_.size(); ++k) {
+    if (sweep_.scores[k].written && !sweep_.scores[k].is_lead)
+      conditions.push_back(is_finite(sum_of_pair_products(tiles_[k].values())));
+  }
+  return all_of(conditions);
+}
+
 void Scores::guard(size_t score, const Span& span) const {
   guard(score, span, is_finite(sum_of_pair_products(tiles_[score].values())), [] {});
 }

@@ -16,6 +16,8 @@ class Scores {
   void guard(size_t score, const Span& span) const;
   /// The same only where `is_usual` fails, and then does `more`.
   void guard(size_t score, const Span& span, const Expr& is_usual, const std::function<void()>& more) const;
+  /// Whether no score of this step needs its guard.
+  [[nodiscard]] Expr are_usual() const;
 
   /// A swept score with a positive constant scale stays without it, since a maximum and an exponential can
   /// take that in for free. Its *unit* is that scale, or a register that holds it unless the guard has

@@ -73,7 +73,7 @@ void Estimate::add_crossing(const SweepLayout& layout, Work& work) const {
   const int64_t totals = share.size();
   work.cores += as_double(layout.rows()) * cycles_per_term(layout, share.strips, share.columns, false);
   work.threads += as_double(totals + layout.group_rows() * layout.columns) / as_double(kGroupThreads);
-  work.waits += 2 * target_.rates.sweeps.chunk_cycles;
+  work.waits += (layout.overlaps ? 5 : 7) * target_.rates.sweeps.chunk_cycles;
   work.copied_bytes += 2 * as_double(layout.groups * totals) * sizeof(float);
 }
 

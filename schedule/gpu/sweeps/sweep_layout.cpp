@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <set>
+#include <utility>
 
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
@@ -73,8 +74,7 @@ class Arranger {
   }
 
   void add_variants(SweepLayout layout, std::vector<SweepLayout>& found) const {
-    const bool may_overlap = layout.engine == Engine::groups && sweep_.mixes.size() == 1 &&
-                             !sweep_.crossing && !sweep_.has_limbs();
+    const bool may_overlap = layout.engine == Engine::groups && !sweep_.mixes.empty() && !sweep_.has_limbs();
     for (const int64_t chunk : {kPanelWidth, 2 * kPanelWidth, 4 * kPanelWidth}) {
       const auto is_longer = [&](const TileProduct& product) { return product.padded_depth() > chunk / 2; };
       if (chunk > kPanelWidth && (sweep_.has_limbs() || std::ranges::none_of(sweep_.products, is_longer)))
@@ -239,7 +239,7 @@ class Arranger {
   /// Lets the last feed, of the mix `p`, do with the tile of an earlier product, as the keys' gradient does
   /// with the queries.
   [[nodiscard]] bool borrow(SweepLayout& layout, size_t p) const {
-    if (!layout.is_at_once || layout.overlaps) return false;
+    if (!layout.is_at_once) return false;
     for (size_t lender = 0; lender + 1 < layout.feeds.size(); ++lender) {
       for (const Parcel& parcel : layout.feeds[lender].parcels) {
         const TileProduct* const other = products_[parcel.product];
@@ -270,7 +270,10 @@ class Arranger {
       if (layout.resident) layout.feeds.back().slots = resident_slots;
       return layout.shared_bytes() <= target_.shared_bytes_per_block;
     };
-    const int64_t wanted = !sweep_.mixes.empty() || layout.chunk > kPanelWidth || is_by_warps ? 2 : 3;
+    const bool lends_late = layout.overlaps && std::ranges::any_of(layout.feeds, &Feed::is_borrowed);
+    const int64_t wanted = lends_late                                                           ? 3
+                           : !sweep_.mixes.empty() || layout.chunk > kPanelWidth || is_by_warps ? 2
+                                                                                                : 3;
     const int64_t resident_slots = layout.blocks < layout.tiles && set_slots(wanted, 2) ? 2 : 1;
     // Warps do better with another block beside them than with more slots.
     const auto neighbours = [&] {
@@ -278,7 +281,7 @@ class Arranger {
           ceil_quotient(layout.tiles, target_.multiprocessors),
           blocks_that_fit(target_, {layout.threads(), layout.shared_bytes(), registers(layout)}));
     };
-    int64_t slots = layout.resident ? wanted : 2;
+    int64_t slots = layout.resident || lends_late ? wanted : 2;
     if (!set_slots(slots, resident_slots)) return false;
     layout.resident_blocks = is_by_warps ? neighbours() : 1;
     while (slots < (is_by_warps ? kMostSlotsForWarps : kMostSlots) && set_slots(slots + 1, resident_slots) &&
@@ -323,12 +326,14 @@ class Arranger {
       }
     }
     scores = std::max(scores, std::ssize(sweep_.mixes) * layout.columns / 2);
+    lasting += layout.overlaps ? std::exchange(mixing, 0) : 0;
     lasting += sweep_.summed.empty() && sweep_.pair_outputs.empty() ? 0 : layout.columns / 2;
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
     const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
     return layout.strips * std::max(leads, lasting + std::max(scores + passing, mixing)) +
            (layout.stages_pairs ? 0 : transposed_reads_ * layout.strips * layout.columns / 2) +
-           (layout.stages_columns ? 0 : column_reads_ * layout.columns / kQuadLanes) +
+           (layout.stages_columns ? (sweep_.mixes.size() > 1 ? layout.columns / 8 : 0)
+                                  : column_reads_ * layout.columns / kQuadLanes) +
            std::max(kOtherRegisters, kLoopRegisters + 2 * layout.strips * per_row) +
            (stores_tiles ? kOtherRegisters : 0) + (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
   }

@@ -60,18 +60,22 @@ std::vector<Tuple> Totals::held() const {
 void Totals::take_step(const Expr& step) const {
   const Staged staged(group_, points_, step);
   const int64_t whole_steps = count_of(sweep_.columns) / layout_.columns;
+  Expr is_usual = all_of({walk_.is_full(points_.tile, points_.group, step), staged.is_moderate()});
+  // Without members a warp need not stay together, and the branch can serve the guards too.
+  const bool needs_guards = is_true(is_usual) || !sweep_.members.empty();
+  if (!needs_guards) is_usual = all_of({is_usual, scores_.are_usual()});
   const auto usual = [&] {
     const bool has_tail = step->bounds.max >= whole_steps;
     add_terms(staged.in(walk_.column_values.usual_terms),
-              has_tail ? emitter_.declare(step, {0, whole_steps - 1}) : step);
+              has_tail ? emitter_.declare(step, {0, whole_steps - 1}) : step, needs_guards);
   };
-  emitter_.when(all_of({walk_.is_full(points_.tile, points_.group, step), staged.is_moderate()}), usual,
-                [&] { add_terms(staged.in(sweep_.terms()), step); });
+  emitter_.when(is_usual, usual, [&] { add_terms(staged.in(sweep_.terms()), step, true); });
   staged.release();
 }
 
 /// Per row, each term at each column, or its identity beyond the last.
-std::vector<TileValues> Totals::place_terms(const std::vector<Expr>& written, const Span& span) const {
+std::vector<TileValues> Totals::place_terms(const std::vector<Expr>& written, const Span& span,
+                                            bool needs_guards) const {
   const std::vector<Expr> terms = scores_.with_units(written);
   const std::optional<Peak> peak = find_peak(sweep_, terms, scores_.units());
   const std::vector<Expr> exists = points_.has_columns(span);
@@ -87,7 +91,7 @@ std::vector<TileValues> Totals::place_terms(const std::vector<Expr>& written, co
   }
   // Under a mask or at the end of the columns, a peak does not tell of the scores that count.
   std::optional<size_t> told;
-  for (size_t score = 0; score < sweep_.scores.size(); ++score) {
+  for (size_t score = 0; needs_guards && score < sweep_.scores.size(); ++score) {
     if (peak && !sweep_.stored_column && std::ranges::all_of(exists, is_true) &&
         tells_of(*peak, sweep_.scores[score].symbol)) {
       told = score;
@@ -166,8 +170,8 @@ Expr Totals::unless_far(size_t k, size_t r, const Expr& step, const Expr& total)
 
 /// The quad of a row agrees on the members that
 /// the weights depend on, which are maxima or minima, and so may be merged again at the end.
-void Totals::add_terms(const std::vector<Expr>& terms, const Expr& step) const {
-  const std::vector<TileValues> placed = place_terms(terms, points_.span_of(step));
+void Totals::add_terms(const std::vector<Expr>& terms, const Expr& step, bool needs_guards) const {
+  const std::vector<TileValues> placed = place_terms(terms, points_.span_of(step), needs_guards);
   std::vector<Tuple> merged(placed.size());
   const auto values_of = [&](size_t k, size_t r) {
     std::vector<Expr> values;

@@ -23,13 +23,14 @@ class Totals {
   void take_step(const Expr& step) const;
 
  private:
-  [[nodiscard]] std::vector<TileValues> place_terms(const std::vector<Expr>& written, const Span& span) const;
+  [[nodiscard]] std::vector<TileValues> place_terms(const std::vector<Expr>& written, const Span& span,
+                                                    bool needs_guards) const;
   [[nodiscard]] std::vector<Expr> find_peaks(const Peak& peak, const std::vector<TileValues>& placed,
                                              std::optional<size_t> told, const Span& span) const;
   void measure_from_peaks(const Peak& peak, const std::vector<Expr>& peaks,
                           std::vector<TileValues>& placed) const;
   [[nodiscard]] Expr unless_far(size_t k, size_t r, const Expr& step, const Expr& total) const;
-  void add_terms(const std::vector<Expr>& terms, const Expr& step) const;
+  void add_terms(const std::vector<Expr>& terms, const Expr& step, bool needs_guards) const;
 
   const Group& group_;
   const TileWalk& walk_;
