@@ -11,7 +11,7 @@
 #include "plan/cost.h"
 #include "plan/processor.h"
 #include "schedule/assembly/launches.h"
-#include "transform/analysis/traffic.h"
+#include "transform/analysis/readers.h"
 
 namespace tc::schedule {
 namespace {
@@ -27,17 +27,29 @@ bool uses_tensor_cores(const Part& part, const Target& target) {
   });
 }
 
-/// The longest of what the mapping expects, or else the stages' arithmetic, and of moving each tensor once.
-double estimate_us(const Part& part, const Context& context) {
-  double bytes = 0;
+/// Each operation counts once for each value of the indices that it uses.
+double instructions_in(const Stage& stage) {
+  const std::vector<Expr> variables = dsl::collect({stage.value}, Kind::variable);
   double instructions = 0;
-  std::set<TensorId> counted;
-  for (const Part::Parameter& parameter : part.parameters) {
-    if (!counted.insert(parameter.tensor).second) continue;
-    bytes += bytes_of(context.flow.tensors[parameter.tensor]);
-    const auto stage = std::ranges::find(context.flow.stages, parameter.tensor, &Stage::tensor);
-    if (parameter.is_written && stage != context.flow.stages.end())
-      instructions = std::max(instructions, points_of(stage->indices) * instruction_estimate({stage->value}));
+  for (const Expr& operation : dsl::collect({stage.value}, Kind::apply)) {
+    std::vector<Expr> used = variables;
+    std::erase_if(used, [&](const Expr& variable) { return !dsl::uses(operation, variable); });
+    instructions += points_of(used);
+  }
+  return instructions;
+}
+
+/// The longer of moving each tensor once, and of what the mapping expects or else the stages' arithmetic.
+double estimate_us(const Part& part, const Context& context) {
+  std::set<TensorId> tensors;
+  for (const Part::Parameter& parameter : part.parameters) tensors.insert(parameter.tensor);
+  double bytes = 0;
+  for (const TensorId tensor : tensors) bytes += bytes_of(context.flow.tensors[tensor]);
+  double instructions = 0;
+  for (const Stage& stage : context.flow.stages) {
+    // A part that only finishes a stage does not read its operands.
+    if (tensors.contains(stage.tensor) && std::ranges::includes(tensors, tensors_read(stage)))
+      instructions = std::max(instructions, instructions_in(stage));
   }
   if (context.target.processor != nullptr)
     instructions /= static_cast<double>(context.target.processor->threads);
