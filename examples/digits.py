@@ -16,7 +16,6 @@ import tensor_comprehensions as tc
 
 RIDGES = np.logspace(-7, 0, 8)  # Relative to the mean of the kernel's diagonal.
 RBF_GAMMAS = np.logspace(-3, -1, 5)
-IMAGES_WITHOUT_GPU = 100
 
 
 def fit(kernel: Any, targets: Any) -> tuple[float, Any]:
@@ -56,7 +55,7 @@ def plot(kernel: Any, labels: Any, title: str, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, help=f"30 to 1797; all, or {IMAGES_WITHOUT_GPU} without a GPU")
+    parser.add_argument("--images", type=int, help="30 to 1797; by default all")
     parser.add_argument("--network", default="myrtle5", help="a network from the library")
     parser.add_argument("--plot", default="digits.png", help="where the picture of the matrix goes")
     flags = parser.parse_args()
@@ -64,8 +63,7 @@ def main() -> None:
         parser.error("--images must be at least 30, to train and test on each digit")
 
     digits = load_digits()
-    count = flags.images or (None if tc.cuda_device_count() else IMAGES_WITHOUT_GPU)
-    images, labels = digits.images[:count], digits.target[:count]
+    images, labels = digits.images[: flags.images], digits.target[: flags.images]
     train, test = train_test_split(np.arange(len(labels)), test_size=1 / 3, stratify=labels, random_state=0)
     images = (images - images[train].mean(0)) / images[train].std()
 

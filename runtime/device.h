@@ -29,7 +29,7 @@ class Device {
  public:
   struct Properties {
     std::string name;   ///< `cpu`, `emulator` or `cuda:0`.
-    std::string model;  ///< `cpu` or `NVIDIA H100 80GB HBM3`.
+    std::string model;  ///< `cpu-512` or `NVIDIA H100 80GB HBM3`.
     int ordinal = -1;   ///< CUDA's; -1 on the host.
     plan::Target target;
     Toolchain toolchain;

@@ -6,8 +6,9 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <map>
+#include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -130,20 +131,9 @@ plan::Processor this_processor(int vector_bytes) {
   return processor;
 }
 
-/// As in `cpu (AMD EPYC)`. Not all processors have a name.
-std::string model_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    const size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos)
-      return fmt::format("cpu ({})", line.substr(colon + 2));
-  }
-  return "cpu (unnamed)";
-}
-
 Device::Properties properties_for(const plan::Processor& processor) {
   return {.name = "cpu",
-          .model = model_name(),
+          .model = fmt::format("cpu-{}", 8 * processor.vector_bytes),
           .target = plan::target_of(processor, int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)),
           .toolchain = {.format = Toolchain::Format::host_library,
                         .vector_bytes = static_cast<int>(processor.vector_bytes)}};

@@ -51,7 +51,7 @@ def test_an_option_changes_a_decision_of_the_schedule(tcc: Command) -> None:
 
 
 def test_bench_prints_a_line_of_json(tcc: Command) -> None:
-    result = json.loads(tcc("bench", *MOMENTS, "--json").stdout)
+    result = json.loads(tcc("bench", *MOMENTS, "--device", "emulator", "--json").stdout)
     assert (result["options"], result["kernels"]) == ("default", 1)
     assert min(result["us"], result["compile_ms"]) > 0
 
