@@ -14,25 +14,34 @@ namespace {
 // changes needs a new one. Released caches also hold `algorithm`, `form`, `sharing` and `tiling`: never reuse
 // those.
 constexpr auto kFlags = std::to_array<std::string_view>(
-    {"alternate",  "aside",          "bins",         "cascade",       "cross",        "cublas",
-     "cufft",      "exchange",       "factor",       "factor_powers", "follow",       "fuse",
-     "inline",     "join",           "lanes_reduce", "one_pass",      "pad_factors",  "pair_terms",
-     "persistent", "pool_ahead",     "relay",        "ride",          "ring",         "rounds",
-     "scan",       "share_launches", "shared",       "split_indices", "staged",       "stage_pairs",
-     "quad_runs",  "staircase",      "stream",       "sweep",         "overlap",      "runs",
-     "tma",        "turns",          "warpgroups",   "table",         "tensor_cores", "tiled"});
+    {"alternate",      "aside",        "bins",          "cascade",    "cross",
+     "cublas",         "cufft",        "exchange",      "factor",     "factor_powers",
+     "follow",         "fuse",         "inline",        "join",       "lanes_reduce",
+     "one_pass",       "pad_factors",  "pair_terms",    "persistent", "pool_ahead",
+     "relay",          "ride",         "ring",          "rounds",     "scan",
+     "share_launches", "shared",       "split_indices", "staged",     "stage_pairs",
+     "quad_runs",      "readout",      "staircase",     "stream",     "sweep",
+     "overlap",        "runs",         "tma",           "turns",      "warpgroups",
+     "table",          "tensor_cores", "tiled"});
 constexpr auto kThreadCounts =
     std::to_array<std::string_view>({"across", "lanes", "plane_threads", "planes", "seats", "slices", "team",
                                      "threads", "x_threads", "y_threads"});
-constexpr auto kNumbers = std::to_array<std::string_view>(
-    {"along",        "row_index",    "ahead",           "band",         "batch",     "chunk",
-     "chunks",       "columns",      "copies",          "core_columns", "core_rows", "filters",
-     "first_factor", "form_columns", "form_copies",     "form_padding", "form_rows", "groups",
-     "inner",        "paired",       "period",          "pieces",       "prologue",  "strips",
-     "points",       "resident",     "resident_blocks", "rows",         "run",       "second_factor",
-     "segment",      "segments",     "signals",         "slots",        "splits",    "step",
-     "team_vector",  "tile",         "unroll",          "vector",       "waves",     "x_span",
-     "x_unroll",     "x_vector",     "y_index",         "y_span",       "y_tile"});
+constexpr auto kNumbers = std::to_array<std::string_view>({"along",        "row_index",    "ahead",
+                                                           "band",         "batch",        "chunk",
+                                                           "chunks",       "columns",      "copies",
+                                                           "core_columns", "core_rows",    "filters",
+                                                           "first_factor", "form_columns", "form_copies",
+                                                           "form_padding", "form_rows",    "groups",
+                                                           "inner",        "paired",       "period",
+                                                           "pieces",       "prologue",     "strips",
+                                                           "points",       "resident",     "resident_blocks",
+                                                           "rows",         "run",          "second_factor",
+                                                           "segment",      "segments",     "signals",
+                                                           "slots",        "splits",       "states",
+                                                           "step",         "team_vector",  "tile",
+                                                           "unroll",       "vector",       "waves",
+                                                           "x_span",       "x_unroll",     "x_vector",
+                                                           "y_index",      "y_span",       "y_tile"});
 
 }  // namespace
 

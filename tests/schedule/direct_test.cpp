@@ -91,6 +91,14 @@ TEST_P(Direct, SumsColumnsInThePassOverTheRows) {
   }
 }
 
+TEST_P(Direct, TakesVectorsAcrossTheEndsOfLongOddRows) {
+  const Example example{
+      "def f(half(A,B,C) X, float(A,B) Top, float(B,C) Gain) -> (O) { O(a,b,c) = (X(a,b,c) - Top(a,b)) * "
+      "Gain(b,c) + a + c }",
+      {{2, 4, 2051}, {2, 4}, {4, 2051}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "x_vector"));
+}
+
 TEST_P(Direct, SharesArithmeticAlongAShortLastIndex) {
   const Example example{R"(def f(float(N,D) X, float(M,D) Y) -> (Force) {
     Force(i,d) +=! exp(tanh(X(i,0) * Y(j,1))) * (X(i,d) - Y(j,d)) })",

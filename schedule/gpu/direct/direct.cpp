@@ -96,6 +96,7 @@ class DirectKernel {
     Expr is_valid;
     std::vector<Expr> in_block;  ///< Along `x` and `y`, from the block's corner.
     std::vector<Expr> known;     ///< The values of `stand_in_order_`.
+    std::vector<Expr> in_row;  ///< Its row and column, while it is known to share the first with its vector.
   };
 
   /// This thread's positions among the inner indices.
@@ -144,7 +145,43 @@ class DirectKernel {
         write_rider(stage);
       }
     }
-    write_results(whole);
+    emitter_.when(
+        are_vectors_in_rows(), [&] { write_results_by_rows(whole); }, [&] { write_results(whole); });
+  }
+
+  /// False unless rows are so long that few warps have a vector that runs on into the next.
+  [[nodiscard]] Expr are_vectors_in_rows() const {
+    const int64_t length = layout_.x.size() > 1 ? layout_.x.back()->bounds.size() : 0;
+    std::vector<Expr> conditions{dsl::make_boolean(length % layout_.x_vector != 0 &&
+                                                   length >= 8 * kWarp * std::ssize(tile_) &&
+                                                   layout_.reductions.empty())};
+    for (size_t k = 0; k < tile_.size() && is_true(conditions.front()); k += layout_.x_vector)
+      conditions.push_back(at_most(floor_modulo(tile_[k].x, length), integer(length - layout_.x_vector)));
+    return all_of(conditions);
+  }
+
+  /// The points of a vector then share what they load and compute for their row.
+  void write_results_by_rows(const std::vector<Stage>& stages) {
+    const int64_t length = layout_.x.back()->bounds.size();
+    for (size_t k = 0; k < tile_.size(); k += layout_.x_vector) {
+      const Expr row = emitter_.declare(floor_divide(tile_[k].x, length));
+      const Expr column = emitter_.declare(floor_modulo(tile_[k].x, length), {0, length - layout_.x_vector});
+      for (int64_t v = 0; v < layout_.x_vector; ++v) tile_[k + v].in_row = {row, plus(column, v)};
+    }
+    write_results(stages);
+    for (Point& point : tile_) point.in_row.clear();
+  }
+
+  /// `roots` with the quotients and remainders of `x` by whole rows in terms of `place`, a row and a column.
+  [[nodiscard]] std::vector<Expr> by_rows(const std::vector<Expr>& roots, const Expr& x,
+                                          const std::vector<Expr>& place) const {
+    const int64_t length = layout_.x.back()->bounds.size();
+    return replace(roots, [&](const Expr& node) -> Expr {
+      const int64_t divisor = divisor_of(node, Op::divide).value_or(divisor_of(node, Op::modulo).value_or(1));
+      if (divisor % length != 0 || node->operands[0] != x) return nullptr;
+      return node->op == Op::divide ? floor_divide(place[0], divisor / length)
+                                    : plus(times(floor_modulo(place[0], divisor / length), length), place[1]);
+    });
   }
 
   void place_tile(const Expr& trip) {
@@ -227,8 +264,9 @@ class DirectKernel {
         const auto known = std::ranges::find(stand_in_order_, expr);
         return known == stand_in_order_.end() ? nullptr : point.known[known - stand_in_order_.begin()];
       };
+      const std::vector<Expr> own = point.in_row.empty() ? roots : by_rows(roots, x, point.in_row);
       placed.push_back(
-          substitute(stand_in_order_.empty() ? roots : replace(roots, fill), {x, y}, {point.x, point.y}));
+          substitute(stand_in_order_.empty() ? own : replace(own, fill), {x, y}, {point.x, point.y}));
     }
     return placed;
   }

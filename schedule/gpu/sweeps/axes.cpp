@@ -130,7 +130,7 @@ class Assigner {
     }
     if (sweep_.rows.empty() || sweep_.columns.empty())
       return Declined("its products have a single row or column");
-    isolate_masked_row();
+    isolate_row();
     std::ranges::copy(sweep_.summed, std::back_inserter(sweep_.batch));
     for (TileProduct& product : sweep_.products) {
       product.left.own = sweep_.rows;
@@ -156,18 +156,24 @@ class Assigner {
     return std::nullopt;
   }
 
-  /// A mask skips most tiles if each is a rectangle in its indices.
-  void isolate_masked_row() {
+  /// A mask skips most tiles if each is a rectangle in its indices. And what a term reads by column and by
+  /// the other row indices alone is then the same for all rows of a tile.
+  void isolate_row() {
     constexpr int64_t kLeastRows = 128;
-    Variables masked;
+    Variables alone;
+    for (const Expr& read : dsl::collect(sweep_.terms(), Kind::read)) {
+      if (uses_any(read, sweep_.columns) && uses_any(read, sweep_.rows) &&
+          !dsl::uses(read, sweep_.rows.back()))
+        alone = {sweep_.rows.back()};
+    }
     dsl::visit(sweep_.terms(), [&](const Expr& node) {
       if (node->type == Type::boolean && !node->operands.empty() && node->operands[0]->type == Type::int64 &&
           uses_any(node, sweep_.columns) && uses_any(node, sweep_.rows))
-        masked = used_by(node, sweep_.rows);
+        alone = used_by(node, sweep_.rows);
     });
-    if (!sweep_.is_swept || masked.size() != 1 || count_of(masked) < kLeastRows) return;
-    std::ranges::remove_copy(sweep_.rows, std::back_inserter(sweep_.batch), masked.front());
-    sweep_.rows = masked;
+    if (!sweep_.is_swept || alone.size() != 1 || count_of(alone) < kLeastRows) return;
+    std::ranges::remove_copy(sweep_.rows, std::back_inserter(sweep_.batch), alone.front());
+    sweep_.rows = alone;
   }
 
   const Flow& flow_;

@@ -332,8 +332,8 @@ class Arranger {
     const int64_t per_row = 2 * (std::ssize(sweep_.members) + 1);
     return layout.strips * std::max(leads, lasting + std::max(scores + passing, mixing)) +
            (layout.stages_pairs ? 0 : transposed_reads_ * layout.strips * layout.columns / 2) +
-           (layout.stages_columns ? (sweep_.mixes.size() > 1 ? layout.columns / 8 : 0)
-                                  : column_reads_ * layout.columns / kQuadLanes) +
+           (sweep_.mixes.size() > 1 ? layout.columns / 8 : 0) +
+           (layout.stages_columns ? 0 : column_reads_ * layout.columns / kQuadLanes) +
            std::max(kOtherRegisters, kLoopRegisters + 2 * layout.strips * per_row) +
            (stores_tiles ? kOtherRegisters : 0) + (layout.engine == Engine::warps ? kOtherRegisters / 2 : 0);
   }

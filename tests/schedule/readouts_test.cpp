@@ -1,0 +1,79 @@
+#include <gmock/gmock.h>
+
+#include "tests/support/programs.h"
+
+namespace tc::test {
+namespace {
+
+using testing::Contains;
+using testing::Field;
+using testing::HasSubstr;
+
+TC_DEVICE_SUITE(Readouts);
+
+const std::string kScan =
+    R"(def scan<T>(T(B,L,D) X, T(B,L,D) Dt, T(D,N) A, T(B,L,N) In, T(B,L,N) Out) -> (Y) {
+    Decay(b,t,d,n) = exp(-Dt(b,t,d) * A(d,n))
+    H(b,t,d,n) = Decay(b,t,d,n) * pad(H(b,t-1,d,n), 0) + Dt(b,t,d) * In(b,t,n) * X(b,t,d)
+    Y(b,t,d) +=! H(b,t,d,n) * Out(b,t,n)
+    Y(b,t,d) += X(b,t,d) })";
+const std::string kGradient = kScan + R"(
+  def f<T>(T(B,L,D) X, T(B,L,D) Dt, T(D,N) A, T(B,L,N) In, T(B,L,N) Out, T(B,L,D) dY) -> (dX, dDt, dA, dIn, dOut) {
+    dX, dDt, dA, dIn, dOut = grad(scan)(X, Dt, A, In, Out, dY) })";
+
+Example scanning(const std::string& source, int64_t b, int64_t l, int64_t d, int64_t n) {
+  Example example{source, {{b, l, d}, {b, l, d}, {d, n}, {b, l, n}, {b, l, n}}};
+  if (source != kScan) example.inputs.push_back(example.inputs.front());
+  return example;
+}
+
+Example read_out(Example example) {
+  for (const plan::Decision& decision : plan_of(example).decisions) {
+    if (decision.name.ends_with(".readout") && example.options.empty()) example.options[decision.name] = 1;
+  }
+  EXPECT_THAT(plan_of(example).steps, Contains(Field(&plan::Step::description, HasSubstr("read out"))))
+      << example.source;
+  return example;
+}
+
+TEST(ReadoutPlans, StoreTheStatesOfASelectiveScanInNeitherPass) {
+  constexpr int64_t kStateBytes = int64_t{4} * 512 * 1024 * 16 * 4;
+  EXPECT_LE(plan_of(scanning(kScan, 4, 512, 1024, 16)).temporary_bytes, kStateBytes / 16);
+  EXPECT_LE(plan_of(scanning(kGradient, 4, 512, 1024, 16)).temporary_bytes, kStateBytes / 3);
+}
+
+TEST_P(Readouts, ScanWithAnySizes) {
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), read_out(scanning(kScan, 2, 21, 37, 8)), "states"));
+  EXPECT_TRUE(matches_reference(GetParam(), read_out(scanning(kScan, 1, 3, 5, 12))));
+}
+
+TEST_P(Readouts, GiveAllGradientsInOneKernel) {
+  EXPECT_TRUE(matches_for_each_choice(
+      GetParam(), with("batch", read_out(scanning(kGradient, 2, 11, 37, 4)), 4), "states"));
+  EXPECT_TRUE(matches_reference(GetParam(), read_out(scanning(kGradient, 1, 33, 9, 6))));
+}
+
+TEST_P(Readouts, RunEitherWayAndGiveSingleSteps) {
+  const Example example{R"(def f(double(L,D) X, double(D,N) Start) -> (Last, Energy, Total) {
+      H(t,d,n) = tanh(pad(H(t+1,d,n), 0) + X(t,d) * Start(d,n))
+      G(t,d,n) = (t > 0 ? G(t-1,d,n) / 2 : Start(d,n)) + H(t,d,n) * pad(H(t-1,d,n), 1) - pad(H(t+1,d,n), 2)
+      Last(n,d) = 2 * G(L-1,d,n) + H(0,d,n)
+      Energy(n) +=! G(t,d,n) * H(t,d,n)
+      Total(t) +=! G(t,d,n) })",
+                        {{19, 70}, {70, 2}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("batch", read_out(example), 4), "states"));
+}
+
+TEST(ReadoutPlans, LeaveStatesThatAreNeededOtherwise) {
+  for (const std::string use :
+       {"O(t,d) max=! H(t,d,n)", "O(t,d) +=! H(t,d,n) * H(t,0,n)", "O(t,d,n) = H(t,d,n) + 1"}) {
+    const Example example{
+        "def f(float(L,D,N) X) -> (O) { H(t,d,n) = pad(H(t-1,d,n), 0) + X(t,d,n)\n" + use + " }",
+        {{9, 8, 4}}};
+    EXPECT_THAT(plan_of(example).decisions, Not(Contains(Field(&plan::Decision::name, HasSubstr("readout")))))
+        << use;
+  }
+}
+
+}  // namespace
+}  // namespace tc::test
