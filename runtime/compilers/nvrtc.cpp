@@ -132,7 +132,7 @@ std::string describe_nvrtc(const Toolchain& toolchain) {
   return fmt::format("nvrtc {} {}\n", nvrtc_file().identity, dsl::join(flags_for(toolchain), " "));
 }
 
-std::string run_nvrtc(const std::string& source, const Toolchain& toolchain) {
+std::string run_nvrtc(const std::string& source, const Toolchain& toolchain, std::string* log) {
   const dsl::ForkDelay delay;  // NVRTC has locks of its own.
   const Nvrtc& api = nvrtc();
   check_architecture(toolchain.architecture);
@@ -147,11 +147,11 @@ std::string run_nvrtc(const std::string& source, const Toolchain& toolchain) {
                                                                                api.nvrtcDestroyProgram);
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  if (result == NVRTC_ERROR_COMPILATION) {
-    throw InternalError(
-        "NVRTC rejected a generated kernel:\n" +
-        without_terminator(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)));
-  }
+  const std::string remarks =
+      without_terminator(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
+  if (result == NVRTC_ERROR_COMPILATION)
+    throw InternalError("NVRTC rejected a generated kernel:\n" + remarks);
+  if (log != nullptr) *log = remarks;
   check(result);
   if (toolchain.format == Toolchain::Format::cubin)
     return fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);

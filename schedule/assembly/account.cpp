@@ -48,7 +48,8 @@ double estimate_us(const Part& part, const Context& context) {
   double instructions = 0;
   for (const Stage& stage : context.flow.stages) {
     // A part that only finishes a stage does not read its operands.
-    if (tensors.contains(stage.tensor) && std::ranges::includes(tensors, tensors_read(stage)))
+    if (!std::holds_alternative<Swept>(stage.form) && tensors.contains(stage.tensor) &&
+        std::ranges::includes(tensors, tensors_read(stage)))
       instructions = std::max(instructions, instructions_in(stage));
   }
   if (context.target.processor != nullptr)

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "plan/prelude/prelude.h"
+#include "runtime/compilers/nvrtc.h"
 #include "tests/schedule/sweep_examples.h"
 
 namespace tc::test {
@@ -40,18 +42,44 @@ Example attending(const std::string& score, int64_t n, int64_t m, int64_t d, int
   return {backward(score, groups == 2 ? "b" : "b/2"), inputs, {}, false, kRounding};
 }
 
-TEST(SweepPlans, TakeTheGradientOfAttentionInOneSweep) {
-  const Shape heads{16, 4096, 64};
-  const Example example{R"(def f<T>(T(B,N,D) Q, T(B,N,D) K, T(B,N,D) V) -> (O) {
+Example attention_and_gradient(int64_t width, const std::string& score) {
+  const Shape heads{16, 4096, width};
+  return {fmt::format(R"(def f<T>(T(B,N,D) Q, T(B,N,D) K, T(B,N,D) V) -> (O) {{
       S(b,i,j) +=! Q(b,i,d) * K(b,j,d)
-      Top(b,i) max=! S(b,i,j)
-      Sum(b,i) +=! exp(S(b,i,j) - Top(b,i))
-      O(b,i,e) +=! T(exp(S(b,i,j) - Top(b,i)) / Sum(b,i)) * V(b,j,e) }
-    def g<T>(T(B,N,D) Q, T(B,N,D) K, T(B,N,D) V, T(B,N,D) dO) -> (dQ, dK, dV) {
-      dQ, dK, dV = grad(f)(Q, K, V, dO) })",
-                        inputs_of({heads, heads, heads, heads})};
+      Seen(b,i,j) = {} where exists S(b,i,j)
+      Top(b,i) max=! Seen(b,i,j)
+      Sum(b,i) +=! exp(Seen(b,i,j) - Top(b,i))
+      O(b,i,e) +=! T(exp(Seen(b,i,j) - Top(b,i)) / Sum(b,i)) * V(b,j,e) }}
+    def g<T>(T(B,N,D) Q, T(B,N,D) K, T(B,N,D) V, T(B,N,D) dO) -> (dQ, dK, dV) {{
+      dQ, dK, dV = grad(f)(Q, K, V, dO) }})",
+                      score),
+          std::vector<Input>(4, Tensor::empty(Type::bfloat16, heads))};
+}
+
+TEST(SweepPlans, TakeTheGradientOfAttentionInOneSweep) {
   // The first works out what a training step saves.
-  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a sweep")).Times(2));
+  EXPECT_THAT(steps_of(attention_and_gradient(64, "S(b,i,j)")), Contains(HasSubstr("a sweep")).Times(2));
+}
+
+/// Where it runs the products of warpgroups one by one, or ignores their share of registers, it only says so.
+TEST(SweepPlans, LetTheAssemblerKeepProductsInFlight) {
+  const auto remarks_on = [](const std::string& text) {
+    std::string log;
+    std::ignore = runtime::run_nvrtc(plan::device_prelude() + text, {.architecture = 90}, &log);
+    return log;
+  };
+  std::string text;
+  for (const Example& example : {attention_and_gradient(64, "S(b,i,j)"),
+                                 attention_and_gradient(128, "j <= i ? S(b,i,j) / sqrt(D) : -INFINITY")}) {
+    for (const plan::Kernel& kernel : plan_of(example).kernels) {
+      if (kernel.text.find("tc_commit_products") == std::string::npos) continue;
+      text = kernel.text;
+      EXPECT_THAT(remarks_on(text), Not(HasSubstr("C75"))) << example.source;
+    }
+  }
+  text.insert(text.find("tc_commit_products"), "outside(); ");
+  EXPECT_THAT(remarks_on("__device__ __noinline__ void outside() { __nanosleep(1); }\n" + text),
+              HasSubstr("C75"));
 }
 
 TEST_P(SweepGradients, TakeAllThreeInOneSweepWithAnySizes) {

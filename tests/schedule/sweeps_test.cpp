@@ -106,6 +106,7 @@ TEST_P(Sweeps, TakeAMaskFromData) {
   inputs.emplace_back(Tensor::from(std::vector<int>{1, 0, 133, 900}, {4}));
   const Example example =
       swept({attention("j < L(b) ? S(b,i,j) : -INFINITY", ", int(B) L"), inputs, {}, false, kRounding});
+  EXPECT_THAT(steps_of(example), Contains(HasSubstr("skipping")));
   EXPECT_TRUE(matches_reference(GetParam(), with("columns", example, 32)));
 }
 

@@ -18,6 +18,7 @@ namespace {
 
 /// Keeps one kernel's text, and so its compile time, bounded however long a chain is.
 constexpr int64_t kMostNodes = 800;
+constexpr int64_t kShortIndex = 4;
 constexpr double kShortFormula = 40;  // Instructions.
 
 struct Use {
@@ -66,7 +67,12 @@ double shared_evaluations(const Use& use) {
   const double shared =
       static_cast<double>(count_of(used_by(reductions.back(), use.reader->indices))) * enclosing_points(use);
   const bool is_row = shared == static_cast<double>(count_of(use.reader->indices));
-  return is_row || point_count(reductions.back()) > kShortReduction ? shared : evaluations(use);
+  if (point_count(reductions.back()) <= kShortReduction) return is_row ? shared : evaluations(use);
+  // One thread takes all values of a short index, such as a coordinate.
+  for (const Expr& index : unused_by(use.read, used_by(reductions.back(), use.reader->indices))) {
+    if (index->bounds.size() <= kShortIndex) return shared / static_cast<double>(index->bounds.size());
+  }
+  return shared;
 }
 
 bool has_bare_subscripts(const Expr& read) {
@@ -202,7 +208,8 @@ class Inliner {
     const bool feeds_contraction = std::ranges::any_of(
         uses, [&](const Use& use) { return enclosing_points(use) > 1 && has_reuse(*use.reader); });
     const bool fits = bytes_of(producer) <= static_cast<double>(context_.target.scratch_bytes);
-    if (feeds_contraction && fits && producer.value->kind != Kind::read)
+    const bool is_seldom_read = is_vast(producer) && repeats < kShortReduction * points_of(producer.indices);
+    if (feeds_contraction && fits && !is_seldom_read && producer.value->kind != Kind::read)
       return {"a contraction reads each element many times"};
     return {};
   }

@@ -9,7 +9,9 @@
 #include "dsl/bounds.h"
 #include "dsl/text.h"
 #include "kernel/emitter.h"
+#include "plan/cost.h"
 #include "schedule/gpu/readouts/readout.h"
+#include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule {
@@ -323,6 +325,11 @@ Parts map_readout(Context& context, const Readout& readout) {
       fmt::format("{}: read out from {}, with {} states per thread{}", dsl::join(readout.sums, ", ", name),
                   dsl::join(readout.tracks, ", ", name), layout.vector,
                   has_late ? fmt::format(", kept every {} steps", layout.batch) : "");
+  std::vector<Expr> values;
+  for (const Readout::Track& track : readout.tracks) values.push_back(track.value);
+  for (const Readout::Sum& sum : readout.sums) values.push_back(sum.term);
+  part.estimate_us = instructions_us(
+      context.target, points_of(readout.indices) * instruction_estimate(values) * (has_late ? 2 : 1));
   part.scopes = {context.scope_of(readout.tracks.front().tensor)};
   for (size_t k = 0; k < targets.size(); ++k) {
     if (targets[k] == readout.sums[k].tensor) continue;

@@ -11,7 +11,7 @@ struct Cone {
   Sweep sweep;
   std::set<TensorId> inlined;
   int sharers = 1;        ///< How many stages would each compute its products.
-  bool has_host = false;  ///< All the others are outputs of its shape, so that one kernel can serve them.
+  bool has_host = false;  ///< All the others are maps of its shape, so that one kernel can serve them.
 };
 
 /// Inlines into the stage at `position` as much as leaves it a sweep that fits `target`, but none of

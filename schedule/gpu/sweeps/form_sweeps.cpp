@@ -9,6 +9,7 @@
 #include "dsl/algebra/simplify.h"
 #include "schedule/gpu/sweeps/factors.h"
 #include "schedule/gpu/sweeps/join_sweeps.h"
+#include "schedule/gpu/sweeps/joining.h"
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/weighing.h"
 #include "transform/analysis/readers.h"
@@ -31,6 +32,28 @@ bool has_ordered_sum(const Flow& flow, const Stage& stage) {
   });
 }
 
+/// Puts a stage before that at `position` which takes `reduction` along `column` alone, unless it is small.
+bool add_row_sums(Context& context, size_t position, const Expr& reduction, const Expr& column) {
+  constexpr double kLeastPairs = 1 << 20;
+  Flow& flow = context.flow;
+  const Stage whole = flow.stages[position];
+  const std::vector<Access> reads = reads_by_size(flow, {reduction});
+  Variables outer = bound_variables(reduction);
+  std::erase(outer, column);
+  Variables kept = joined(used_by(reduction, whole.indices), outer);
+  const auto starts_at_0 = [](const Expr& variable) { return variable->bounds.min == 0; };
+  if (reads.empty() || points_of(kept) * points_of({column}) < kLeastPairs ||
+      !std::ranges::all_of(kept, starts_at_0))
+    return false;
+  kept = in_memory_order(reads.front(), kept);
+  const Stage rows = tabulate(context, whole.tensor, "rows", kept,
+                              reduce_over(reduction->op, {column}, reduction->operands.back()));
+  const Expr total = reduce_over(reduction->op, outer, read_of(flow, rows.tensor, kept));
+  flow.stages[position].value = name_bound_variables(replace({whole.value}, {reduction}, {total}).front());
+  flow.stages.insert(flow.stages.begin() + static_cast<ptrdiff_t>(position), rows);
+  return true;
+}
+
 /// One attempt, from the last stage to the first.
 class Former {
  public:
@@ -45,7 +68,7 @@ class Former {
     hosts_ = sweeps::join_sweeps(context_, sweeps_, needed_);
   }
 
-  /// The tensors that stay on chip in one kernel, and that another might compute to other bits.
+  /// The tensors that stay on chip in one kernel, and that another stores or might compute to other bits.
   [[nodiscard]] std::set<TensorId> conflicts() const {
     std::set<TensorId> found;
     for (const auto& [tensor, users] : users_) {
@@ -54,7 +77,8 @@ class Former {
       if (is_needed(tensor)) kernels.insert(host_of(tensor));
       const auto sweep = sweeps_.find(host_of(tensor));
       const bool is_swept = sweep != sweeps_.end() && sweep->second.is_swept;
-      if ((is_needed(tensor) && !is_swept) || (kernels.size() > 1 && with_ordered_sums_.contains(tensor)))
+      if (is_needed(tensor) ? !is_swept || kernels.size() > 1
+                            : kernels.size() > 1 && with_ordered_sums_.contains(tensor))
         found.insert(tensor);
     }
     return found;
@@ -95,6 +119,7 @@ class Former {
       return detach_factors(position);
     }
     Sweep& sweep = sweeps_[tensor] = std::move(cone->sweep);
+    latest_ = &sweep;
     const std::vector<Stage> packs = place_factors(context_, sweep);
     const sweeps::Output& output = sweep.outputs.front();
     stages_[position].value = is_true(output.is_trusted)
@@ -128,7 +153,6 @@ class Former {
         };
         if (std::ranges::none_of(read, is_product)) continue;
         cone.has_host = (cone.has_host || cone.sharers == 1) && !cone.sweep.reduces() &&
-                        flow_.tensors[stage.tensor].slot &&
                         stage.indices == cone.sweep.outputs.front().indices &&
                         dsl::collect({stage.value}, Kind::reduce).empty();
         ++cone.sharers;
@@ -137,9 +161,8 @@ class Former {
   }
 
   /// A reduction over both the rows and the columns of a large product becomes one over each, if the first is
-  /// then a sweep.
+  /// then a sweep. Its columns are those with which it can join the latest sweep, if there are such.
   bool sum_rows_first(size_t position) {
-    constexpr double kLeastPairs = 1 << 20;
     const Stage whole = stages_[position];
     const std::vector<Expr> reductions = dsl::collect({whole.value}, Kind::reduce);
     const auto is_wide = [](const Expr& node) { return bound_variables(node).size() > 1; };
@@ -148,24 +171,18 @@ class Former {
         std::ranges::count(free_reductions({whole.value}), *wide) == 0)
       return false;
     const Expr& reduction = *wide;
-    Variables outer = walking_order(flow_, {reduction}, bound_variables(reduction));
-    const Variables kept =
-        joined(used_by(reduction, whole.indices), Variables(outer.begin(), outer.end() - 1));
-    const auto starts_at_0 = [](const Expr& variable) { return variable->bounds.min == 0; };
-    if (points_of(kept) * points_of({outer.back()}) < kLeastPairs || !std::ranges::all_of(kept, starts_at_0))
-      return false;
-    Context trial = context_;
-    const Stage rows = tabulate(trial, whole.tensor, "rows", kept,
-                                reduce_over(reduction->op, {outer.back()}, reduction->operands.back()));
-    outer.pop_back();
-    trial.flow.stages[position].value = name_bound_variables(
-        replace({whole.value}, {reduction},
-                {reduce_over(reduction->op, outer, read_of(trial.flow, rows.tensor, kept))})
-            .front());
-    trial.flow.stages.insert(trial.flow.stages.begin() + static_cast<ptrdiff_t>(position), rows);
-    if (!sweeps::largest_cone(trial.flow, position, stored_, trial.target)) return false;
-    context_ = std::move(trial);
-    return true;
+    const Variables summed = walking_order(flow_, {reduction}, bound_variables(reduction));
+    std::optional<Context> chosen;
+    for (const Expr& column : {summed.back(), summed[summed.size() - 2]}) {
+      Context trial = context_;
+      if (!add_row_sums(trial, position, reduction, column)) continue;
+      const OrDeclined<Cone> cone = sweeps::largest_cone(trial.flow, position, stored_, trial.target);
+      const bool can_join = cone && latest_ != nullptr && sweeps::with_guest(*latest_, cone->sweep);
+      if (can_join || (cone && !chosen)) chosen = std::move(trial);
+      if (can_join || (chosen && latest_ == nullptr)) break;
+    }
+    if (chosen) context_ = std::move(*chosen);
+    return chosen.has_value();
   }
 
   /// Gives a stage of its own to each 16-bit factor that is computed from another product. That one can then
@@ -209,6 +226,7 @@ class Former {
   std::set<TensorId> with_ordered_sums_;
   std::map<TensorId, TensorId> hosts_;  ///< Per output of a sweep, the first.
   Sweeps sweeps_;
+  const Sweep* latest_ = nullptr;
 };
 
 }  // namespace

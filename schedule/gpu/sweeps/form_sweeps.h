@@ -13,8 +13,8 @@ using Sweeps = std::map<TensorId, sweeps::Sweep>;
 /// Inlines matrix products, and the maps and reductions that follow them, into the stages that can then be
 /// sweeps, where that pays. Those stages become `Swept`. The stages of `streamed` tensors are left alone.
 ///
-/// A tensor is not both computed on chip and by other means, as its bits could then differ. Nor do two sweeps
-/// both compute a sum over their columns.
+/// A tensor is not both computed on chip and stored by another kernel, as its bits could then differ. Nor do
+/// two sweeps both compute a sum over their columns.
 [[nodiscard]] Sweeps form_sweeps(Context& context, const std::set<TensorId>& streamed);
 
 }  // namespace tc::schedule

@@ -69,11 +69,12 @@ bool is_connective(const Expr& node) {
   return is_apply(node, Op::logical_and) || is_apply(node, Op::logical_or) || is_apply(node, Op::logical_not);
 }
 
-bool is_comparison(const Expr& node) {
-  return (is_apply(node, Op::less) || is_apply(node, Op::less_equal) || is_apply(node, Op::equal) ||
-          is_apply(node, Op::not_equal)) &&
-         node->operands[0]->type == Type::int64;
+bool compares(const Expr& node) {
+  return is_apply(node, Op::less) || is_apply(node, Op::less_equal) || is_apply(node, Op::equal) ||
+         is_apply(node, Op::not_equal);
 }
+
+bool is_comparison(const Expr& node) { return compares(node) && node->operands[0]->type == Type::int64; }
 
 bool is_division(const Expr& node) { return divisor_of(node, Op::divide) || divisor_of(node, Op::modulo); }
 
@@ -82,6 +83,18 @@ Expr with_selects(const Expr& node) {
   if (!is_apply(node, Op::abs) || node->type != Type::int64) return nullptr;
   const Expr& operand = node->operands[0];
   return select(at_most(integer(0), operand), operand, times(operand, -1));
+}
+
+/// A comparison of an index with an `int`, such as a length from memory, as one of `int64` values.
+Expr widened(const Expr& node) {
+  const auto is_index = [](const Expr& side) {
+    return is_apply(side, Op::cast) && side->type == Type::int32 && side->operands[0]->type == Type::int64 &&
+           ir::kNarrowIndices.contains(side->operands[0]->bounds);
+  };
+  if (!compares(node) || std::ranges::none_of(node->operands, is_index)) return nullptr;
+  std::vector<Expr> sides = node->operands;
+  for (Expr& side : sides) side = is_index(side) ? Expr(side->operands[0]) : cast(Type::int64, side);
+  return rebuild(node, sides);
 }
 
 bool is_simple(const Expr& condition) {
@@ -141,8 +154,8 @@ Expr Mask::with_parameters(const Expr& condition) {
   };
   const Expr placed = flattened(flattened({condition}, sweep_.rows, row_), sweep_.columns, column_).front();
   bool is_affine = true;
-  const Expr result =
-      replace(rewrite(rewrite(placed, with_selects), clamp_bounds), [&](const Expr& node) -> Expr {
+  const Expr result = replace(
+      rewrite(rewrite(rewrite(placed, widened), with_selects), clamp_bounds), [&](const Expr& node) -> Expr {
         const bool is_index = node->type == Type::int64 && is_bounded(node);
         if (node->kind == Kind::constant || is_connective(node) || is_comparison(node) || node == row_ ||
             node == column_ || (is_index && node->kind == Kind::linear))
