@@ -12,9 +12,16 @@ namespace {
 
 constexpr uint8_t kBoolCode = 6;  // `kDLBool`, which headers before DLPack 0.8 lack.
 
+// `kDLFloat8_e4m3fn` and `kDLFloat8_e5m2`, from DLPack 1.1.
+constexpr uint8_t kE4M3Code = 10;
+constexpr uint8_t kE5M2Code = 12;
+
 uint8_t code_of(Type type) {
   if (type == Type::boolean) return kBoolCode;
   if (type == Type::bfloat16) return kDLBfloat;
+  if (type == Type::float8_e4m3) return kE4M3Code;
+  if (type == Type::float8_e5m2) return kE5M2Code;
+  if (dsl::is_complex(type)) return kDLComplex;
   if (dsl::is_floating(type)) return kDLFloat;
   return dsl::is_unsigned(type) ? kDLUInt : kDLInt;
 }
@@ -25,9 +32,7 @@ Type element_type_of(DLDataType given, std::string_view name) {
     const DLDataType known = dlpack_type_of(type);
     if (known.code == given.code && known.bits == given.bits && given.lanes == 1) return type;
   }
-  if (given.code == kDLComplex) {
-    throw ArgumentError(fmt::format("`{}` is complex; pass a real view with a last extent of 2", name));
-  }
+
   throw ArgumentError(
       fmt::format("`{}` has a type that the language lacks (DLPack code {}, {} bits, {} lanes)", name,
                   given.code, given.bits, given.lanes));

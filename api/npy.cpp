@@ -44,7 +44,7 @@ Tensor read_elements(std::istream& stream, const api::NpyHeader& header) {
   const runtime::Tensor tensor = runtime::allocate_tensor(runtime::cpu_device(), header.type, header.shape);
   const std::span bytes(static_cast<char*>(tensor.view.data), byte_count(header.type, header.shape));
   check_length(header, stream.read(bytes.data(), std::ssize(bytes)).gcount());
-  const int element_bytes = size_in_bytes(header.type);
+  const int element_bytes = size_in_bytes(part_type(header.type));
   for (auto at = bytes.begin(); header.is_big_endian && at != bytes.end(); at += element_bytes) {
     std::reverse(at, at + element_bytes);
   }

@@ -1,5 +1,7 @@
 #include "api/npy_header.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
 #include <set>
@@ -21,6 +23,8 @@ constexpr size_t kMaxHeaderBytes = size_t{1} << 20;
 std::string code_of(Type type) {
   if (type == Type::boolean) return "b1";
   if (type == Type::bfloat16) return "V2";
+  if (type == Type::float8_e4m3) return "V1";
+  if (is_complex(type)) return fmt::format("c{}", size_in_bytes(type));
   if (is_floating(type)) return fmt::format("f{}", size_in_bytes(type));
   return fmt::format("{}{}", is_unsigned(type) ? 'u' : 'i', size_in_bytes(type));
 }
@@ -29,9 +33,7 @@ Type type_with_code(std::string_view code) {
   for (const Type type : dsl::all_types()) {
     if (code_of(type) == code) return type;
   }
-  if (code.starts_with('c')) {
-    throw ArgumentError("holds complex numbers; save a real view with a last extent of 2");
-  }
+
   if (code.starts_with('O')) throw ArgumentError("holds pickled Python objects, not numbers");
   if (code.starts_with('U') || code.starts_with('S')) throw ArgumentError("holds strings, not numbers");
   throw ArgumentError(fmt::format("holds elements of NumPy's type `{:.20}`, which the language lacks", code));

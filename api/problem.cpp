@@ -10,11 +10,10 @@
 #include "dsl/evaluate.h"
 #include "dsl/text.h"
 #include "kernels_library/library.h"
-#include "polyhedral/dataflow/build_flow.h"
 #include "polyhedral/ranges/elaborate.h"
 #include "runtime/compilers/kernel_cache.h"
 #include "runtime/tensor.h"
-#include "schedule/lower.h"
+#include "schedule/phases.h"
 
 namespace tc::api {
 namespace {
@@ -40,8 +39,9 @@ const std::string& slot_name(const Syntax& definition, size_t slot) {
 bool is_by_value(const Syntax& definition, const Call& call, size_t slot) {
   if (slot >= call.inputs.size()) return false;
   const DLTensor* tensor = call.tensor_in(slot);
-  return tensor == nullptr || (dsl::is_scalar(definition.parameters[slot]) &&
-                               !device_of(*tensor, slot_name(definition, slot)).is_cuda());
+  return tensor == nullptr ||
+         (dsl::is_scalar(definition.parameters[slot]) && tensor->dtype.code != kDLComplex &&
+          !device_of(*tensor, slot_name(definition, slot)).is_cuda());
 }
 
 Device device_for(const Syntax& definition, std::optional<Device> device, const Call& call) {
@@ -74,7 +74,7 @@ dsl::Signature signature_of(const Syntax& definition, const Call& call) {
     dsl::ArgumentType argument;
     if (tensor != nullptr) argument = argument_type_of(*tensor, slot_name(definition, p));
     // A floating tensor cannot shape the graph, so it is never worth a wait for the GPU.
-    if (!argument.type || (dsl::is_scalar(definition.parameters[p]) && !is_floating(*argument.type))) {
+    if (!argument.type || (dsl::is_scalar(definition.parameters[p]) && is_whole(*argument.type))) {
       argument.value = value_of(call.inputs[p], call.stream);
     }
     signature.parameters.push_back(std::move(argument));
@@ -94,18 +94,16 @@ dsl::Signature signature_of(const Syntax& definition, const Call& call) {
 std::vector<std::optional<dsl::TensorView>> expected_views(const Problem& problem) {
   const dsl::Graph& graph = problem.graph;
   std::vector<std::optional<dsl::TensorView>> views(dsl::slot_count(graph));
-  const auto expect = [&](size_t slot, Type type, dsl::TensorId tensor) {
-    const Shape& shape = graph.tensors[tensor].shape;
-    views[slot] = {nullptr, type, shape, dsl::row_major_strides(shape)};
+  const auto expect = [&](size_t slot, const dsl::TensorInfo& info) {
+    views[slot] = {nullptr, info.type, info.shape, dsl::row_major_strides(info.shape)};
   };
-  for (size_t p = 0; p < graph.parameters.size(); ++p) {
-    expect(p, graph.tensors[graph.parameters[p]].type, graph.parameters[p]);
-  }
+  for (size_t p = 0; p < graph.parameters.size(); ++p)
+    expect(p, as_passed(graph.tensors[graph.parameters[p]]));
   for (size_t o = 0; o < graph.outputs.size(); ++o) {
     const dsl::Output& output = graph.outputs[o];
-    if (output.start) expect(dsl::start_slot(graph, o), graph.tensors[*output.start].type, *output.start);
+    if (output.start) expect(dsl::start_slot(graph, o), as_passed(graph.tensors[*output.start]));
     if (problem.requests[o] != dsl::Request::skip)
-      expect(dsl::output_slot(graph, o), output.type, output.tensor);
+      expect(dsl::output_slot(graph, o), as_passed(graph, output));
   }
   return views;
 }
@@ -130,13 +128,13 @@ plan::Layout adopt_layout(dsl::TensorView& view, const DLTensor& tensor, std::st
   plan::Layout layout;
   if (dsl::element_count(view.shape) == 0) return layout;
   layout.alignment_bytes = alignment_of(tensor);
-  if (layout.alignment_bytes < size_in_bytes(view.type)) {
+  if (layout.alignment_bytes < size_in_bytes(part_type(view.type))) {
     throw ArgumentError(fmt::format("the address of `{}` is not a multiple of its elements' size", name));
   }
   for (size_t d = 0; tensor.strides != nullptr && d < view.shape.size(); ++d) {
     if (view.shape[d] > 1) view.strides[d] = tensor.strides[d];
   }
-  if (!runtime::is_row_major(view)) layout.strides = view.strides;
+  if (!runtime::is_row_major(view)) layout.strides = in_parts(view).strides;
   return layout;
 }
 
@@ -204,7 +202,7 @@ plan::Plan plan_of(const Problem& problem, plan::Target target, const Options& o
                    schedule::Trace* trace) {
   target.is_strict = problem.is_strict;
   try {
-    return schedule::lower(polyhedral::build_flow(problem.graph, problem.requests), problem.layouts, target,
+    return schedule::lower(polyhedral::build_phases(problem.graph, problem.requests), problem.layouts, target,
                            options, trace);
   } catch (const plan::Refusal& refusal) {
     throw ArgumentError(fmt::format(

@@ -27,6 +27,18 @@ std::vector<std::string> names_of(const auto& named) {
   return names;
 }
 
+/// `inputs`, or else `storage`, filled with them and the defaults of the parameters that they leave out.
+std::span<const Argument> with_defaults(std::span<const Argument> inputs,
+                                        const dsl::syntax::Definition& syntax,
+                                        std::vector<Argument>& storage) {
+  if (inputs.size() >= syntax.parameters.size() || inputs.size() < dsl::least_arguments(syntax))
+    return inputs;
+  storage.assign(inputs.begin(), inputs.end());
+  for (const auto& parameter : std::span(syntax.parameters).subspan(inputs.size()))
+    std::visit([&](auto number) { storage.emplace_back(number); }, parameter.default_value.value().value);
+  return storage;
+}
+
 Program program_of(const std::shared_ptr<const dsl::Module>& module, Settings settings) {
   const auto shared = std::make_shared<const Settings>(std::move(settings));
   const auto definitions = std::make_shared<api::Definitions>();
@@ -102,18 +114,24 @@ std::vector<std::string> Function::parameter_names() const {
 std::vector<std::string> Function::output_names() const { return names_of(definition_->syntax().outputs); }
 
 std::vector<OutputType> Function::infer(List<Argument> inputs, List<Output> outputs) const {
-  const auto specialization = definition_->specialize(definition_->call_of(inputs, outputs, nullptr));
+  std::vector<Argument> all;
+  const api::Call call =
+      definition_->call_of(with_defaults(inputs, definition_->syntax(), all), outputs, nullptr);
+  const auto specialization = definition_->specialize(call);
   const dsl::Graph& graph = specialization->problem().graph;
   std::vector<OutputType> types;
   types.reserve(graph.outputs.size());
   for (const dsl::Output& output : graph.outputs) {
-    types.push_back({output.name, output.type, graph.tensors[output.tensor].shape});
+    const dsl::TensorInfo passed = as_passed(graph, output);
+    types.push_back({passed.name, passed.type, passed.shape});
   }
   return types;
 }
 
 std::vector<Tensor> Function::call(List<Argument> inputs, List<Output> outputs, Stream stream) const {
-  const api::Call call = definition_->call_of(inputs, outputs, stream);
+  std::vector<Argument> all;
+  const api::Call call =
+      definition_->call_of(with_defaults(inputs, definition_->syntax(), all), outputs, stream);
   const auto specialization = definition_->specialize(call);
   std::vector<Tensor> results = specialization->allocate_outputs(call);
   api::Binding binding = specialization->bind(call, api::addresses_of(results));
@@ -123,7 +141,8 @@ std::vector<Tensor> Function::call(List<Argument> inputs, List<Output> outputs, 
 }
 
 void Function::run(List<Argument> inputs, List<Output> outputs, Stream stream) const {
-  const api::Call call{inputs, outputs, stream};
+  std::vector<Argument> all;
+  const api::Call call{with_defaults(inputs, definition_->syntax(), all), outputs, stream};
   const auto specialization = definition_->specialize(call);
   api::Binding binding = specialization->bind(call, {});
   definition_->load(*specialization);
@@ -132,7 +151,9 @@ void Function::run(List<Argument> inputs, List<Output> outputs, Stream stream) c
 
 TuneResult Function::tune(List<Argument> inputs, const TuneSettings& settings, List<Output> outputs,
                           Stream stream) const {
-  const api::Call call = definition_->call_of(inputs, outputs, stream);
+  std::vector<Argument> all;
+  const api::Call call =
+      definition_->call_of(with_defaults(inputs, definition_->syntax(), all), outputs, stream);
   TuneResult result =
       api::tune(*definition_, *definition_->specialize(call), call, settings, definition_->settings().cache);
   if (result.default_us > 0) definition_->reload(call, result.options);

@@ -143,7 +143,8 @@ void Specialization::move_aside(Binding& binding, size_t slot, Stream stream) co
 void Specialization::interpret(const Binding& binding) const {
   std::vector<dsl::TensorView> views;
   views.reserve(binding.slots.size());
-  for (size_t slot = 0; slot < binding.slots.size(); ++slot) views.push_back(view_in(binding, slot));
+  for (size_t slot = 0; slot < binding.slots.size(); ++slot)
+    views.push_back(in_parts(view_in(binding, slot)));
   dsl::interpret(problem_.graph, problem_.requests, views);
 }
 

@@ -4,9 +4,9 @@
 
 #include "api/device.h"
 #include "autotune/tuner.h"
-#include "polyhedral/dataflow/build_flow.h"
+
 #include "runtime/call.h"
-#include "schedule/lower.h"
+#include "schedule/phases.h"
 
 namespace tc::api {
 namespace {
@@ -23,8 +23,8 @@ autotune::Key key_of(const Definition& definition, const Problem& problem) {
 autotune::Lowering lowering_of(const Problem& problem, plan::Target target) {
   target.is_strict = problem.is_strict;
   return [&problem, target,
-          flow = polyhedral::build_flow(problem.graph, problem.requests)](const Options& options) {
-    plan::Plan plan = schedule::lower(flow, problem.layouts, target, options);
+          phases = polyhedral::build_phases(problem.graph, problem.requests)](const Options& options) {
+    plan::Plan plan = schedule::lower(phases, problem.layouts, target, options);
     runtime::check_limits(plan, target);
     return plan;
   };
@@ -43,7 +43,7 @@ Role role_of(const Problem& problem, int slot) {
 std::vector<autotune::Argument> arguments_of(const Problem& problem, const Binding& binding) {
   std::vector<autotune::Argument> arguments;
   for (int slot = 0; slot < dsl::slot_count(problem.graph); ++slot) {
-    arguments.push_back({role_of(problem, slot), problem.views[slot].value_or(dsl::TensorView{}),
+    arguments.push_back({role_of(problem, slot), in_parts(problem.views[slot].value_or(dsl::TensorView{})),
                          problem.layouts[slot].alignment_bytes});
     arguments.back().view.data = binding.slots[slot];
   }

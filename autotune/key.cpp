@@ -1,9 +1,12 @@
 #include "autotune/key.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
+#include <string>
 
 #include "dsl/derived.h"
 #include "dsl/op_table.h"
@@ -27,7 +30,9 @@ using Digests = std::map<const Definition*, std::string>;
 // change none.
 
 int code_of(Op item) {
-  static const std::map<Op, int> kCodes{{Op::add, 0}, {Op::multiply, 2}, {Op::min, 7}, {Op::max, 8}};
+  static const std::map<Op, int> kCodes{{Op::add, 0},     {Op::multiply, 2}, {Op::min, 7},
+                                        {Op::max, 8},     {Op::minimum, 9},  {Op::maximum, 10},
+                                        {Op::argmin, 11}, {Op::argmax, 12}};
   return kCodes.at(item);
 }
 
@@ -46,11 +51,13 @@ int code_of(Form item) {
 
 int code_of(Operator item) {
   static const std::map<Operator, int> kCodes{
-      {Operator::plus, 0},        {Operator::minus, 1},       {Operator::times, 2},
-      {Operator::over, 3},        {Operator::modulo, 4},      {Operator::less, 5},
-      {Operator::less_equal, 6},  {Operator::greater, 7},     {Operator::greater_equal, 8},
-      {Operator::equal, 9},       {Operator::not_equal, 10},  {Operator::logical_and, 11},
-      {Operator::logical_or, 12}, {Operator::logical_not, 13}};
+      {Operator::plus, 0},        {Operator::minus, 1},        {Operator::times, 2},
+      {Operator::over, 3},        {Operator::modulo, 4},       {Operator::less, 5},
+      {Operator::less_equal, 6},  {Operator::greater, 7},      {Operator::greater_equal, 8},
+      {Operator::equal, 9},       {Operator::not_equal, 10},   {Operator::logical_and, 11},
+      {Operator::logical_or, 12}, {Operator::logical_not, 13}, {Operator::bit_and, 14},
+      {Operator::bit_or, 15},     {Operator::bit_xor, 16},     {Operator::bit_not, 17},
+      {Operator::shift_left, 18}, {Operator::shift_right, 19}, {Operator::power, 20}};
   return kCodes.at(item);
 }
 
@@ -82,17 +89,24 @@ class Normaliser {
     // One at a time: writing a list numbers its indices.
     std::string text = list(definition.parameters);
     text += list(definition.outputs);
+    // A loop's variable is one name in all of its statements.
+    for (const dsl::syntax::Loop& loop : definition.loops) {
+      declare(loop.range.name.text);
+      text += fmt::format("for{}:{}{}", loop.first, loop.end, text_of(loop.range));
+    }
     return text + list(definition.statements);
   }
 
   std::string text_of(const Declaration& declaration) {
     const std::string type = declaration.type ? type_text(declaration.type->text) : "";
-    return type + name_text(declaration.name.text) + (declaration.sizes ? list(*declaration.sizes) : "");
+    const std::string text =
+        type + name_text(declaration.name.text) + (declaration.sizes ? list(*declaration.sizes) : "");
+    return declaration.default_value ? text + "=" + text_of(*declaration.default_value) : text;
   }
 
   std::string text_of(const Statement& statement) {
     indices_.clear();
-    std::string text = list(statement.targets);
+    std::string text = list(statement.targets) + (statement.is_padded ? "pad" : "");
     text +=
         fmt::format("{}{}=", statement.reduction ? code_of(*statement.reduction) : -1, statement.restarts);
     text += text_of(statement.value);
@@ -109,7 +123,9 @@ class Normaliser {
     if (term.name == dsl::info_of(Op::with_slope).name && term.operands.size() == 3 &&
         !declared_.contains(term.name))
       return text_of(term.operands.front());
-    std::string text = term.form == Form::application ? callee_text(term.name) : name_text(term.name);
+    std::string text = term.form == Form::application                                 ? callee_text(term.name)
+                       : dsl::type_named(term.name) && !declared_.contains(term.name) ? type_text(term.name)
+                                                                                      : name_text(term.name);
     text += std::visit(
         [&](auto number) {
           return fmt::format(":{}:{}:{}", code_of(term.form), code_of(term.value), number);

@@ -14,14 +14,6 @@ namespace {
 
 using syntax::Declaration;
 
-bool fits(const Scalar& value, Type type) {
-  if (is_floating(type)) return true;
-  if (std::holds_alternative<double>(value)) {
-    return convert(convert(value, Type::float64, type), type, Type::float64) == value;
-  }
-  return convert(value, Type::int64, type) == value;
-}
-
 class ArgumentChecker {
  public:
   /// Empty if all is well.
@@ -82,6 +74,14 @@ class ArgumentChecker {
 };
 
 }  // namespace
+
+bool fits(const Scalar& value, Type type) {
+  if (!is_whole(type)) return true;
+  if (std::holds_alternative<double>(value)) {
+    return convert(convert(value, Type::float64, type), type, Type::float64) == value;
+  }
+  return convert(value, Type::int64, type) == value;
+}
 
 std::vector<ParameterType> parameter_types(const syntax::Definition& definition,
                                            const std::vector<TypeHint>& hints) {

@@ -28,6 +28,9 @@ struct ParameterType {
 [[nodiscard]] std::vector<ParameterType> parameter_types(const syntax::Definition& definition,
                                                          const std::vector<TypeHint>& hints);
 
+/// Whether `type` holds the number, or for a floating type rounds it.
+[[nodiscard]] bool fits(const Scalar& value, Type type);
+
 struct Mismatch {
   size_t argument = 0;
   std::string message;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <type_traits>
 
 #include "dsl/type.h"
@@ -79,6 +81,31 @@ Operation on_type(Type type) {
       return on_words<Function, int64_t>;
   }
 }
+
+/// The same for a `Function` that takes only integers. Null for a floating type.
+template <class Function>
+Operation on_integers(Type type) {
+  if (is_floating(type)) return nullptr;
+  if (held_type(type) == Type::int32) return on_words<Function, int32_t>;
+  if (type == Type::uint32) return on_words<Function, uint32_t>;
+  return type == Type::uint64 ? on_words<Function, uint64_t> : on_words<Function, int64_t>;
+}
+
+template <bool kIsLeft>
+struct Shift {
+  template <class T>
+  T operator()(T value, T count) const {
+    if (static_cast<uint64_t>(count) < 8 * sizeof(T)) return kIsLeft ? value << count : value >> count;
+    return kIsLeft || std::cmp_greater_equal(value, 0) ? T{} : static_cast<T>(-1);
+  }
+};
+
+struct Popcount {
+  template <class T>
+  int operator()(T value, T /*unused*/) const {
+    return std::popcount(static_cast<std::make_unsigned_t<T>>(value));
+  }
+};
 
 /// `Function`, modulo a power of two on integers.
 template <class Function>

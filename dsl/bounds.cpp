@@ -58,8 +58,18 @@ Interval bounds_of_apply(const Node& node) {
       return {std::max(a.min, b.min), std::max(a.max, b.max)};
     case Op::select:
       return {std::min(node.operands[1]->bounds.min, b.min), std::max(node.operands[1]->bounds.max, b.max)};
+    case Op::bit_and:
+      if (a.min < 0 && b.min < 0) return {};
+      return {0, a.min < 0 ? b.max : b.min < 0 ? a.max : std::min(a.max, b.max)};
+    case Op::bit_or:
     case Op::bit_xor:
-      return {0, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(a.max, b.max)) + 1)) - 1};
+      if (a.min < 0 || b.min < 0) return {};
+      return {0, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(a.max, b.max)) + 1) - 1)};
+    case Op::shift_right:
+      if (b.min != b.max || b.min < 0 || b.min > 62) return {};
+      return {a.min >> b.min, a.max >> b.min};
+    case Op::popcount:
+      return {0, 64};
     case Op::cast:
       return a;
     default:
@@ -80,7 +90,7 @@ Interval bounds_of_linear(const Node& node) {
 
 Interval bounds_of(const Node& node) {
   if (node.kind == Kind::variable) return node.bounds;
-  if (is_floating(node.type) || node.type == Type::uint64) return {};
+  if (!is_whole(node.type) || node.type == Type::uint64) return {};
   Interval bounds;
   if (node.kind == Kind::constant) bounds = {std::get<int64_t>(node.value), std::get<int64_t>(node.value)};
   if (node.kind == Kind::apply && !node.operands.empty()) bounds = bounds_of_apply(node);

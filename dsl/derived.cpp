@@ -82,7 +82,7 @@ std::vector<size_t> choose(const std::vector<Declaration>& declared, const std::
   std::vector<size_t> floating;
   std::vector<size_t> named;
   for (size_t k = 0; k < declared.size(); ++k) {
-    if (!is_floating(types[k])) continue;
+    if (is_whole(types[k])) continue;
     floating.push_back(k);
     if (std::erase(names, declared[k].name.text) > 0) named.push_back(k);
   }

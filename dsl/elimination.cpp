@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "dsl/statement.h"
+
 namespace tc::dsl {
 namespace {
 
@@ -44,8 +46,8 @@ bool may_split(const Statement& statement) {
   const auto is_plain = [&](const Expr& read) {
     return !read->is_checked && read->id != statement.target->id;
   };
-  return statement.reduction == Op::add && statement.condition->bounds.min == 1 &&
-         !statement.target->is_checked &&
+  return statement.reduction == Op::add && statement.condition->bounds.min == 1 && statement.loops.empty() &&
+         has_affine_subscripts(statement.target) &&
          std::ranges::all_of(collect({statement.value}, Kind::read), is_plain);
 }
 

@@ -20,16 +20,15 @@ Scalar evaluate(const Node& node, std::span<const Scalar> operands) {
     return to_scalar(Call(node)(arguments.data()), node.type);
   }
   if (node.op == Op::select) return operands[std::get<int64_t>(operands[0]) != 0 ? 1 : 2];
-  const Type type = node.operands.front()->type;
-  if (node.op == Op::cast) return convert(operands[0], type, node.type);
-  return to_scalar(info.on_type(type)(to_word(operands.front()), to_word(operands.back())), node.type);
+  return to_scalar(operation_of(node)(to_word(operands.front()), to_word(operands.back())), node.type);
 }
 
 Scalar identity_of(Op op, Type type) {
   if (op == Op::add || op == Op::multiply) return convert(op == Op::add ? 0.0 : 1.0, Type::float64, type);
-  if (type == Type::boolean) return int64_t{op == Op::min ? 1 : 0};
+  const bool is_least = op == Op::min || op == Op::minimum;
+  if (type == Type::boolean) return int64_t{is_least ? 1 : 0};
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  return convert(op == Op::min ? kInfinity : -kInfinity, Type::float64, type);
+  return convert(is_least ? kInfinity : -kInfinity, Type::float64, type);
 }
 
 Scalar load_scalar(const void* address, Type type) { return to_scalar(loader_for(type)(address, 0), type); }

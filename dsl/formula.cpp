@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dsl/chain_rule.h"
+#include "dsl/complex.h"
 #include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/rewriter.h"
@@ -18,11 +19,16 @@ class Expansion {
 
   /// The outputs' values. `values` holds those of the parameters.
   std::vector<Expr> outputs_of(const typed::Definition& definition, std::vector<Expr> values) {
-    if (definition.primal != nullptr) return derivatives_of(definition, values);
+    if (definition.primal != nullptr) {
+      if (std::ranges::any_of(definition.tensors, is_complex, &typed::Tensor::type)) refuse();
+      return derivatives_of(definition, values);
+    }
     const auto needs_memory = [](const typed::Tensor& tensor) {
       return tensor.rank > 0 || tensor.is_used_first;
     };
-    if (std::ranges::any_of(definition.tensors, needs_memory) || !definition.conditions.empty()) refuse();
+    if (std::ranges::any_of(definition.tensors, needs_memory) || !definition.conditions.empty() ||
+        !definition.loops.empty())
+      refuse();
     values.resize(definition.tensors.size());
     for (const typed::Step& step : definition.steps) {
       const std::vector<Expr> results = results_of(step, values);
@@ -52,7 +58,7 @@ class Expansion {
     std::vector<Expr> totals(definition.outputs.size());
     for (size_t o = 0; o < derivation.outputs.size(); ++o) {
       for (size_t i = 0; i < derivation.inputs.size(); ++i) {
-        const Expr& result = results[derivation.outputs[o]];
+        const Expr result = ComplexLowering(nullptr).real_value(results[derivation.outputs[o]]);
         const Expr seed = converted(values[symbols.size() + (is_jvp ? i : o)], result->type);
         const auto varies = [&](const Expr& node) { return node == symbols[derivation.inputs[i]]; };
         for (const Reached& reached : pull_back(result, {{}, seed}, varies)) {
@@ -94,9 +100,9 @@ class Expansion {
 
   [[noreturn]] void refuse() const {
     fail(call_.span,
-         fmt::format(
-             "`{}` holds a tensor, a reduction or a condition, so it cannot be called inside an expression",
-             call_.name),
+         fmt::format("`{}` holds a tensor, a reduction, a loop or a condition, so it cannot be called inside "
+                     "an expression",
+                     call_.name),
          fmt::format("call it in a statement of its own: `A = {}(...)`", call_.name));
   }
 
@@ -115,7 +121,7 @@ Value apply_formula(const syntax::Term& call, const typed::Definition& callee,
   std::vector<Expr> values;
   int depth = callee.size.depth;
   for (size_t k = 0; k < arguments.size(); ++k) {
-    values.push_back(passed_as(arguments[k], callee.tensors[k], call.operands[k].span));
+    values.push_back(passed_as(arguments[k], callee.tensors[k], argument_of(call, *callee.source, k).span));
     depth = std::max(depth, callee.size.depth + arguments[k].depth + 1);
   }
   check_depth(depth, call.span);
@@ -123,8 +129,15 @@ Value apply_formula(const syntax::Term& call, const typed::Definition& callee,
   return make_value({callee.tensors[callee.outputs.front()].type, false}, result, false, depth);
 }
 
+void check_keeps_parts(const Value& value, Type type, const Span& span) {
+  if (!is_complex(value.type.type) || is_complex(type)) return;
+  fail(span, fmt::format("{} is complex, and {} would lose a part of it", quote(span), name_of(type)),
+       "take `real`, `imag` or `abs` of it");
+}
+
 Expr passed_as(const Value& value, const typed::Tensor& parameter, const Span& span) {
-  if (!value.wide && !is_floating(parameter.type)) {
+  check_keeps_parts(value, parameter.type, span);
+  if (!value.wide && is_whole(parameter.type)) {
     fail(span,
          fmt::format("{} is not an integer, but `{}` is {}", quote(span), parameter.name.text,
                      name_of(parameter.type)),

@@ -14,6 +14,9 @@ namespace tc::dsl {
 [[nodiscard]] Value apply_formula(const syntax::Term& call, const typed::Definition& callee,
                                   const std::vector<Value>& arguments);
 
+/// Refuses `value`, at `span`, if it is complex and `type` is not.
+void check_keeps_parts(const Value& value, Type type, const Span& span);
+
 /// `value` as the scalar `parameter` holds it. Refuses to make an integer of a floating value.
 [[nodiscard]] Expr passed_as(const Value& value, const typed::Tensor& parameter, const Span& span);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,14 +32,25 @@ struct TensorInfo {
   std::string name;           ///< For messages; not unique.
   Type type = Type::float32;  ///< An argument's own type; a held type for every other tensor.
   Shape shape;
+  bool is_complex =
+      false;  ///< Of an argument: the caller sees the last dimension, of 2, as one complex element.
+};
+
+/// Neighbouring statements that have the same loop run `count` times over, in order.
+struct Loop {
+  TensorId counter =
+      0;  ///< An `int64` of rank 0, which no statement writes. It holds the pass's number, from 0.
+  int64_t count = 1;  ///< Not 0.
+  bool operator==(const Loop&) const = default;
 };
 
 /// For each point of the indices' ranges where `condition` holds, writes `value` to `target`.
 struct Statement {
-  std::vector<Expr> indices;    ///< Variables with ids 0, 1, ... A range may be empty or start below zero.
-  Expr condition;               ///< Affine; true unless a range depends on another index.
-  Expr target;                  ///< A read node. It is checked if a subscript is not affine.
-  std::optional<Op> reduction;  ///< add, multiply, min or max. Absent for `=`.
+  std::vector<Expr> indices;  ///< Variables with ids 0, 1, ... A range may be empty or start below zero.
+  Expr condition;             ///< Affine; true unless a range depends on another index.
+  Expr target;  ///< A read node. A point that misses the tensor is an error if it is checked, and else is
+                ///< dropped.
+  std::optional<Op> reduction;  ///< add, multiply, or one of the four extremes. Absent for `=`.
   bool restarts = false;        ///< The `!`: first sets what the target ranges over to the identity.
   Expr value;                   ///< Of the target's type. A `pad` has become a `select`.
   /// Not empty exactly for a recurrence: affine times, the first most significant, such that each element is
@@ -46,7 +58,8 @@ struct Statement {
   std::vector<Expr> times;
   /// Of a sum whose term has a 16-bit type in the language, though `value` is held wider.
   std::optional<Type> narrow_type;
-  std::string place;  ///< `FILE:LINE:COLUMN`, for errors at run time.
+  std::string place;        ///< `FILE:LINE:COLUMN`, for errors at run time.
+  std::vector<Loop> loops;  ///< Those around it, the outermost first.
 };
 
 struct Output {
@@ -55,7 +68,8 @@ struct Output {
   Type type = Type::float32;  ///< The tensor is cast to this as it leaves.
   /// The caller's starting values, where the program reads them. No statement writes this tensor.
   std::optional<TensorId> start;
-  bool is_kept = false;  ///< Some of those values leave again, as no statement writes their elements.
+  bool is_kept = false;     ///< Some of those values leave again, as no statement writes their elements.
+  bool is_complex = false;  ///< As in `TensorInfo`.
 };
 
 /// One call of a definition with calls inlined, and types, shapes and ranges settled and checked.
@@ -82,6 +96,16 @@ enum class Request : uint8_t { skip, write, add, update };
   return start_slot(graph, graph.outputs.size() + output);
 }
 [[nodiscard]] inline int slot_count(const Graph& graph) { return output_slot(graph, graph.outputs.size()); }
+
+/// An argument or an output as the caller sees it.
+[[nodiscard]] inline TensorInfo as_passed(TensorInfo tensor) {
+  if (!tensor.is_complex) return tensor;
+  tensor.shape.pop_back();
+  return {tensor.name, complex_type(tensor.type), tensor.shape};
+}
+[[nodiscard]] inline TensorInfo as_passed(const Graph& graph, const Output& output) {
+  return as_passed({output.name, output.type, graph.tensors[output.tensor].shape, output.is_complex});
+}
 
 [[nodiscard]] std::string to_string(const Graph& graph);
 

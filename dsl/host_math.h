@@ -79,40 +79,45 @@ inline double bessel_i(int order, double x) {
 inline double cyl_bessel_i0(double x) { return bessel_i(0, x); }
 inline double cyl_bessel_i1(double x) { return bessel_i(1, x); }
 
-/// An IEEE format of 16 bits, of which `kFraction` lie after the binary point.
-template <int kFraction>
-struct Format16 {
-  static constexpr int kBias = (1 << (14 - kFraction)) - 1;
-  static constexpr int kInfinity = 0x7FFF >> kFraction << kFraction;
+/// A floating format in `Storage`, of whose bits `kFraction` lie after the binary point. `kLargest` encodes
+/// its largest finite value, and the next code is infinity unless it is the last. One of 8 bits saturates.
+template <class Storage, int kFraction, int kLargest>
+struct Format {
+  using Bits = Storage;
+  static constexpr int kSign = 1 << (8 * sizeof(Bits) - 1);
+  static constexpr int kBias = (kSign >> (kFraction + 1)) - 1;
 
   /// Rounds once, to nearest even.
-  static unsigned short encode(double x) {
-    if (__builtin_isnan(x)) return 0x7FFF;
+  static Bits encode(double x) {
+    if (__builtin_isnan(x)) return kSign - 1;
     const double size = __builtin_fabs(x);
     const double exponent = __builtin_fmax(__builtin_logb(size), 1 - kBias);
-    int bits = kInfinity;
-    if (exponent <= kBias) {
+    int bits = sizeof(Bits) == 1 ? kLargest : kLargest + 1;
+    if (exponent <= kBias + 1) {
       const int whole = static_cast<int>(exponent);
-      // A significand that rounds up to 2 carries into the exponent, and from the last one into infinity.
-      bits = ((whole + kBias - 1) << kFraction) +
-             static_cast<int>(__builtin_rint(__builtin_ldexp(size, kFraction - whole)));
+      // A significand that rounds up to 2 carries into the exponent.
+      const int nearest = ((whole + kBias - 1) << kFraction) +
+                          static_cast<int>(__builtin_rint(__builtin_ldexp(size, kFraction - whole)));
+      bits = nearest < bits ? nearest : bits;
     }
-    return static_cast<unsigned short>(__builtin_signbit(x) ? bits | 0x8000 : bits);
+    return static_cast<Bits>(__builtin_signbit(x) ? bits | kSign : bits);
   }
 
-  static float decode(unsigned short bits) {
-    const int size = bits & 0x7FFF;
-    if (size > kInfinity) return __builtin_nanf("");
+  static float decode(Bits bits) {
+    const int size = bits & (kSign - 1);
+    if (size > kLargest + 1 || size == kSign - 1) return __builtin_nanf("");
     const int exponent = size < (1 << kFraction) ? 1 : size >> kFraction;
     const auto significand = static_cast<float>(size - ((exponent - 1) << kFraction));
     const float value =
-        size == kInfinity ? __builtin_inff() : __builtin_ldexpf(significand, exponent - kBias - kFraction);
+        size > kLargest ? __builtin_inff() : __builtin_ldexpf(significand, exponent - kBias - kFraction);
     return size == bits ? value : -value;
   }
 };
 
-using Half = Format16<10>;
-using Bfloat16 = Format16<7>;
+using Half = Format<unsigned short, 10, 0x7BFF>;
+using Bfloat16 = Format<unsigned short, 7, 0x7F7F>;
+using Float8E4M3 = Format<unsigned char, 3, 0x7E>;
+using Float8E5M2 = Format<unsigned char, 2, 0x7B>;
 
 /// Truncates toward zero and saturates; NaN gives 0.
 template <class Integer>

@@ -3,9 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "dsl/elimination.h"
 #include "dsl/evaluate.h"
+#include "dsl/loops.h"
 #include "dsl/statement.h"
 #include "dsl/tape.h"
 #include "tc/error.h"
@@ -47,6 +54,80 @@ std::vector<std::vector<int64_t>> points_by_time(const std::vector<Expr>& indice
   return points;
 }
 
+/// Whether `expr` has `index` only in sums and in products with constants.
+bool is_linear_in(const Expr& expr, const Expr& index) {
+  if (expr == index || !uses(expr, index)) return true;
+  const bool is_scaled =
+      is_apply(expr, Op::multiply) && std::ranges::count(expr->operands, Kind::constant, &Node::kind) > 0;
+  return (is_scaled || is_apply(expr, Op::add) || is_apply(expr, Op::subtract)) &&
+         std::ranges::all_of(expr->operands,
+                             [&](const Expr& operand) { return is_linear_in(operand, index); });
+}
+
+/// A long index outside of whose run of values a reduction has only its identity, so that few need be
+/// visited.
+struct Run {
+  Expr index;
+  std::vector<Expr> bounds;  ///< Conditions that each change at most once as it grows.
+};
+
+std::optional<Run> run_of(const Statement& statement) {
+  constexpr int64_t kShortRange = 256;
+  const Expr& value = statement.value;
+  if (!statement.reduction || !statement.times.empty() || !is_apply(value, Op::select) ||
+      value->operands[2] != make_identity(*statement.reduction, value->type) ||
+      (statement.target->is_checked && !ragged_mask(statement)))
+    return std::nullopt;
+  std::optional<Run> longest;
+  for (const Expr& index : statement.indices) {
+    Run run{index};
+    for (const Expr& term : terms_of(value->operands[0])) {
+      const auto is_linear = [&](const Expr& side) {
+        return side->type == Type::int64 && is_linear_in(side, index);
+      };
+      const bool is_bound =
+          (is_apply(term, Op::less) || is_apply(term, Op::less_equal)) && uses(term, index) &&
+          std::ranges::all_of(term->operands, [](const Expr& side) { return side->bounds != Interval{}; });
+      if (is_bound && std::ranges::all_of(term->operands, is_linear)) run.bounds.push_back(term);
+    }
+    const bool is_ragged = !collect(run.bounds, Kind::read).empty();
+    if (is_ragged && index->bounds.size() > (longest ? longest->index->bounds.size() : kShortRange))
+      longest = run;
+  }
+  return longest;
+}
+
+/// Calls `action` with the points of `indices`, the last of which is that of `run`, but for most of those
+/// outside it. The first of each row is always among them, since the row's bounds are checked there.
+void for_each_in_run(const std::vector<Expr>& indices, const Run& run,
+                     const std::function<ElementSource(const Expr&)>& source_of,
+                     const std::function<void(std::span<const int64_t>)>& action) {
+  Tape rows({indices.begin(), indices.end() - 1}, {}, nullptr);
+  Tape tests(indices, run.bounds, source_of);
+  std::vector<int64_t> point(indices.size());
+  const auto holds = [&](const Expr& bound, int64_t value) {
+    point.back() = value;
+    tests.for_each_point(point, [] {});
+    return tests.value_of(bound)->integer != 0;
+  };
+  rows.for_each_point({}, [&] {
+    for (size_t d = 0; d + 1 < indices.size(); ++d) point[d] = rows.value_of(indices[d])->integer;
+    Interval inside = run.index->bounds;
+    for (const Expr& bound : run.bounds) {
+      auto [low, high] = inside;
+      const bool holds_low = holds(bound, low);
+      if (holds_low == holds(bound, high)) {
+        if (!holds_low) inside.max = inside.min;
+        continue;
+      }
+      while (high - low > 1)
+        (holds(bound, std::midpoint(low, high)) == holds_low ? low : high) = std::midpoint(low, high);
+      inside = holds_low ? Interval{inside.min, low} : Interval{high, inside.max};
+    }
+    for (point.back() = inside.min; point.back() <= inside.max; ++point.back()) action(point);
+  });
+}
+
 class Interpreter {
  public:
   Interpreter(const Graph& graph, std::span<const TensorView> slots)
@@ -60,7 +141,7 @@ class Interpreter {
   void run(const Statement& statement) {
     const TensorId target = statement.target->id;
     // A read needs a copy of the old values only if the statement may write its element first.
-    const bool writes_once = !statement.reduction && !statement.target->is_checked;
+    const bool writes_once = !statement.reduction && has_affine_subscripts(statement.target);
     const auto sees_old = [&](const Expr& read) {
       if (read->id != target || !may_meet(read->operands, statement.target->operands)) return false;
       if (read->operands == statement.target->operands) return !writes_once;
@@ -74,6 +155,22 @@ class Interpreter {
     write_points(statement, [&](const Expr& read) {
       return sees_old(read) ? source_in(old, target) : source_of(read->id);
     });
+  }
+
+  /// Runs `statements`, which all lie in `depth` loops that are running.
+  void run(std::span<const Statement> statements, size_t depth) {
+    for (size_t count = 1; !statements.empty(); statements = statements.subspan(std::exchange(count, 1))) {
+      if (statements.front().loops.size() == depth) {
+        run(statements.front());
+        continue;
+      }
+      const Loop& loop = statements.front().loops[depth];
+      count = loop_length(statements, depth);
+      for (int64_t pass = 0; pass < loop.count; ++pass) {
+        elements_of(loop.counter).front().integer = pass;
+        run(statements.first(count), depth + 1);
+      }
+    }
   }
 
   void release(TensorId tensor) { tensors_[tensor] = Elements{}; }
@@ -163,18 +260,22 @@ class Interpreter {
     const auto untimed = std::stable_partition(indices.begin(), indices.end(), [&](const Expr& index) {
       return std::ranges::any_of(statement.times, [&](const Expr& time) { return uses(time, index); });
     });
+    const std::optional<Run> run = run_of(statement);
+    if (run) std::ranges::stable_partition(indices, [&](const Expr& index) { return index != run->index; });
     Elements& elements = elements_of(statement.target->id);
     Tape tape(indices, {fails, offset, statement.value}, source_of);
     const Word* has_failed = tape.value_of(fails);
     const Word* place = tape.value_of(offset);
     const Word* value = tape.value_of(statement.value);
     const Operation combine = combination_for(statement);
-    for (const std::vector<int64_t>& point : points_by_time({indices.begin(), untimed}, statement.times)) {
+    const auto write_from = [&](std::span<const int64_t> point) {
       tape.for_each_point(point, [&] {
         if (has_failed->integer != 0) report(checks, tape);
         if (place->integer >= 0) elements[place->integer] = combine(elements[place->integer], *value);
       });
-    }
+    };
+    if (run) return for_each_in_run(indices, *run, source_of, write_from);
+    std::ranges::for_each(points_by_time({indices.begin(), untimed}, statement.times), write_from);
   }
 
   [[noreturn]] static void report(const std::vector<SubscriptCheck>& checks, const Tape& tape) {
@@ -189,14 +290,14 @@ class Interpreter {
   std::vector<Elements> tensors_;
 };
 
-/// Per tensor, the last of `statements` that uses it, or null for an output.
-std::vector<const Statement*> last_uses(const Graph& graph, const std::vector<const Statement*>& statements) {
-  std::vector<const Statement*> last(graph.tensors.size());
-  for (const Statement* statement : statements) {
-    for (const Expr& read : collect({statement->target, statement->value}, Kind::read))
-      last[read->id] = statement;
+/// Per tensor, the position of the last of `statements` that uses it, or one past them all for an output.
+std::vector<size_t> last_uses(const Graph& graph, const std::vector<Statement>& statements) {
+  std::vector<size_t> last(graph.tensors.size());
+  for (size_t position = 0; position < statements.size(); ++position) {
+    for (const Expr& read : collect({statements[position].target, statements[position].value}, Kind::read))
+      last[read->id] = position;
   }
-  for (const Output& output : graph.outputs) last[output.tensor] = nullptr;
+  for (const Output& output : graph.outputs) last[output.tensor] = statements.size();
   return last;
 }
 
@@ -204,13 +305,19 @@ std::vector<const Statement*> last_uses(const Graph& graph, const std::vector<co
 
 void interpret(const Graph& written, std::span<const Request> requests, std::span<const TensorView> slots) {
   const Graph graph = eliminate_indices(written);
-  const std::vector<const Statement*> statements = needed_statements(graph, requests);
-  const std::vector<const Statement*> last = last_uses(graph, statements);
+  std::vector<Statement> statements;
+  for (const Statement* statement : needed_statements(graph, requests)) statements.push_back(*statement);
+  const std::vector<size_t> last = last_uses(graph, statements);
   Interpreter interpreter(graph, slots);
-  for (const Statement* statement : statements) {
-    interpreter.run(*statement);
-    for (const Expr& read : collect({statement->target, statement->value}, Kind::read)) {
-      if (last[read->id] == statement) interpreter.release(read->id);
+  for (size_t first = 0; first < statements.size();) {
+    const std::span<const Statement> rest = std::span(statements).subspan(first);
+    const std::span<const Statement> run = rest.first(rest.front().loops.empty() ? 1 : loop_length(rest));
+    interpreter.run(run, 0);
+    first += run.size();
+    for (const Statement& statement : run) {
+      for (const Expr& read : collect({statement.target, statement.value}, Kind::read)) {
+        if (last[read->id] < first) interpreter.release(read->id);
+      }
     }
   }
   for (size_t k = 0; k < graph.outputs.size(); ++k) {

@@ -29,6 +29,13 @@ constexpr auto kOperators = std::to_array<OperatorRow>({
     {Operator::logical_and, "&&", Precedence::conjunction},
     {Operator::logical_or, "||", Precedence::disjunction},
     {Operator::logical_not, "!", Precedence::prefix},
+    {Operator::bit_and, "&", Precedence::bit_and},
+    {Operator::bit_or, "|", Precedence::bit_or},
+    {Operator::bit_xor, "^", Precedence::bit_xor},
+    {Operator::bit_not, "~", Precedence::prefix},
+    {Operator::shift_left, "<<", Precedence::shift},
+    {Operator::shift_right, ">>", Precedence::shift},
+    {Operator::power, "**", Precedence::prefix},
 });
 
 struct AssignmentRow {
@@ -36,8 +43,15 @@ struct AssignmentRow {
   std::string_view spelling;
 };
 
-constexpr auto kAssignments = std::to_array<AssignmentRow>(
-    {{std::nullopt, "="}, {Op::add, "+="}, {Op::multiply, "*="}, {Op::min, "min="}, {Op::max, "max="}});
+constexpr auto kAssignments = std::to_array<AssignmentRow>({{std::nullopt, "="},
+                                                            {Op::add, "+="},
+                                                            {Op::multiply, "*="},
+                                                            {Op::min, "min="},
+                                                            {Op::max, "max="},
+                                                            {Op::minimum, "minimum="},
+                                                            {Op::maximum, "maximum="},
+                                                            {Op::argmin, "argmin="},
+                                                            {Op::argmax, "argmax="}});
 
 bool starts_a_name(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || letter == '_';

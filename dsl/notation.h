@@ -15,6 +15,10 @@ enum class Precedence : uint8_t {
   conjunction,
   equality,
   ordering,
+  bit_or,
+  bit_xor,
+  bit_and,
+  shift,
   sum,
   product,
   prefix

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <numbers>
@@ -31,6 +32,7 @@ constexpr Operand kEdge{.sensitivity = Sensitivity::edge};
 constexpr Operand kEdgeAtZero{.sensitivity = Sensitivity::edge_at_zero};
 constexpr Operand kBool{Type::boolean};
 constexpr Operand kInt{Type::int32};
+constexpr Operand kIndex{Type::int64};
 
 constexpr Traits kOwnMath = kCallable | kApproximate;  ///< Its device code is in plan/prelude/.
 constexpr Traits kCudaMath = kOwnMath | kFromCuda;
@@ -178,18 +180,18 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
   // clang-format off
   return {
       // Operators.
-      {.op = Op::add, .name = "+", .operands = {kAny, kAny}, .traits = kOperator | kWraps | kKeepsNonNegative,
+      {.op = Op::add, .name = "+", .operands = {kAny, kAny}, .traits = kOperator | kWraps | kKeepsNonNegative | kOnComplex,
        .on_type = on_type<Wrapped<std::plus<>>>, .slopes = SLOPES(1, 1), .spelling = "{} + {}",
        .instructions = 1},
-      {.op = Op::subtract, .name = "-", .operands = {kAny, kAny}, .traits = kOperator | kWraps | kSubtracts,
+      {.op = Op::subtract, .name = "-", .operands = {kAny, kAny}, .traits = kOperator | kWraps | kSubtracts | kOnComplex,
        .on_type = on_type<Wrapped<std::minus<>>>, .slopes = SLOPES(1, -1), .spelling = "{} - {}",
        .instructions = 1},
       {.op = Op::multiply, .name = "*", .operands = {kAny, kAny},
-       .traits = kOperator | kWraps | kKeepsSigns | kKeepsNonNegative,
+       .traits = kOperator | kWraps | kKeepsSigns | kKeepsNonNegative | kOnComplex,
        .on_type = on_type<Wrapped<std::multiplies<>>>, .slopes = SLOPES(y, x), .spelling = "{} * {}",
        .instructions = 1},
       {.op = Op::divide, .name = "/", .operands = {kAny, kEdgeAtZero},
-       .traits = kOperator | kApproximate | kKeepsSigns | kKeepsNonNegative,
+       .traits = kOperator | kApproximate | kKeepsSigns | kKeepsNonNegative | kOnComplex,
        .on_type = generic([](auto a, auto b) { return quotient(a, b); }), .slopes = SLOPES(1 / y, -f / y),
        .spelling = "tc_div({}, {})", .instructions = 6, .instructions_with_constant = 1,
        .exact_form = Op::exact_div},
@@ -200,15 +202,23 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
        .on_type = generic([](auto a, auto) { return negated(a); }), .slopes = SLOPES(-1), .spelling = "-{}",
        .instructions = 1},
       {.op = Op::abs, .name = "abs", .operands = {kAny},
-       .traits = kOperator | kCallable | kHandsOn | kNeverNegative,
+       .traits = kOperator | kCallable | kHandsOn | kNeverNegative | kOnComplex,
        .on_type = generic([](auto a, auto) { return magnitude(a); }), .slopes = SLOPES(sign(x)),
        .instructions = 1},
       {.op = Op::min, .name = "min", .operands = {kAny, kAny},
-       .traits = kOperator | kCallable | kHandsOn | kKeepsNonNegative,
+       .traits = kOperator | kCallable | kHandsOn | kKeepsNonNegative | kExtreme,
        .on_type = generic([](auto a, auto b) { return b < a || std::isnan(a) ? b : a; }),
        .slopes = of_extreme, .instructions = 1},
-      {.op = Op::max, .name = "max", .operands = {kAny, kAny}, .traits = kOperator | kCallable | kHandsOn,
+      {.op = Op::max, .name = "max", .operands = {kAny, kAny}, .traits = kOperator | kCallable | kHandsOn | kExtreme,
        .on_type = generic([](auto a, auto b) { return b > a || std::isnan(a) ? b : a; }),
+       .slopes = of_extreme, .instructions = 1},
+      {.op = Op::minimum, .name = "minimum", .operands = {kAny, kAny},
+       .traits = kOperator | kCallable | kHandsOn | kKeepsNonNegative | kExtreme,
+       .on_type = generic([](auto a, auto b) { return b < a || std::isnan(b) ? b : a; }),
+       .slopes = of_extreme, .instructions = 1},
+      {.op = Op::maximum, .name = "maximum", .operands = {kAny, kAny},
+       .traits = kOperator | kCallable | kHandsOn | kKeepsNonNegative | kExtreme,
+       .on_type = generic([](auto a, auto b) { return b > a || std::isnan(b) ? b : a; }),
        .slopes = of_extreme, .instructions = 1},
       {.op = Op::less, .name = "<", .operands = {kSteps, kSteps}, .result = Type::boolean,
        .traits = kOperator | kCompares, .on_type = on_type<std::less<>>, .slopes = flat,
@@ -237,6 +247,23 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::cast, .name = "cast", .operands = {kAny},
        .traits = kOperator | kKeepsSigns | kKeepsNonNegative,
        .slopes = SLOPES(is_floating(node->type) ? 1.0 : 0.0), .instructions = 1},
+
+      // Operators on integers.
+      {.op = Op::bit_and, .name = "&", .operands = {kAny, kAny}, .traits = kOperator | kOnBits,
+       .on_type = on_integers<std::bit_and<>>, .spelling = "{} & {}", .instructions = 1},
+      {.op = Op::bit_or, .name = "|", .operands = {kAny, kAny}, .traits = kOperator | kOnBits,
+       .on_type = on_integers<std::bit_or<>>, .spelling = "{} | {}", .instructions = 1},
+      {.op = Op::bit_xor, .name = "^", .operands = {kAny, kAny}, .traits = kOperator | kOnBits,
+       .on_type = on_integers<std::bit_xor<>>, .spelling = "{} ^ {}", .instructions = 1},
+      {.op = Op::shift_left, .name = "<<", .operands = {kAny, kAny}, .traits = kOperator | kOnBits,
+       .on_type = on_integers<Shift<true>>, .spelling = "tc_shift_left({}, {})", .instructions = 2,
+       .instructions_with_constant = 1},
+      {.op = Op::shift_right, .name = ">>", .operands = {kAny, kAny}, .traits = kOperator | kOnBits,
+       .on_type = on_integers<Shift<false>>, .spelling = "tc_shift_right({}, {})", .instructions = 2,
+       .instructions_with_constant = 1},
+      {.op = Op::popcount, .name = "popcount", .operands = {kAny}, .result = Type::int32,
+       .traits = kOperator | kCallable | kOnBits, .on_type = on_integers<Popcount>, .instructions = 4},
+      {.op = Op::bitcast, .name = "bitcast", .operands = {kSteps}, .traits = kOperator, .instructions = 0},
 
       // The language's math functions.
       {.op = Op::acos, .name = "acos", .operands = {kEdge}, .traits = kOwnMath, .in_double = unary<::acos>,
@@ -280,7 +307,7 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
        .in_double = unary<host_math::erfcx>, .slopes = SLOPES(2 * x * f - 2 / kSqrtPi)},
       {.op = Op::erfinv, .name = "erfinv", .operands = {kEdge}, .traits = kCudaMath,
        .in_double = unary<host_math::erfinv>, .slopes = SLOPES(kSqrtPi / 2 * of(Op::exp, f * f))},
-      {.op = Op::exp, .name = "exp", .operands = {kAny}, .traits = kOwnMath | kNeverNegative | kNeverZero,
+      {.op = Op::exp, .name = "exp", .operands = {kAny}, .traits = kOwnMath | kNeverNegative | kNeverZero | kOnComplex,
        .in_double = unary<::exp>, .slopes = SLOPES(f)},
       {.op = Op::exp10, .name = "exp10", .operands = {kAny},
        .traits = kCudaMath | kNeverNegative | kNeverZero, .in_double = unary<::exp10>,
@@ -318,7 +345,7 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
        .slopes = of_scaling},
       {.op = Op::lgamma, .name = "lgamma", .operands = {kEdge}, .traits = kCudaMath,
        .in_double = unary<log_gamma>, .slopes = SLOPES(digamma(x))},
-      {.op = Op::log, .name = "log", .operands = {kEdgeAtZero}, .traits = kCudaMath,
+      {.op = Op::log, .name = "log", .operands = {kEdgeAtZero}, .traits = kCudaMath | kOnComplex,
        .in_double = unary<::log>, .slopes = SLOPES(1 / x)},
       {.op = Op::log10, .name = "log10", .operands = {kEdgeAtZero}, .traits = kCudaMath,
        .in_double = unary<::log10>, .slopes = SLOPES(1 / ln10 / x)},
@@ -342,7 +369,7 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::normcdfinv, .name = "normcdfinv", .operands = {kEdge}, .traits = kCudaMath,
        .in_double = unary<host_math::normcdfinv>,
        .slopes = SLOPES(kSqrt2 * kSqrtPi * of(Op::exp, 0.5 * f * f))},
-      {.op = Op::pow, .name = "pow", .operands = {kEdgeAtZero, kEdge}, .traits = kCudaMath,
+      {.op = Op::pow, .name = "pow", .operands = {kEdgeAtZero, kEdge}, .traits = kCudaMath | kOnComplex,
        .in_double = binary<::pow>, .slopes = of_pow},
       {.op = Op::rcbrt, .name = "rcbrt", .operands = {kEdgeAtZero}, .traits = kCudaMath | kKeepsSigns,
        .in_double = unary<host_math::rcbrt>, .slopes = of_rcbrt, .exact_form = Op::exact_rcbrt},
@@ -375,7 +402,7 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::sinpi, .name = "sinpi", .operands = {kAny}, .traits = kCudaMath,
        .in_double = unary<host_math::sinpi>, .slopes = SLOPES(kPi * of(Op::cospi, x))},
       {.op = Op::sqrt, .name = "sqrt", .operands = {kEdgeAtZero},
-       .traits = kOwnMath | kKeepsSigns | kNeverNegative, .in_double = unary<::sqrt>,
+       .traits = kOwnMath | kKeepsSigns | kNeverNegative | kOnComplex, .in_double = unary<::sqrt>,
        .slopes = SLOPES(0.5 / f), .exact_form = Op::exact_sqrt},
       {.op = Op::tan, .name = "tan", .operands = {kAny}, .traits = kCudaMath, .in_double = unary<::tan>,
        .slopes = SLOPES(1 + f * f)},
@@ -394,8 +421,21 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
       {.op = Op::with_slope, .name = "with_slope", .operands = {kAny, kAny, kAny}, .traits = kCallable,
        .in_double = first, .slopes = SLOPES(0, z, 0), .instructions = 0},
 
+      // What is lowered to the above.
+      {.op = Op::complex, .name = "complex", .operands = {kAny, kAny}, .traits = kInternal},
+      {.op = Op::real, .name = "real", .operands = {kAny}, .traits = kInternal},
+      {.op = Op::imag, .name = "imag", .operands = {kAny}, .traits = kInternal},
+      {.op = Op::conj, .name = "conj", .operands = {kAny}, .traits = kInternal},
+      {.op = Op::argmin, .name = "argmin", .operands = {}, .traits = kInternal},
+      {.op = Op::argmax, .name = "argmax", .operands = {}, .traits = kInternal},
+
       // What only the compiler makes.
       {.op = Op::pad, .name = "pad", .operands = {kAny, kAny}, .traits = kInternal},
+      {.op = Op::checked, .name = "checked", .operands = {kBool, kIndex}, .result = Type::boolean, .traits = kInternal,
+       .in_double = [](const double* /*x*/) { return 1.0; }, .slopes = flat},
+      {.op = Op::is_before, .name = "is_before", .operands = {kIndex, kIndex, kIndex}, .result = Type::boolean,
+       .traits = kInternal, .in_double = [](const double* x) { return x[0] < x[1] ? 1.0 : 0.0; }, .slopes = flat,
+       .spelling = "{0} < {1}", .instructions = 1},
       {.op = Op::rounded, .name = "rounded", .operands = {kAny}, .traits = kInternal, .in_double = first,
        .slopes = SLOPES(1), .instructions = 0},
       {.op = Op::likely, .name = "likely", .operands = {kBool}, .result = Type::boolean, .traits = kInternal,
@@ -442,8 +482,6 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
        .in_double = unary<::exp2>, .slopes = SLOPES(f * std::numbers::ln2), .instructions = 4},
       {.op = Op::rough_inverse, .name = "rough_inverse", .operands = {kAny}, .traits = kInternal,
        .in_double = [](const double* x) { return 1 / *x; }, .slopes = SLOPES(-f * f), .instructions = 5},
-      {.op = Op::bit_xor, .name = "bit_xor", .operands = {kAny, kAny}, .traits = kInternal, .spelling = "{} ^ {}",
-       .instructions = 1},
       {.op = Op::pack_half, .name = "pack_half", .operands = {kAny, kAny}, .result = Type::uint32,
        .traits = kInternal},
       {.op = Op::pack_bfloat16, .name = "pack_bfloat16", .operands = {kAny, kAny}, .result = Type::uint32,

@@ -42,6 +42,9 @@ inline constexpr Traits kKeepsSigns = 1U << 10;  ///< The signs of the operands 
 inline constexpr Traits kNeverNegative = 1U << 11;
 inline constexpr Traits kNeverZero = 1U << 12;         ///< But by underflow.
 inline constexpr Traits kKeepsNonNegative = 1U << 13;  ///< Not negative unless an operand is.
+inline constexpr Traits kOnBits = 1U << 14;            ///< An operator that takes no floating operand.
+inline constexpr Traits kExtreme = 1U << 15;           ///< The lesser or the greater of its operands.
+inline constexpr Traits kOnComplex = 1U << 16;         ///< It takes complex operands too.
 }  // namespace trait
 
 class Quantity;
@@ -56,7 +59,7 @@ struct OpInfo {
   /// Without one, the type that the operation works in, or the one given to `make_apply`.
   std::optional<Type> result;
   Traits traits = 0;
-  /// An operator's evaluation on a held type. `select` and `cast` mix types, so dsl/evaluate.cpp has theirs.
+  /// An operator's evaluation on a held type. `select` and the casts mix types, and have none.
   Operation (*on_type)(Type) = nullptr;
   /// A function's evaluation, whose result is then rounded to the node's type.
   double (*in_double)(const double* arguments) = nullptr;
@@ -82,6 +85,12 @@ struct OpInfo {
 [[nodiscard]] std::span<const OpInfo> all_ops();
 /// The row that a program calls as `name`, with or without an `f` suffix, or null.
 [[nodiscard]] const OpInfo* find_function(std::string_view name);
+
+/// Whether a definition of the same name is called in place of `function`. One of C's or CUDA's has no such
+/// rival.
+[[nodiscard]] inline bool yields_to_a_definition(const OpInfo& function) {
+  return function.op == Op::minimum || function.op == Op::maximum || function.op == Op::popcount;
+}
 
 /// Whether `expr` applies an operation that has any of `traits`.
 [[nodiscard]] inline bool applies(const Expr& expr, Traits traits) {

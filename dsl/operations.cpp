@@ -43,8 +43,15 @@ auto with_type(Type type, Action action) {
       return action(float{});
     case Type::float64:
       return action(double{});
+    case Type::float8_e4m3:
+      return action(host_math::Float8E4M3{});
+    case Type::float8_e5m2:
+      return action(host_math::Float8E5M2{});
+    case Type::complex64:
+    case Type::complex128:
+      break;
   }
-  throw InternalError("a value has no type");
+  throw InternalError("a value has no real type");
 }
 
 /// `From` is `double`, `int64_t` or `uint64_t`, which between them hold every value.
@@ -61,10 +68,13 @@ Word converted(Word word, Word /*unused*/) {
     return packed(static_cast<To>(value));
 }
 
+template <class T>
+constexpr bool kIsByte = std::is_same_v<T, host_math::Float8E4M3> || std::is_same_v<T, host_math::Float8E5M2>;
+
 /// How an element lies in memory. Any byte but 0 is a true `bool`.
 template <class T>
-using Stored =
-    std::conditional_t<std::is_class_v<T>, uint16_t, std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>>;
+using Stored = std::conditional_t<std::is_class_v<T>, std::conditional_t<kIsByte<T>, uint8_t, uint16_t>,
+                                  std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>>;
 
 template <class T>
 Word load(const void* elements, int64_t offset) {
@@ -86,6 +96,22 @@ void store(void* elements, int64_t offset, Word value) {
   std::memcpy(static_cast<char*>(elements) + offset * int64_t{sizeof stored}, &stored, sizeof stored);
 }
 
+template <class From, class To>
+Word reinterpreted(Word word, Word /*unused*/) {
+  uint64_t memory = 0;
+  store<From>(&memory, 0, word);
+  return load<To>(&memory, 0);
+}
+
+Operation reinterpretation_for(Type from, Type to) {
+  return with_type(from, [to]<class From>(From) {
+    return with_type(to, []<class To>(To) -> Operation {
+      if constexpr (sizeof(Stored<From>) == sizeof(Stored<To>)) return reinterpreted<From, To>;
+      throw InternalError("a bitcast changes the width");
+    });
+  });
+}
+
 }  // namespace
 
 Word to_word(const Scalar& value) {
@@ -101,6 +127,12 @@ Operation conversion_for(Type from, Type to) {
     if (is_floating(from)) return converted<double, To>;
     return from == Type::uint64 ? converted<uint64_t, To> : converted<int64_t, To>;
   });
+}
+
+Operation operation_of(const Node& node) {
+  const Type type = node.operands.front()->type;
+  if (node.op == Op::cast) return conversion_for(type, node.type);
+  return node.op == Op::bitcast ? reinterpretation_for(type, node.type) : info_of(node.op).on_type(type);
 }
 
 Loader loader_for(Type type) {

@@ -10,6 +10,8 @@ namespace tc::dsl {
 [[nodiscard]] Scalar to_scalar(Word value, Type type);
 
 [[nodiscard]] Operation conversion_for(Type from, Type to);
+/// The evaluation of a node that applies an operator other than `select`.
+[[nodiscard]] Operation operation_of(const Node& node);
 
 using Loader = Word (*)(const void* elements, int64_t offset);
 using Storer = void (*)(void* elements, int64_t offset, Word value);

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <unordered_map>
 
 #include "dsl/graph.h"
@@ -102,6 +104,8 @@ std::string to_string(const Graph& graph) {
                         join(statement.indices, ", ", range_of));
     if (statement.condition != make_boolean(true)) text += " if " + text_of(statement.condition);
     if (!statement.times.empty()) text += " in order of " + join(statement.times, ", ", text_of);
+    for (const Loop& loop : statement.loops)
+      text += fmt::format(", in {} passes of {}", loop.count, tensor_name(loop.counter));
     text += '\n';
   }
   return text;

@@ -13,11 +13,12 @@
 namespace tc::dsl {
 namespace {
 
-bool is_integer(const Expr& expr) { return !is_floating(expr->type) && expr->type != Type::boolean; }
+bool is_integer(const Expr& expr) { return is_whole(expr->type) && expr->type != Type::boolean; }
 
 /// Whether a rounding in an operand of `node` shows in its value.
 bool passes_on_rounding(const Expr& node) {
-  return applies(node, trait::kOperator) && is_integer(node) && node->op != Op::modulo;
+  return applies(node, trait::kOperator) && !applies(node, trait::kOnBits) && is_integer(node) &&
+         node->op != Op::modulo;
 }
 
 }  // namespace

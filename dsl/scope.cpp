@@ -3,10 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "dsl/diagnostics.h"
+#include "dsl/habits.h"
 
 namespace tc::dsl {
 namespace {
@@ -26,6 +30,23 @@ bool is_whole_number(const Term& term) {
   return term.form == Form::number && std::holds_alternative<int64_t>(term.value);
 }
 
+void check_defaults(const syntax::Definition& definition) {
+  for (size_t k = 0; k < definition.parameters.size(); ++k) {
+    const Declaration& parameter = definition.parameters[k];
+    if (!parameter.default_value) continue;
+    if (!is_scalar(parameter) || k < least_arguments(definition)) {
+      fail(parameter.default_value->span, fmt::format("`{}` cannot have a default", parameter.name.text),
+           "only scalars have defaults, and they come after all other parameters");
+    }
+    const std::optional<Type> type = declared_type(parameter);
+    if (type && !fits(parameter.default_value->value, *type)) {
+      fail(parameter.default_value->span,
+           fmt::format("{} cannot hold the default {}", name_of(*type), quote(parameter.default_value->span)),
+           "change the type or the default");
+    }
+  }
+}
+
 void check_types(const syntax::Definition& definition) {
   std::vector<std::string_view> spellings = type_spellings();
   std::set<std::string_view> known(spellings.begin(), spellings.end());
@@ -39,10 +60,13 @@ void check_types(const syntax::Definition& definition) {
     if (!declaration.type || known.contains(declaration.type->text)) return;
     const std::string& type = declaration.type->text;
     fail(declaration.type->span, fmt::format("unknown type `{}`", type),
-         suggest(type, type.size() > 1 ? spellings : std::vector<std::string_view>{},
+         help_for_name(
+             type,
+             suggest(
+                 type, type.size() > 1 ? spellings : std::vector<std::string_view>{},
                  fmt::format(
                      "use a type such as `float` or `int64`, or declare a type variable: `def {}<{}>(...)`",
-                     definition.name.text, type)));
+                     definition.name.text, type))));
   };
   std::ranges::for_each(definition.parameters, check_type);
   std::ranges::for_each(definition.outputs, check_type);
@@ -59,6 +83,7 @@ void check_types(const syntax::Definition& definition) {
 
 void check_header(const syntax::Definition& definition) {
   check_types(definition);
+  check_defaults(definition);
   std::map<std::string_view, std::string_view> roles;
   const auto declare = [&](std::string_view name, const Span& span, std::string_view role) {
     const auto [earlier, is_new] = roles.emplace(name, role);
@@ -150,6 +175,28 @@ std::vector<TensorId> Scope::finish_pass() {
          "change the declared shape, or leave it open");
   }
   return outputs;
+}
+
+void Scope::open_loop(Loop loop) {
+  loop.earlier_tensors = tensors_.size();
+  loops_.push_back(std::move(loop));
+}
+
+Scope::Loop Scope::close_loop() {
+  Loop loop = std::move(loops_.back());
+  loops_.pop_back();
+  return loop;
+}
+
+bool Scope::is_loop_variable(std::string_view name) const {
+  return std::ranges::any_of(loops_, [&](const Loop& loop) { return loop.index.name.text == name; });
+}
+
+std::optional<TensorId> Scope::tensor_named(std::string_view name) const { return entries_.at(name).tensor; }
+
+void Scope::restore(std::string_view name, TensorId tensor) {
+  entries_.at(name).tensor = tensor;
+  tensors_[tensor].is_assigned = true;
 }
 
 std::vector<std::string_view> Scope::names() const {
@@ -269,6 +316,9 @@ TensorId Scope::assign(const Term& target, size_t rank) {
 
 TensorId Scope::rebind(const Term& target, size_t rank) {
   Entry& entry = writable_entry(target);
+  for (Loop& loop : loops_) {
+    if (entry.tensor) loop.firsts.emplace(target.name, *entry.tensor);
+  }
   entry.tensor = add_tensor({target.name, target.span}, rank);
   return *entry.tensor;
 }
@@ -288,7 +338,7 @@ void Scope::record_write(TensorId tensor, ValueType type, bool is_sum) {
   if (inference.is_declared) return;
   inference.is_sum = inference.is_sum || is_sum;
   ValueType joined = promote(inference.type, type);
-  if (inference.is_sum && !is_floating(joined.type) && size_in_bytes(joined.type) < 4)
+  if (inference.is_sum && is_whole(joined.type) && size_in_bytes(joined.type) < 4)
     joined = {Type::int32, false};
   change_type(tensor, joined);
 }

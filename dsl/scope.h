@@ -31,6 +31,24 @@ class Scope {
   /// The tensors that the outputs' names stand for after the last statement.
   [[nodiscard]] std::vector<TensorId> finish_pass();
 
+  struct Loop {
+    typed::Index index;
+    std::vector<TensorId> measured;  ///< By its bounds.
+    size_t position = 0;             ///< Among those of the definition.
+    /// Per name that a call in it binds anew, the tensor that the name stood for before.
+    std::map<std::string_view, TensorId> firsts;
+    size_t earlier_tensors = 0;  ///< How many there were before it.
+  };
+  /// The outermost first.
+  [[nodiscard]] const std::vector<Loop>& open_loops() const { return loops_; }
+  void open_loop(Loop loop);
+  [[nodiscard]] Loop close_loop();
+  [[nodiscard]] bool is_loop_variable(std::string_view name) const;
+  /// The tensor that `name` stands for now, if any.
+  [[nodiscard]] std::optional<TensorId> tensor_named(std::string_view name) const;
+  /// Lets `name` stand for `tensor` again, which a step then writes.
+  void restore(std::string_view name, TensorId tensor);
+
   [[nodiscard]] bool holds(std::string_view name) const { return entries_.contains(name); }
   [[nodiscard]] std::vector<std::string_view> names() const;
   /// Null unless `name` is a size.
@@ -96,6 +114,7 @@ class Scope {
   std::vector<typed::Tensor> tensors_;
   std::vector<bool> is_written_;
   std::vector<Inference> inferences_;  ///< Per tensor. Every pass makes the same tensors.
+  std::vector<Loop> loops_;
   bool is_stale_ = true;
 };
 

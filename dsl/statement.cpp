@@ -3,9 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
+#include <optional>
+#include <string>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
+#include "dsl/evaluate.h"
 #include "dsl/guard.h"
+#include "dsl/loops.h"
 #include "dsl/rewriter.h"
 
 namespace tc::dsl {
@@ -76,6 +83,43 @@ bool spans_its_target(const Statement& statement, const Shape& shape) {
          terms_over(statement.condition, subscripts) == make_boolean(true);
 }
 
+bool sets_all(const Statement& statement, const Shape& shape) {
+  const auto is_own = [&](const Expr& read) { return read->id == statement.target->id; };
+  return !continues(statement) && spans_its_target(statement, shape) &&
+         std::ranges::none_of(collect({statement.value}, Kind::read), is_own);
+}
+
+std::vector<Expr> terms_of(const Expr& condition) {
+  if (!is_apply(condition, Op::logical_and)) return {condition};
+  std::vector<Expr> terms = terms_of(condition->operands[0]);
+  std::ranges::copy(terms_of(condition->operands[1]), std::back_inserter(terms));
+  return terms;
+}
+
+Expr make_identity(Op op, Type type) {
+  if (!is_complex(type)) return make_constant(held_type(type), identity_of(op, type));
+  return make_apply(Op::complex, type,
+                    {make_identity(op, part_type(type)), make_identity(Op::add, part_type(type))});
+}
+
+Statement make_whole(const Graph& graph, TensorId tensor, std::string place, std::optional<TensorId> source) {
+  Statement whole{.condition = make_boolean(true), .place = std::move(place)};
+  for (const int64_t extent : graph.tensors[source.value_or(tensor)].shape)
+    whole.indices.push_back(make_variable(static_cast<int>(whole.indices.size()), {0, extent - 1}));
+  whole.target = make_read(tensor, held_type(graph.tensors[tensor].type), whole.indices);
+  whole.value = source ? make_read(*source, held_type(graph.tensors[*source].type), whole.indices)
+                       : make_identity(Op::add, whole.target->type);
+  return whole;
+}
+
+Expr ragged_mask(const Statement& statement) {
+  if (!statement.reduction || !is_apply(statement.value, Op::select)) return nullptr;
+  const Expr& mask = statement.value->operands[0];
+  return std::ranges::any_of(terms_of(mask), [](const Expr& term) { return is_apply(term, Op::checked); })
+             ? mask
+             : nullptr;
+}
+
 std::unordered_map<Expr, Expr> evaluation_paths(const std::vector<Expr>& roots, const Expr& condition) {
   std::unordered_map<Expr, Expr> paths;
   for (const Expr& root : roots) paths[root] = condition;
@@ -114,11 +158,22 @@ bool may_read_own_writes(const Statement& statement) {
 }
 
 std::vector<SubscriptCheck> subscript_checks(const Graph& graph, const Statement& statement) {
-  const auto is_checked = [](const Expr& read) { return read->is_checked; };
-  if (std::ranges::none_of(collect({statement.target, statement.value}, Kind::read), is_checked)) return {};
-  std::vector<GuardedRead> accesses = guarded_reads(statement);
-  accesses.push_back({statement.target, statement.condition});
   std::vector<SubscriptCheck> checks;
+  const Expr mask = ragged_mask(statement);
+  if (mask) {
+    const std::unordered_map<Expr, Expr> paths = evaluation_paths({mask}, statement.condition);
+    visit({mask}, [&](const Expr& node) {
+      if (is_apply(node, Op::checked))
+        checks.push_back({make_both(paths.at(node), node->operands[0]), node->operands[1],
+                          statement.place + ": error: " + node->name});
+    });
+  }
+  const auto is_checked = [](const Expr& read) { return read->is_checked; };
+  if (std::ranges::none_of(collect({statement.target, statement.value}, Kind::read), is_checked))
+    return checks;
+
+  std::vector<GuardedRead> accesses = guarded_reads(statement);
+  accesses.push_back({statement.target, mask ? make_both(statement.condition, mask) : statement.condition});
   for (const auto& [access, path] : accesses) {
     const TensorInfo& tensor = graph.tensors[access->id];
     for (size_t d = 0; access->is_checked && d < tensor.shape.size(); ++d) {
@@ -136,9 +191,11 @@ std::vector<SubscriptCheck> subscript_checks(const Graph& graph, const Statement
 Region target_region(const Statement& statement, const Shape& shape) {
   Region region{.subscripts = statement.target->operands};
   std::vector<Expr> added;
+  const int next_id =
+      statement.indices.empty() ? 0 : std::ranges::max(statement.indices, {}, &Node::id)->id + 1;
   for (size_t d = 0; d < shape.size(); ++d) {
     if (is_affine(region.subscripts[d])) continue;
-    region.subscripts[d] = make_variable(static_cast<int>(statement.indices.size() + d), {0, shape[d] - 1});
+    region.subscripts[d] = make_variable(next_id + static_cast<int>(d), {0, shape[d] - 1});
     added.push_back(region.subscripts[d]);
   }
   for (const Expr& index : statement.indices) {
@@ -150,20 +207,44 @@ Region target_region(const Statement& statement, const Shape& shape) {
   return region;
 }
 
-Statement make_fill(const Statement& statement, const Shape& shape, const Expr& value) {
-  const Region region = target_region(statement, shape);
-  Statement fill{
-      .reduction = statement.reduction, .restarts = true, .value = value, .place = statement.place};
-  for (const Expr& index : region.indices)
-    fill.indices.push_back(make_variable(static_cast<int>(fill.indices.size()), index->bounds));
-  Rewriter renumber([&](const Expr& node) {
-    return node->kind == Kind::variable
-               ? fill.indices[std::ranges::find(region.indices, node) - region.indices.begin()]
-               : node;
+Statement per_pass(Statement statement, const std::vector<Expr>& passes) {
+  if (passes.empty()) return statement;
+  Rewriter widen([&, target = statement.target->id](const Expr& node) {
+    if (node->kind != Kind::read || node->id != target) return node;
+    std::vector<Expr> subscripts = passes;
+    subscripts.insert(subscripts.end(), node->operands.begin(), node->operands.end());
+    return with_operands(node, std::move(subscripts));
   });
-  fill.condition = renumber(region.condition);
-  fill.target = renumber(make_read(statement.target->id, statement.target->type, region.subscripts));
-  return fill;
+  for (Expr* part : {&statement.target, &statement.value}) *part = widen(*part);
+  return statement;
+}
+
+Statement renumbered(Statement statement) {
+  const std::vector<Expr> old = statement.indices;
+  Rewriter renumber([&](const Expr& node) {
+    if (node->kind != Kind::variable) return node;
+    return make_variable(static_cast<int>(std::ranges::find(old, node) - old.begin()), node->bounds);
+  });
+  for (Expr* part : {&statement.condition, &statement.target, &statement.value}) *part = renumber(*part);
+  for (std::vector<Expr>* list : {&statement.indices, &statement.times})
+    std::ranges::transform(*list, list->begin(), std::ref(renumber));
+  return statement;
+}
+
+Statement make_fill(const Statement& statement, const Shape& shape, const Expr& value,
+                    const std::vector<Expr>& passes) {
+  Shape wider(passes.size());
+  wider.insert(wider.end(), shape.begin(), shape.end());
+  const Region region = target_region(per_pass(statement, passes), wider);
+  return {.indices = region.indices,
+          .condition = region.condition,
+          .target = make_read(statement.target->id, statement.target->type,
+                              {region.subscripts.begin() + std::ssize(passes), region.subscripts.end()}),
+          .reduction = statement.reduction,
+          .restarts = true,
+          .value = value,
+          .place = statement.place,
+          .loops = statement.loops};
 }
 
 std::vector<const Statement*> needed_statements(const Graph& graph, std::span<const Request> requests) {
@@ -171,14 +252,25 @@ std::vector<const Statement*> needed_statements(const Graph& graph, std::span<co
   for (size_t k = 0; k < graph.outputs.size(); ++k) {
     if (requests[k] != Request::skip) is_needed[graph.outputs[k].tensor] = true;
   }
-  std::vector<const Statement*> needed;
-  for (auto statement = graph.statements.rbegin(); statement != graph.statements.rend(); ++statement) {
-    if (!is_needed[statement->target->id]) continue;
-    needed.push_back(&*statement);
-    for (const Expr& read : collect({statement->target, statement->value}, Kind::read))
-      is_needed[read->id] = true;
+  // A loop's statements also feed those before them, so it is walked until nothing more is needed.
+  std::vector<bool> runs(graph.statements.size());
+  for (size_t end = graph.statements.size(); end > 0;) {
+    const size_t first = start_of_loop(graph.statements, end - 1);
+    for (bool has_grown = true; std::exchange(has_grown, false);) {
+      for (size_t position = end; position-- > first;) {
+        const Statement& statement = graph.statements[position];
+        if (runs[position] || !is_needed[statement.target->id]) continue;
+        runs[position] = has_grown = true;
+        for (const Expr& read : collect({statement.target, statement.value}, Kind::read))
+          is_needed[read->id] = true;
+      }
+    }
+    end = first;
   }
-  std::ranges::reverse(needed);
+  std::vector<const Statement*> needed;
+  for (size_t position = 0; position < runs.size(); ++position) {
+    if (runs[position]) needed.push_back(&graph.statements[position]);
+  }
   return needed;
 }
 

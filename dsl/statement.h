@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -29,6 +30,23 @@ namespace tc::dsl {
 /// Whether each subscript of the target is an index of its own, which ranges over the whole of `shape`.
 [[nodiscard]] bool spans_its_target(const Statement& statement, const Shape& shape);
 
+/// Whether `statement` plainly sets each element, as most do, to a value that owes nothing to the tensor.
+[[nodiscard]] bool sets_all(const Statement& statement, const Shape& shape);
+
+/// The conditions that `&&` joins in `condition`, from the left.
+[[nodiscard]] std::vector<Expr> terms_of(const Expr& condition);
+
+/// What reducing nothing by `op` gives in `type`, which may be complex.
+[[nodiscard]] Expr make_identity(Op op, Type type);
+
+/// The statement that sets all of `tensor` to the same elements of `source`, or else to zeros.
+[[nodiscard]] Statement make_whole(const Graph& graph, TensorId tensor, std::string place,
+                                   std::optional<TensorId> source = {});
+
+/// Where the bounds of a reduced index come from tensors, the statement's value is a `select` of the identity
+/// outside them. This is its condition, or else null.
+[[nodiscard]] Expr ragged_mask(const Statement& statement);
+
 /// Per node under `roots`, the condition under which it is evaluated, if the roots are under `condition`.
 [[nodiscard]] std::unordered_map<Expr, Expr> evaluation_paths(const std::vector<Expr>& roots,
                                                               const Expr& condition);
@@ -56,7 +74,7 @@ struct SubscriptCheck {
   std::string message;  ///< Its last `{}` stands for the subscript's value.
 };
 
-/// One check per subscript of each checked access.
+/// One check per subscript of each checked access, and one per `Op::checked`.
 [[nodiscard]] std::vector<SubscriptCheck> subscript_checks(const Graph& graph, const Statement& statement);
 
 /// The elements that a target ranges over: those at `subscripts`, for the `indices` where `condition` holds.
@@ -70,8 +88,17 @@ struct Region {
 /// whole. Any other subscript becomes a new index over its whole dimension.
 [[nodiscard]] Region target_region(const Statement& statement, const Shape& shape);
 
+/// `statement` with the `passes`, which are among its indices, as the first subscripts of its target
+/// everywhere. What holds for that, holds for the statement while each of them is a constant.
+[[nodiscard]] Statement per_pass(Statement statement, const std::vector<Expr>& passes);
+
+/// `statement` with the ids of its indices counting from 0.
+[[nodiscard]] Statement renumbered(Statement statement);
+
 /// A statement that sets what `statement` ranges over to `value`, which its operator prefers to its identity.
-[[nodiscard]] Statement make_fill(const Statement& statement, const Shape& shape, const Expr& value);
+/// It keeps the indices `passes`, and the ids of all.
+[[nodiscard]] Statement make_fill(const Statement& statement, const Shape& shape, const Expr& value,
+                                  const std::vector<Expr>& passes = {});
 
 /// The statements, in order, that write a tensor on which a requested output depends. The others do not run.
 [[nodiscard]] std::vector<const Statement*> needed_statements(const Graph& graph,

@@ -3,6 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
+#include <numbers>
+#include <optional>
+#include <string_view>
 
 #include "dsl/diagnostics.h"
 
@@ -59,6 +63,22 @@ std::vector<std::string_view> type_spellings() {
   std::vector<std::string_view> spellings;
   for (const auto& entry : types_by_spelling()) spellings.push_back(entry.first);
   return spellings;
+}
+
+size_t least_arguments(const syntax::Definition& definition) {
+  size_t count = definition.parameters.size();
+  while (count > 0 && definition.parameters[count - 1].default_value) --count;
+  return count;
+}
+
+const syntax::Term& argument_of(const syntax::Term& call, const syntax::Definition& callee, size_t k) {
+  return k < call.operands.size() ? call.operands[k] : callee.parameters[k].default_value.value();
+}
+
+std::optional<double> constant_named(std::string_view name) {
+  if (name == "INFINITY") return std::numeric_limits<double>::infinity();
+  if (name == "NAN") return std::numeric_limits<double>::quiet_NaN();
+  return name == "pi" ? std::optional(std::numbers::pi) : std::nullopt;
 }
 
 bool takes_a_number(const syntax::Declaration& parameter) { return nearest_rank(*parameter.sizes, 0) == 0; }

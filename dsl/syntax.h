@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dsl/expr.h"
@@ -15,6 +16,7 @@ inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 inline constexpr int kMaxNesting = 200;
 inline constexpr size_t kMaxRank = 16;
 inline constexpr size_t kMaxCallDepth = 64;
+inline constexpr size_t kMaxLoopDepth = 8;
 inline constexpr size_t kMaxStatements = 10'000;
 inline constexpr size_t kMaxOperations = 1'000'000;
 inline constexpr size_t kMaxIndices = 128;
@@ -33,7 +35,7 @@ enum class Form : uint8_t {
   extent,       ///< `name`.`value`.
   ellipsis,     ///< `...`, or `name...` in a declared shape.
   application,  ///< `name`(operands): a read, a cast, a function or a call.
-  prefix,       ///< The one operator, `-` or `!`, of the one operand.
+  prefix,       ///< The one operator, `-`, `!` or `~`, of the one operand.
   chain,        ///< Operands of equal precedence, with the operators between them.
   choice,       ///< `a ? b : c ? d : e` has the operands a, b, c, d, e.
 };
@@ -53,6 +55,13 @@ enum class Operator : uint8_t {
   logical_and,
   logical_or,
   logical_not,
+  bit_and,
+  bit_or,
+  bit_xor,
+  bit_not,
+  shift_left,
+  shift_right,
+  power,  ///< Its chains have two operands.
 };
 
 /// An expression. Chains are flat, so that `kMaxNesting` bounds the depth of the tree.
@@ -79,6 +88,14 @@ struct Statement {
   Term value;
   std::vector<Clause> clauses;
   Span span;
+  bool is_padded = false;  ///< The target stands in a `pad`.
+};
+
+/// `for t in a:b { ... }`.
+struct Loop {
+  Clause range;
+  size_t first = 0;  ///< The position of its first statement among the definition's.
+  size_t end = 0;    ///< One past its last.
 };
 
 /// A parameter or an output.
@@ -88,6 +105,7 @@ struct Declaration {
   /// A parameter has these: names, numbers and `...`, none for a scalar. An output may leave them open.
   std::optional<std::vector<Term>> sizes;
   Span span;
+  std::optional<Term> default_value;  ///< Of a scalar parameter. A number, of either sign.
 };
 
 struct Derivation;  // dsl/derived.h
@@ -103,6 +121,7 @@ struct Definition {
   Span header;          ///< From `def` to the end of the outputs or conditions.
   Span span;
   std::shared_ptr<const Derivation> derivation;  ///< Null for one that was written.
+  std::vector<Loop> loops;  ///< In the order written, so each comes before those inside it.
 };
 
 }  // namespace syntax
@@ -138,6 +157,13 @@ struct Callee {
 [[nodiscard]] inline bool is_scalar(const syntax::Declaration& parameter) {
   return parameter.sizes && parameter.sizes->empty();
 }
+/// How many arguments a call must give. The parameters after those have defaults.
+[[nodiscard]] size_t least_arguments(const syntax::Definition& definition);
+/// Argument `k` of `call`, or the default that stands for it.
+[[nodiscard]] const syntax::Term& argument_of(const syntax::Term& call, const syntax::Definition& callee,
+                                              size_t k);
+/// The value of `INFINITY`, `NAN` or `pi`.
+[[nodiscard]] std::optional<double> constant_named(std::string_view name);
 /// A scalar, or a tensor of any rank: `T(...) X`.
 [[nodiscard]] bool takes_a_number(const syntax::Declaration& parameter);
 

@@ -40,9 +40,7 @@ Tape::Instruction Tape::translate(const Expr& node,
   } else if (!applies(node, trait::kOperator)) {
     instruction.call.emplace(*node);
   } else if (node->op != Op::select) {
-    const Type type = node->operands[0]->type;
-    instruction.operation =
-        node->op == Op::cast ? conversion_for(type, node->type) : info_of(node->op).on_type(type);
+    instruction.operation = operation_of(*node);
   }
   return instruction;
 }

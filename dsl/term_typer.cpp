@@ -4,10 +4,16 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/formula.h"
+#include "dsl/habits.h"
+#include "dsl/notation.h"
 #include "dsl/typer.h"
 
 namespace tc::dsl {
@@ -21,23 +27,26 @@ Value literal(Scalar number) {
   return make_value({type}, make_constant(type, number), true);
 }
 
-/// For names that other languages have, and for built-ins that are easily misused.
-std::string_view help_for_name(std::string_view name, std::string_view otherwise = {}) {
-  static const std::map<std::string_view, std::string_view> kHelps = {
-      {"M_PI", "write 3.141592653589793"},
-      {"false", "write `bool(0)`"},
-      {"grad", "a derivative is a definition, and takes arguments of its own: `dX = grad(f)(X, dO)`"},
-      {"isfinite", "write `!isnan(x) && !isinf(x)`"},
-      {"max", "it compares two values; to reduce over an index, use `max=!`"},
-      {"mean", "sum with `+=!`, and divide by the size"},
-      {"min", "it compares two values; to reduce over an index, use `min=!`"},
-      {"pad", "write it as in `pad(X(i-1), 0)`"},
-      {"pi", "write 3.141592653589793"},
-      {"prod", "a statement with `*=!` multiplies over the indices that its target lacks"},
-      {"sum", "a statement with `+=!` sums over the indices that its target lacks"},
-      {"true", "write `bool(1)`"},
-  };
-  return kHelps.contains(name) ? kHelps.at(name) : otherwise;
+void refuse_complex(const Value& value, const Term& term, std::string_view what) {
+  if (!is_complex(value.type.type)) return;
+  fail(term.span, fmt::format("`{}` takes no complex number, such as {}", what, quote(term.span)),
+       "take `real`, `imag` or `abs` of it");
+}
+
+void check_operand(syntax::Operator op, const Value& value, const Term& term) {
+  using syntax::Operator;
+  const Precedence precedence = precedence_of(op);
+  if (precedence == Precedence::ordering || op == Operator::modulo)
+    refuse_complex(value, term, spelling_of(op));
+  const bool takes_bits =
+      op == Operator::bit_not || (precedence >= Precedence::bit_or && precedence <= Precedence::shift);
+  if (!takes_bits || value.wide) return;
+  fail(term.span,
+       fmt::format("`{}` takes integers, but {} is {}", spelling_of(op), quote(term.span),
+                   name_of(settle(value.type))),
+       op == Operator::bit_xor
+           ? "write a power as `x ** y`; for the bits of a number, use `bitcast`"
+           : "join conditions with `&&` and `||`; for the bits of a number, use `bitcast`");
 }
 
 void expect_arguments(const Term& term, size_t count) {
@@ -49,6 +58,17 @@ void expect_arguments(const Term& term, size_t count) {
 }
 
 }  // namespace
+
+TermTyper::TermTyper(Scope& scope, Broadcast broadcast)
+    : scope_(scope),
+      broadcast_(std::move(broadcast)),
+      uses_{.indices = broadcast_.indices(), .measured = broadcast_.measured()} {
+  for (const Scope::Loop& loop : scope.open_loops()) {
+    add_index(loop.index.name, loop.index.name.text);
+    uses_.indices.back() = loop.index;
+    uses_.measured.insert(uses_.measured.end(), loop.measured.begin(), loop.measured.end());
+  }
+}
 
 Value TermTyper::value_of(const Term& term) {
   int& nesting = scope_.typer().nesting();
@@ -74,8 +94,11 @@ Value TermTyper::evaluate(const Term& term) {
            "`...` stands among subscripts, as in `X(..., i)`, and `X...` in a declared shape");
     case Form::application:
       return application(term);
-    case Form::prefix:
-      return apply_prefix(term.operators.front(), value_of(term.operands.front()));
+    case Form::prefix: {
+      const Value operand = value_of(term.operands.front());
+      check_operand(term.operators.front(), operand, term.operands.front());
+      return apply_prefix(term.operators.front(), operand);
+    }
     case Form::chain:
       return chain(term);
     case Form::choice:
@@ -110,6 +133,15 @@ Expr TermTyper::static_integer(const Term& term, std::string_view role) {
        "Count(b) ? X(b,i) : 0`");
 }
 
+void TermTyper::declare_index(const Term& name) {
+  if (!locals_.contains(name.name) && !scope_.holds(name.name)) add_index({name.name, name.span}, name.name);
+}
+
+void TermTyper::refuse_indices(std::string_view help) const {
+  const auto index = std::ranges::find(uses_.indices, false, &typed::Index::is_loop);
+  if (index != uses_.indices.end()) refuse_unknown(index->name, help);
+}
+
 Value TermTyper::add_index(const syntax::Name& name, std::string_view key) {
   if (uses_.indices.size() == kMaxIndices) {
     fail(name.span, fmt::format("this statement passes the limit of {} indices", kMaxIndices),
@@ -126,12 +158,14 @@ void TermTyper::add_clause(const syntax::Clause& clause) {
     fail(name.span, fmt::format("`{}` is already the name of a size, a scalar or a tensor", name.text),
          "choose another name for the clause");
   }
+  if (scope_.is_loop_variable(name.text))
+    fail(name.span, fmt::format("`{}` is already the variable of a loop", name.text), "choose another name");
   if (clause.kind == syntax::Clause::Kind::value) {
     locals_[name.text] = value_of(clause.terms.front());
     return;
   }
-  const Expr lower = static_integer(clause.terms.front(), "a range's bound");
-  const Expr upper = static_integer(clause.terms.back(), "a range's bound");
+  const Expr lower = integer_in(value_of(clause.terms.front()), clause.terms.front(), "a range's bound");
+  const Expr upper = integer_in(value_of(clause.terms.back()), clause.terms.back(), "a range's bound");
   add_index(name, name.text);
   uses_.indices.back() = {name, lower, upper};
 }
@@ -140,8 +174,7 @@ Value TermTyper::named(const Term& term) {
   if (const auto local = locals_.find(term.name); local != locals_.end()) return local->second;
   if (const Expr size = scope_.size_named(term.name)) return make_value({Type::int64}, size, true);
   if (scope_.holds(term.name)) return element_of(term, scope_.use(term));
-  if (term.name == "INFINITY") return literal(std::numeric_limits<double>::infinity());
-  if (term.name == "NAN") return literal(std::numeric_limits<double>::quiet_NaN());
+  if (const std::optional<double> constant = constant_named(term.name)) return literal(*constant);
   return add_index({term.name, term.span}, term.name);
 }
 
@@ -159,7 +192,20 @@ Value TermTyper::extent(const Term& term) {
 }
 
 Value TermTyper::chain(const Term& term) {
-  Value result = apply_chain(term.operators, operands_of(term));
+  std::vector<Value> operands = operands_of(term);
+  for (size_t k = 0; k < operands.size(); ++k) {
+    if (k > 0) check_operand(term.operators[k - 1], operands[k], term.operands[k]);
+    if (k < term.operators.size()) check_operand(term.operators[k], operands[k], term.operands[k]);
+  }
+  const auto* exponent = std::get_if<int64_t>(&term.operands.back().value);
+  if (term.operators.front() == syntax::Operator::power && term.operands.back().form == Form::number &&
+      exponent != nullptr) {
+    // Each product of floating values rounds, so `pow` takes the higher powers.
+    constexpr int64_t kMostFloating = 4;
+    if (*exponent >= 0 && (*exponent <= kMostFloating || !is_floating(operands.front().type.type)))
+      return apply_power(operands.front(), *exponent);
+  }
+  Value result = apply_chain(term.operators, std::move(operands));
   quotients_.add_chain(term, result.expr);
   return result;
 }
@@ -206,7 +252,7 @@ Value TermTyper::element_of(const Term& term, TensorId tensor, bool is_padded) {
                             .operands = std::move(subscripts.exprs)});
   uses_.accesses.push_back({read, term.span});
   quotients_.add_read(read, scope_.quotients_in(tensor));
-  const bool is_static = read->operands.empty() && scope_.is_parameter(tensor) && !is_floating(type.type);
+  const bool is_static = read->operands.empty() && scope_.is_parameter(tensor) && is_whole(type.type);
   return make_value(type, read, is_static, subscripts.depth + 1);
 }
 
@@ -215,14 +261,18 @@ Value TermTyper::application(const Term& term) {
   if (const std::optional<Type> type = scope_.find_type(term.name)) {
     expect_arguments(term, 1);
     const Value operand = value_of(term.operands.front());
+    check_keeps_parts(operand, *type, term.operands.front().span);
     quotients_.add_cast(operand.expr);
     return cast_value(operand, *type);
   }
   if (term.name == typed::kPad) return padded(term);
-  if (const OpInfo* known = find_function(term.name)) return function(term, *known);
   const std::optional<Callee> callee = scope_.typer().find(scope_.module(), term);
+  const OpInfo* known = find_function(term.name);
+  if (known != nullptr && !(callee && yields_to_a_definition(*known))) return function(term, *known);
   if (callee && may_be_formula(*callee->definition) && !locals_.contains(term.name))
     return formula(term, *callee);
+  if (!callee && typed::is_special_form(term.name) && !locals_.contains(term.name))
+    return term.name == "bitcast" ? bitcast(term) : complex_function(term);
   refuse_application(term);
 }
 
@@ -230,10 +280,11 @@ Value TermTyper::application(const Term& term) {
 // those values, and shows whether the result's type follows the arguments'.
 Value TermTyper::formula(const Term& term, const Callee& callee) {
   check_argument_count(term, *callee.definition);
-  std::vector<Value> arguments = operands_of(term);
-  for (size_t k = 0; k < arguments.size(); ++k) {
+  std::vector<Value> arguments;
+  for (size_t k = 0; k < callee.definition->parameters.size(); ++k) {
+    arguments.push_back(value_of(argument_of(term, *callee.definition, k)));
     const std::optional<Type> declared = declared_type(callee.definition->parameters[k]);
-    if (declared && !is_floating(*declared)) quotients_.add_cast(arguments[k].expr);
+    if (declared && is_whole(*declared)) quotients_.add_cast(arguments[k].expr);
   }
   Value result = expand(term, callee, arguments);
   const bool are_weak = std::ranges::all_of(arguments, [](const Value& one) { return one.type.is_weak; });
@@ -246,7 +297,7 @@ Value TermTyper::formula(const Term& term, const Callee& callee) {
   const typed::Size counted = uses_.size;
   Value widest = expand(term, callee, arguments);
   uses_.size = counted;
-  if (widest.type == result.type || size_in_bytes(widest.type.type) < 8) return result;
+  if (widest.type == result.type || size_in_bytes(part_type(widest.type.type)) < 8) return result;
   if (are_weak) {
     widest.type.is_weak = true;
     return widest;
@@ -280,11 +331,42 @@ Value TermTyper::padded(const Term& term) {
   return make_value(type, call, false, std::max(inside.depth, fill.depth) + 2);
 }
 
+// A number has no width of its own, so it takes the one that is needed.
+Value TermTyper::bitcast(const Term& term) {
+  expect_arguments(term, 2);
+  const Term& named = term.operands.front();
+  const std::optional<Type> to = named.form == Form::name ? scope_.find_type(named.name) : std::nullopt;
+  if (!to) fail(named.span, fmt::format("{} is not a type", quote(named.span)), help_for_name(term.name));
+  const Value value = value_of(term.operands.back());
+  Type from = settle(value.type);
+  for (const Type type : all_types()) {
+    const bool is_alike = value.wide ? is_unsigned(type) : held_type(type) == type && is_floating(type);
+    if (value.type.is_weak && is_alike && size_in_bytes(type) == size_in_bytes(*to)) from = type;
+  }
+  const auto has_bits = [](Type type) { return type != Type::boolean && !is_complex(type); };
+  if (size_in_bytes(from) != size_in_bytes(*to) || !has_bits(from) || !has_bits(*to)) {
+    fail(term.span,
+         fmt::format("`bitcast` needs integer or floating types of one width, not {} and {}", name_of(from),
+                     name_of(*to)),
+         "cast the value to a type of that width first");
+  }
+  return apply_bitcast(value, from, *to);
+}
+
+Value TermTyper::complex_function(const Term& term) {
+  expect_arguments(term, term.name == "complex" ? 2 : 1);
+  const std::vector<Value> arguments = operands_of(term);
+  for (size_t k = 0; arguments.size() == 2 && k < 2; ++k)
+    refuse_complex(arguments[k], term.operands[k], term.name);
+  return apply_complex_function(term.name, arguments);
+}
+
 Value TermTyper::function(const Term& term, const OpInfo& function) {
   expect_arguments(term, function.operands.size());
   const std::vector<Value> arguments = operands_of(term);
   for (size_t k = 0; k < arguments.size(); ++k) {
-    if (!function.operands[k].type) continue;
+    if (!function.has(trait::kOnComplex)) refuse_complex(arguments[k], term.operands[k], term.name);
+    if (!function.operands[k].type && !function.has(trait::kOnBits)) continue;
     integer_in(arguments[k], term.operands[k], fmt::format("argument {} of `{}`", k + 1, term.name));
   }
   if (function.op == Op::with_slope && !is_floating(arguments.front().type.type)) return arguments.front();
@@ -295,7 +377,7 @@ Value TermTyper::function(const Term& term, const OpInfo& function) {
 std::vector<std::string_view> TermTyper::known_names() const {
   std::vector<std::string_view> names = scope_.names();
   for (const auto& local : locals_) names.push_back(local.first);
-  names.insert(names.end(), {"INFINITY", "NAN"});
+  names.insert(names.end(), {"INFINITY", "NAN", "pi"});
   return names;
 }
 

@@ -13,10 +13,8 @@ namespace tc::dsl {
 /// Resolves and types the terms of one statement. A name that means nothing else becomes an index.
 class TermTyper {
  public:
-  explicit TermTyper(Scope& scope, Broadcast broadcast = {})
-      : scope_(scope),
-        broadcast_(std::move(broadcast)),
-        uses_{.indices = broadcast_.indices(), .measured = broadcast_.measured()} {}
+  /// The variables of the loops that are open in `scope` are the indices after those of `broadcast`.
+  explicit TermTyper(Scope& scope, Broadcast broadcast = {});
 
   [[nodiscard]] Value value_of(const syntax::Term& term);
   /// The `int64` value of a term that must be made of literals, sizes, indices and integer scalars.
@@ -30,6 +28,11 @@ class TermTyper {
   [[nodiscard]] Value element_of(const syntax::Term& term, TensorId tensor, bool is_padded = false);
   /// Takes in a range or a named value, after the clauses that it uses.
   void add_clause(const syntax::Clause& clause);
+
+  /// Takes the bare `name` as an index, whatever constant has that name.
+  void declare_index(const syntax::Term& name);
+  /// Refuses the first index that is no loop's, if there is one.
+  void refuse_indices(std::string_view help) const;
 
   /// Refuses `name`, which is neither declared nor usable as an index.
   [[noreturn]] void refuse_unknown(const syntax::Name& name, std::string_view otherwise) const;
@@ -56,6 +59,8 @@ class TermTyper {
   [[nodiscard]] Value choice(const syntax::Term& term);
   [[nodiscard]] Value application(const syntax::Term& term);
   [[nodiscard]] Value padded(const syntax::Term& term);
+  [[nodiscard]] Value bitcast(const syntax::Term& term);
+  [[nodiscard]] Value complex_function(const syntax::Term& term);
   [[nodiscard]] Value function(const syntax::Term& term, const OpInfo& function);
   [[nodiscard]] Value formula(const syntax::Term& term, const Callee& callee);
   [[nodiscard]] Value expand(const syntax::Term& term, const Callee& callee,

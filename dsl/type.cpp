@@ -10,7 +10,7 @@
 namespace tc::dsl {
 namespace {
 
-enum class Values : uint8_t { truth, integer, natural, real };
+enum class Values : uint8_t { truth, integer, natural, real, complex };
 
 struct Row {
   Type type;
@@ -35,6 +35,10 @@ constexpr auto kRows = std::to_array<Row>({
     {Type::bfloat16, "bfloat16", "bfloat16", 2, Type::float32, Values::real},
     {Type::float32, "float", "float32", 4, Type::float32, Values::real},
     {Type::float64, "double", "float64", 8, Type::float64, Values::real},
+    {Type::float8_e4m3, "float8_e4m3", "float8_e4m3fn", 1, Type::float32, Values::real},
+    {Type::float8_e5m2, "float8_e5m2", "float8_e5m2", 1, Type::float32, Values::real},
+    {Type::complex64, "complex64", "complex64", 8, Type::complex64, Values::complex},
+    {Type::complex128, "complex128", "complex128", 16, Type::complex128, Values::complex},
 });
 
 /// The rows, each at the number of its type. A gap or a repeat among them does not compile.
@@ -68,6 +72,24 @@ int size_in_bytes(Type type) { return row_of(type).bytes; }
 Type held_type(Type type) { return row_of(type).held; }
 bool is_floating(Type type) { return row_of(type).values == Values::real; }
 bool is_unsigned(Type type) { return row_of(type).values == Values::natural; }
+bool is_complex(Type type) { return row_of(type).values == Values::complex; }
+bool is_whole(Type type) { return !is_floating(type) && !is_complex(type); }
+
+Type part_type(Type type) {
+  if (!is_complex(type)) return type;
+  return type == Type::complex64 ? Type::float32 : Type::float64;
+}
+
+Type complex_type(Type type) { return part_type(type) == Type::float64 ? Type::complex128 : Type::complex64; }
+
+TensorView in_parts(TensorView view) {
+  if (!is_complex(view.type)) return view;
+  view.type = part_type(view.type);
+  view.shape.push_back(2);
+  for (int64_t& stride : view.strides) stride = saturating_product(stride, 2);
+  view.strides.push_back(1);
+  return view;
+}
 
 int64_t element_count(const Shape& shape) {
   int64_t count = 1;

@@ -22,6 +22,11 @@ enum class Type : uint8_t {
   bfloat16,
   float32,
   float64,
+  float8_e4m3,
+  float8_e5m2,
+  // Only syntax and the caller know these. From the graph on, they are pairs of their `part_type`.
+  complex64,
+  complex128,
 };
 
 /// A value whose type is known from elsewhere. Floating types use the `double`, already rounded to the
@@ -39,6 +44,14 @@ using Strides = std::vector<int64_t>;  ///< In elements; any sign.
 [[nodiscard]] int size_in_bytes(Type type);
 [[nodiscard]] bool is_floating(Type type);
 [[nodiscard]] bool is_unsigned(Type type);
+/// Neither floating nor complex: an integer type, or `bool`.
+[[nodiscard]] bool is_whole(Type type);
+/// A complex type does not count as floating.
+[[nodiscard]] bool is_complex(Type type);
+/// The type of a complex number's parts. Any other type is its own.
+[[nodiscard]] Type part_type(Type type);
+/// The narrowest complex type that holds values of `type`, or stands in for an integer type.
+[[nodiscard]] Type complex_type(Type type);
 /// The type that values of `type` are computed and held in: `float` or `int32` for the storage types.
 [[nodiscard]] Type held_type(Type type);
 
@@ -55,5 +68,8 @@ struct TensorView {
   Shape shape;
   Strides strides;
 };
+
+/// `view` with a complex element as a last dimension of its two parts.
+[[nodiscard]] TensorView in_parts(TensorView view);
 
 }  // namespace tc::dsl

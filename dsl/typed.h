@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -11,10 +12,17 @@
 /// - a read's id is a position in `Definition::tensors`, where the parameters come first;
 /// - a variable has no range yet, and its id is a position in `Assignment::indices`;
 /// - a size or an extent is a symbol, with the tensor as its id and the dimension as its value;
-/// - a `pad` is `Op::pad` of a read that `is_padded` (perhaps cast) and of the fill.
+/// - a `pad` is `Op::pad` of a read that `is_padded` (perhaps cast) and of the fill;
+/// - a node may have a complex type, though no constant has one.
 namespace tc::dsl::typed {
 
 inline constexpr std::string_view kPad = "pad";
+
+/// Whether `name` is built in, but is not in the table of functions.
+[[nodiscard]] inline bool is_special_form(std::string_view name) {
+  return name == kPad || name == "bitcast" || name == "complex" || name == "real" || name == "imag" ||
+         name == "conj" || name == "angle";
+}
 
 struct Tensor {
   syntax::Name name;
@@ -50,6 +58,8 @@ struct Index {
   Expr lower;  ///< The bounds are null unless a `where` or a `...` gives them.
   Expr upper;
   std::vector<Constant> broadcast;  ///< For an index of a `...`, extents that must be 1 or `upper`.
+  bool is_loop =
+      false;  ///< The variable of a loop around the statement. Those are neighbours, the outermost first.
 };
 
 struct Assignment {
@@ -61,6 +71,7 @@ struct Assignment {
   std::optional<Type> narrow_type;  ///< As in `Statement`.
   std::vector<Expr> exists;
   std::vector<Access> accesses;  ///< Where each read is written.
+  bool is_padded = false;        ///< Points that miss the target are dropped.
 };
 
 struct Definition;
@@ -77,6 +88,17 @@ struct Call {
   std::vector<Argument> arguments;
 };
 
+/// `sort` or `topk` of `source`. The targets take the values and the places.
+struct Ordering {
+  TensorId source = 0;
+  std::optional<Constant> largest;  ///< How many `topk` takes.
+};
+
+/// Gives the target the values of `source`: a name's first tensor in a loop, at the end of a pass.
+struct Copy {
+  TensorId source = 0;
+};
+
 struct ShapeDeclaration {
   std::vector<Expr> extents;
 };
@@ -90,13 +112,14 @@ struct Size {
 };
 
 struct Step {
-  std::variant<Assignment, Call, ShapeDeclaration> action;
+  std::variant<Assignment, Call, ShapeDeclaration, Ordering, Copy> action;
   std::vector<TensorId> targets;
   std::vector<TensorId> read;       ///< The tensors whose elements it reads, apart from its target.
   std::vector<TensorId> measured;   ///< The tensors whose extents it uses as values.
   std::vector<Quotient> quotients;  ///< Those that become floating with no cast, and so must be exact.
   Size size;
   Span span;
+  std::vector<size_t> loops;  ///< Positions in `Definition::loops` of those around it, the outermost first.
 };
 
 /// What a definition asks of its arguments.
@@ -113,6 +136,7 @@ struct Definition {
   std::vector<Step> steps;  ///< The shape declarations come first.
   Size size;
   const Definition* primal = nullptr;  ///< Of a derived definition (dsl/derived.h), which has no steps.
+  std::vector<Index> loops;
 };
 
 }  // namespace tc::dsl::typed

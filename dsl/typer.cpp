@@ -1,6 +1,9 @@
 #include "dsl/typer.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "dsl/arguments.h"
@@ -9,6 +12,8 @@
 #include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/formula.h"
+#include "dsl/habits.h"
+#include "dsl/loop_typer.h"
 #include "dsl/term_typer.h"
 #include "dsl/text.h"
 
@@ -108,7 +113,7 @@ class ArgumentList {
            fmt::format("an argument is a whole tensor, a scalar or a constant, not {}", quote(access.span)),
            "pass the tensor's name, or first give this value a statement of its own");
     }
-    if (!typer_.uses().indices.empty()) typer_.refuse_unknown(typer_.uses().indices.front().name, {});
+    typer_.refuse_indices({});
     return value;
   }
 
@@ -129,11 +134,8 @@ typed::Step declare_shape(const syntax::Declaration& output, TensorId tensor, Sc
       shape.extents.push_back(typer.static_integer(size, "a declared shape"));
     }
   }
-  if (!typer.uses().indices.empty()) {
-    typer.refuse_unknown(typer.uses().indices.front().name,
-                         fmt::format("a size takes its value from a parameter; `{} {}` leaves the shape open",
-                                     output.type->text, output.name.text));
-  }
+  typer.refuse_indices(fmt::format("a size takes its value from a parameter; `{} {}` leaves the shape open",
+                                   output.type->text, output.name.text));
   return {.action = shape,
           .targets = {tensor},
           .measured = typer.uses().measured,
@@ -176,15 +178,14 @@ typed::Condition type_condition(const Term& term, Scope& scope) {
   if (!std::ranges::all_of(typer.uses().measured, is_parameter)) {
     fail(term.span, "a condition may measure only parameters", "use the parameters' sizes");
   }
-  if (!typer.uses().indices.empty())
-    typer.refuse_unknown(typer.uses().indices.front().name, "use sizes and integer scalars");
+  typer.refuse_indices("use sizes and integer scalars");
   add_names(term, typer, condition.names);
   return condition;
 }
 
 [[noreturn]] void refuse_size(const Span& span, size_t limit, std::string_view noun) {
   fail(span, fmt::format("the program passes the limit of {} {} after inlining", limit, noun),
-       "run it in several calls, or turn repeated steps into a recurrence");
+       "run it in several calls, or turn repeated steps into a loop or a recurrence");
 }
 
 [[noreturn]] void refuse_depth(const Span& span) {
@@ -215,8 +216,10 @@ std::optional<Callee> callee_of(const syntax::Statement& statement, const Scope&
   }
   const auto is_whole_tensor = [&](const Term& operand) { return scope.is_whole_tensor(operand); };
   if (!callee || has_several_targets || std::ranges::any_of(value.operands, is_whole_tensor)) return callee;
+  const OpInfo* function = find_function(value.name);
   const bool means_more = scope.holds(value.name) || scope.find_type(value.name) ||
-                          value.name == typed::kPad || find_function(value.name) != nullptr;
+                          value.name == typed::kPad ||
+                          (function != nullptr && !yields_to_a_definition(*function));
   const bool is_formula =
       may_be_formula(*callee->definition) && (!statement.clauses.empty() || reads_an_element(value, scope));
   return means_more || is_formula ? std::nullopt : callee;
@@ -226,8 +229,8 @@ typed::Step type_call(const syntax::Statement& statement, const Callee& callee, 
   const Term& call = statement.value;
   check_call_form(statement, *callee.definition);
   ArgumentList arguments(scope);
-  for (size_t k = 0; k < call.operands.size(); ++k)
-    arguments.add(call.operands[k], callee.definition->parameters[k]);
+  for (size_t k = 0; k < callee.definition->parameters.size(); ++k)
+    arguments.add(argument_of(call, *callee.definition, k), callee.definition->parameters[k]);
   const typed::Definition& inlined = scope.typer().type_callee(call, callee, arguments.hints());
 
   typed::Step step = arguments.to_step(inlined, call.span);
@@ -239,18 +242,70 @@ typed::Step type_call(const syntax::Statement& statement, const Callee& callee, 
   return step;
 }
 
+bool is_ordering(const syntax::Statement& statement, const Scope& scope) {
+  const Term& call = statement.value;
+  return has_call_form(statement) && (call.name == "sort" || call.name == "topk") &&
+         !scope.holds(call.name) && !find_callee(scope.module(), call.name);
+}
+
+typed::Step type_ordering(const syntax::Statement& statement, Scope& scope) {
+  const Term& call = statement.value;
+  const bool is_topk = call.name == "topk";
+  if (call.operands.size() != (is_topk ? 2 : 1) || !scope.is_whole_tensor(call.operands.front()) ||
+      !statement.clauses.empty() || statement.targets.size() != 2 ||
+      statement.targets.front().name == statement.targets.back().name) {
+    fail(statement.span,
+         fmt::format("`{}` takes {}, and has two results: the values and their places", call.name,
+                     is_topk ? "a tensor and a count" : "a tensor"),
+         help_for_name(call.name));
+  }
+  typed::Ordering ordering{scope.use(call.operands.front())};
+  const ValueType type{settle(scope.type_of(ordering.source)), false};
+  if (is_complex(type.type))
+    fail(call.span, fmt::format("`{}` takes no complex numbers, which have no order", call.name),
+         "order their `abs` or `real`");
+  TermTyper typer(scope);
+  if (is_topk) {
+    const Term& count = call.operands.back();
+    ordering.largest = {typer.static_integer(count, "the count of `topk`"), count.span};
+    typer.refuse_indices("the count of `topk` is made of numbers, sizes and integer scalars");
+    if (!ordering.largest->value->variables.empty())
+      fail(count.span, "the count of `topk` depends on a loop, and no shape may",
+           "take the largest count in every pass");
+  }
+  scope.record_read(ordering.source);
+  typed::Step step{.action = ordering,
+                   .read = {ordering.source},
+                   .measured = typer.uses().measured,
+                   .size = {.statements = 1},
+                   .span = call.span};
+  for (const Term& target : statement.targets) {
+    step.targets.push_back(scope.rebind(target, scope.tensor(ordering.source).rank));
+    scope.record_write(step.targets.back(), step.targets.size() == 1 ? type : ValueType{Type::int64, false},
+                       false);
+  }
+  return step;
+}
+
+typed::Step type_statement(const syntax::Statement& statement, Scope& scope) {
+  if (is_ordering(statement, scope)) return type_ordering(statement, scope);
+  const std::optional<Callee> callee = callee_of(statement, scope);
+  return callee ? type_call(statement, *callee, scope) : type_assignment(statement, scope);
+}
+
 typed::Definition take_pass(const syntax::Definition& definition, Scope& scope) {
   typed::Definition result{.source = &definition};
   for (const Term& term : definition.conditions) result.conditions.push_back(type_condition(term, scope));
-  for (const syntax::Statement& statement : definition.statements) {
-    const std::optional<Callee> callee = callee_of(statement, scope);
-    const typed::Step& step = result.steps.emplace_back(callee ? type_call(statement, *callee, scope)
-                                                               : type_assignment(statement, scope));
-    add_size(result.size, step.size);
+  LoopTyper loops(scope, result);
+  for (size_t position = 0; position < definition.statements.size(); ++position) {
+    const syntax::Statement& statement = definition.statements[position];
+    loops.reach(position);
+    add_size(result.size, loops.add(type_statement(statement, scope)).size);
     if (result.size.call_depth > kMaxCallDepth) refuse_depth(statement.value.span);
     if (result.size.statements > kMaxStatements) refuse_size(statement.span, kMaxStatements, "statements");
     if (result.size.operations > kMaxOperations) refuse_size(statement.span, kMaxOperations, "operations");
   }
+  loops.reach(definition.statements.size());
   result.outputs = scope.finish_pass();
   const std::vector<typed::Step> shapes = declare_shapes(result, scope);
   result.steps.insert(result.steps.begin(), shapes.begin(), shapes.end());
@@ -347,9 +402,11 @@ void Typer::count_expansion(const typed::Definition& formula, const Span& call) 
 }
 
 void check_argument_count(const Term& call, const syntax::Definition& callee) {
-  if (call.operands.size() == callee.parameters.size()) return;
+  const size_t least = least_arguments(callee);
+  if (call.operands.size() >= least && call.operands.size() <= callee.parameters.size()) return;
   fail(call.span,
-       fmt::format("`{}` takes {}, but is given {}", call.name,
+       fmt::format("`{}` takes {}{}, but is given {}", call.name,
+                   least < callee.parameters.size() ? fmt::format("{} to ", least) : "",
                    count_of(callee.parameters.size(), "argument"), call.operands.size()),
        fmt::format("it is declared as {}", quote(callee.header)));
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "dsl/op_table.h"
@@ -22,7 +24,7 @@ struct ValueType {
 struct Value {
   ValueType type;
   Expr expr;  ///< Of the held type.
-  /// The same with its integer arithmetic in `int64`, as in a subscript. Null for a floating type.
+  /// The same with its integer arithmetic in `int64`, as in a subscript. Null for a floating or complex type.
   Expr wide;
   bool is_static = false;  ///< Made of literals, sizes, extents, indices and integer scalars.
   int depth = 0;
@@ -42,6 +44,18 @@ struct Value {
 [[nodiscard]] Value apply_chain(const std::vector<syntax::Operator>& ops, std::vector<Value> operands);
 [[nodiscard]] Value apply_choice(const Value& condition, const Value& chosen, const Value& otherwise);
 [[nodiscard]] Value apply_function(const OpInfo& function, const std::vector<Value>& arguments);
+
+/// `base` to the power of a small whole number, by multiplications.
+[[nodiscard]] Value apply_power(const Value& base, int64_t exponent);
+/// `complex`, `real`, `imag`, `conj` or `angle`, by its name. Only the first has two arguments, which are
+/// real.
+[[nodiscard]] Value apply_complex_function(std::string_view name, const std::vector<Value>& arguments);
+/// The bits of `value`, taken as type `from`, in the type `to` of the same width.
+[[nodiscard]] Value apply_bitcast(const Value& value, Type from, Type to);
+
+/// What stands for `op` in `type`. Only a floating type has a NaN to keep, and summing or multiplying into a
+/// `bool` keeps whether the result is not zero.
+[[nodiscard]] Op in_type(Op op, Type type);
 
 /// Bounds the recursion of the passes that walk an expression.
 inline constexpr int kMaxDepth = 2000;

@@ -175,6 +175,7 @@ class Emitter {
   struct Totals {
     std::vector<Member> members;
     Tuple registers;
+    Op op = Op::add;
   };
   std::vector<Expr> run_together(const std::vector<Expr>& reductions);
   void accumulate(const std::vector<Totals>& totals, const std::vector<Expr>& bodies,

@@ -26,6 +26,8 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
     {Primitive::atomic_multiply, "tc_atomic_multiply", Meeting::none, 0, true},
     {Primitive::atomic_min, "tc_atomic_min", Meeting::none, 0, true},
     {Primitive::atomic_max, "tc_atomic_max", Meeting::none, 0, true},
+    {Primitive::atomic_minimum, "tc_atomic_minimum", Meeting::none, 0, true},
+    {Primitive::atomic_maximum, "tc_atomic_maximum", Meeting::none, 0, true},
     {Primitive::draw_ticket, "atomicAdd", Meeting::none, 0, true},
     {Primitive::await_count, "tc_await", Meeting::none, 0, true},
     {Primitive::arrive, "tc_arrive", Meeting::none, 0, true},

@@ -25,10 +25,12 @@ enum class Primitive : uint8_t {
   multiply_fragments,  ///< The element type; the addresses of four totals, four left words and two right
                        ///< ones.
   multiply_tiles,      ///< The element type; four registers to add to, four words of rows and two of columns.
-  atomic_add,          ///< The type; an address and a value. So too the next three.
+  atomic_add,          ///< The type; an address and a value. So too the next five.
   atomic_multiply,
   atomic_min,
   atomic_max,
+  atomic_minimum,
+  atomic_maximum,
   draw_ticket,  ///< The address of a counter, and what to add to it. Gives its earlier value.
   await_count,  ///< The address of a counter, and the value to wait for.
   arrive,       ///< The address of a counter, which goes up once this thread's stores are visible.

@@ -1,14 +1,27 @@
 // How the emitter turns `reduce` nodes into loops.
 #include <algorithm>
+#include <vector>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "kernel/emitter.h"
 #include "plan/options.h"
 
 namespace tc::kernel {
+
+namespace {
+
+/// Where the first variable of a ragged reduction ends. Null for any other.
+Expr outer_end(const Expr& reduction) {
+  const std::vector<Expr> variables = bound_variables(reduction);
+  return end_of(reduction->op, reduction->operands.back(), variables.front(),
+                {variables.begin() + 1, variables.end()});
+}
+
+}  // namespace
 
 /// Whether the kernel holds all the free variables.
 bool Emitter::is_closed(const Expr& expr) const {
@@ -27,7 +40,10 @@ int64_t Emitter::points_to_unroll(const Expr& reduction) const {
     nodes += (node->kind == Kind::load ? 4 : 1) * (node->type == Type::float64 ? 2 : 1);
     has_loop = has_loop || node->kind == Kind::reduce;
   });
-  return has_loop ? 1 : std::clamp<int64_t>(unroll_limit_ * kUsualBodyNodes / nodes, 1, unroll_limit_);
+  // The last trip of a ragged loop runs past the end.
+  constexpr int64_t kMostRagged = 8;
+  const int64_t most = has_ragged_reduction(reduction) ? std::min(unroll_limit_, kMostRagged) : unroll_limit_;
+  return has_loop ? 1 : std::clamp<int64_t>(unroll_limit_ * kUsualBodyNodes / nodes, 1, most);
 }
 
 /// Such loads are quick, so they need not be written out to be in flight with others.
@@ -62,7 +78,10 @@ std::vector<Expr> Emitter::resolve_reductions(std::vector<Expr> values) {
   };
   for (std::vector<Expr> ready; !(ready = innermost(values, is_closed_reduction)).empty();) {
     const Shape extents = extents_of(bound_variables(ready.front()));
-    std::erase_if(ready, [&](const Expr& other) { return extents_of(bound_variables(other)) != extents; });
+    const Expr end = outer_end(ready.front());
+    std::erase_if(ready, [&](const Expr& other) {
+      return extents_of(bound_variables(other)) != extents || outer_end(other) != end;
+    });
     values = replace(values, ready, run_together(ready));
   }
   return values;
@@ -82,7 +101,7 @@ std::vector<Expr> Emitter::run_together(const std::vector<Expr>& reductions) {
     std::vector<Expr> shifted;
     for (size_t d = 0; d < own.size(); ++d) shifted.push_back(plus(variables[d], own[d]->bounds.min));
     bodies.push_back(substitute(reduction->operands.back(), own, shifted));
-    totals.push_back({members_of(reduction)});
+    totals.push_back({members_of(reduction), {}, reduction->op});
   }
   emit(invariants_of(bodies));
   std::vector<Expr> registers;
@@ -128,7 +147,12 @@ void Emitter::accumulate(const std::vector<Totals>& totals, const std::vector<Ex
     variables.front() = placeholder(size);
     accumulate(totals, substitute(bodies, {outer}, {plus(start, variables.front())}), variables, limit);
   };
-  loop(extent / width, 1, [&](const Expr& strip) { run_strip(times(strip, width), width); });
+  Extent strips = extent / width;
+  if (const Expr end =
+          end_of(totals.front().op, bodies.front(), outer, {variables.begin() + 1, variables.end()});
+      end && is_closed(end))
+    strips = Extent(compute(Op::min, {floor_divide(plus(end, width - 1), width), strips.value()}), 1, 1);
+  loop(strips, 1, [&](const Expr& strip) { run_strip(times(strip, width), width); });
   if (extent % width != 0) run_strip(integer(extent - extent % width), extent % width);
 }
 

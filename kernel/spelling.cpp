@@ -87,6 +87,8 @@ std::string_view working_type(const Expr& expr) {
 std::string spell_operator(const Expr& expr, std::vector<std::string> operands) {
   const Expr& first = expr->operands[0];
   if (expr->op == Op::cast) return spell_cast(operands[0], first->type, expr->type);
+  if (expr->op == Op::bitcast)
+    return fmt::format("tc_bit_cast<{}, {}>({})", cuda_type(expr->type), cuda_type(first->type), operands[0]);
   if (expr->op == Op::divide || expr->op == Op::modulo) {
     const std::optional<int64_t> divisor = divisor_of(expr, expr->op);
     if (divisor && *divisor < kLargestBound && is_bounded(first))
@@ -133,8 +135,15 @@ std::string_view cuda_type(Type type) {
       return "float";
     case Type::float64:
       return "double";
+    case Type::float8_e4m3:
+      return "tc_float8_e4m3";
+    case Type::float8_e5m2:
+      return "tc_float8_e5m2";
+    case Type::complex64:
+    case Type::complex128:
+      break;
   }
-  throw InternalError("a value has no type");
+  throw InternalError("a value has no real type");
 }
 
 std::string spell_row(Op op, const std::vector<std::string>& operands) {

@@ -1,12 +1,21 @@
 #include "parser/builder.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "dsl/derived.h"
 #include "dsl/diagnostics.h"
 #include "dsl/notation.h"
 #include "dsl/text.h"
+#include "dsl/typed.h"
 #include "parser/characters.h"
 
 namespace tc::parser {
@@ -28,14 +37,14 @@ std::vector<Item> take_from(std::vector<Item>& stack, size_t first) {
 }
 
 template <class Number>
-Number parse_number(const dsl::Span& span, std::string_view digits) {
+Number parse_number(const dsl::Span& span, std::string_view digits, auto... base) {
   Number value{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (end != digits.data() + digits.size()) {
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base...);
+  if (digits.empty() || end != digits.data() + digits.size()) {
     fail(span, fmt::format("{} is not a number", quote(span)),
          digits.find("..") != std::string_view::npos
              ? "a range is written `i in 0:N`"
-             : "numbers look like 2, .5, 1e-8 or 1.0f, and a product needs its `*`");
+             : "numbers look like 2, .5, 1e-8, 1.0f or 0xff, and a product needs its `*`");
   }
   if (error != std::errc{}) {
     fail(span,
@@ -70,6 +79,17 @@ std::string comment_above(const dsl::Source& source, size_t offset) {
   return dsl::join(lines, "\n");
 }
 
+/// The value of a number or a named constant, with any signs before it.
+std::optional<dsl::Scalar> number_in(const Term& term) {
+  if (term.form == Form::number) return term.value;
+  if (term.form == Form::name) return dsl::constant_named(term.name);
+  if (term.form != Form::prefix || term.operators.front() != dsl::syntax::Operator::minus)
+    return std::nullopt;
+  const std::optional<dsl::Scalar> size = number_in(term.operands.front());
+  if (!size || size == dsl::Scalar(std::numeric_limits<int64_t>::min())) return std::nullopt;
+  return std::visit([](auto number) { return dsl::Scalar(-number); }, *size);
+}
+
 /// A definition's name, such as `f` or `grad(f, X)`, whatever blanks and comments lie in it.
 std::string callee_in(const Term& term) {
   if (term.form == Form::name) return term.name;
@@ -95,7 +115,9 @@ void Builder::expected(std::string_view what, const char* position, std::string_
     fail({token_.source, token_.end, token_.end},
          fmt::format("expected {}, found the end of the file", what));
   }
-  const Found found = describe_found(std::string_view(text).substr(offset), token_.text());
+  Found found = describe_found(std::string_view(text).substr(offset), token_.text(), what);
+  if (std::ranges::count(terms_, "range", &Term::name) > 0)
+    found.help = "a range has no `range`, and a loop's statements stand in braces: `for t in 0:N { ... }`";
   fail({token_.source, offset, offset + found.bytes},
        fmt::format("expected {}, found {}", what, found.description), found.help.empty() ? help : found.help);
 }
@@ -105,6 +127,8 @@ void Builder::expected_assignment(const char* position) const {
   const Term& target = terms_.front();
   const bool follows_a_statement = !definitions_.back().statements.empty();
   std::string help = help_for_stray_word(target.name);
+  if (follows_a_statement && definitions_.back().statements.back().span.text().ends_with(" not"))
+    help = help_for_stray_word("not");
   if (help.empty() && follows_a_statement) {
     help = fmt::format("{} starts a new statement, since no operator or comma joins it to the one before",
                        quote(target.span));
@@ -142,7 +166,9 @@ Term Builder::close(Form form) {
 void Builder::push_number() {
   std::string_view digits = token_.text();
   Term number{.span = token_};
-  if (digits.find_first_not_of("0123456789") == std::string_view::npos) {
+  if (digits.starts_with("0x") || digits.starts_with("0X")) {
+    number.value = static_cast<int64_t>(parse_number<uint64_t>(token_, digits.substr(2), 16));
+  } else if (digits.find_first_not_of("0123456789") == std::string_view::npos) {
     number.value = parse_number<int64_t>(token_, digits);
   } else {
     if (digits.ends_with('f') || digits.ends_with('F')) digits.remove_suffix(1);
@@ -199,6 +225,16 @@ void Builder::make_parenthesis() {
 void Builder::make_prefix() {
   terms_.push_back(close(Form::prefix));
   unnest();
+}
+
+void Builder::make_power() {
+  unnest();
+  std::vector<Term> operands = take_from(terms_, terms_.size() - 2);
+  const dsl::Span span{token_.source, operands.front().span.begin, token_.end};
+  terms_.push_back({.form = Form::chain,
+                    .span = span,
+                    .operands = std::move(operands),
+                    .operators = {dsl::syntax::Operator::power}});
 }
 
 void Builder::close_unless_single(Form form) {
@@ -261,6 +297,17 @@ void Builder::add_parameter() {
   definitions_.back().parameters.push_back(std::move(parameter));
 }
 
+void Builder::set_default() {
+  const Term given = pop();
+  const std::optional<dsl::Scalar> number = number_in(given);
+  if (!number) {
+    fail(given.span, fmt::format("a default is a number, not {}", quote(given.span)),
+         "write it out, as in `float eps = 1e-5`; a `bool` takes 0 or 1");
+  }
+  Declaration& parameter = definitions_.back().parameters.back();
+  parameter.default_value = Term{.span = given.span, .value = *number};
+}
+
 void Builder::add_output() { definitions_.back().outputs.push_back(close_declaration()); }
 void Builder::add_condition() { definitions_.back().conditions.push_back(pop()); }
 
@@ -271,11 +318,52 @@ void Builder::end_header() {
 
 void Builder::end_definition() { definitions_.back().span.end = token_.end; }
 
+void Builder::start_loop() {
+  dsl::syntax::Definition& definition = definitions_.back();
+  const size_t position = definition.statements.size();
+  definition.loops.push_back({close_clause(Clause::Kind::range, 2), position, position});
+  open_loops_.push_back(definition.loops.size() - 1);
+  if (open_loops_.size() > dsl::kMaxLoopDepth) {
+    fail(definition.loops.back().range.name.span,
+         fmt::format("loops pass the limit of {} deep", dsl::kMaxLoopDepth),
+         "let one loop count for several");
+  }
+}
+
+void Builder::end_loop() {
+  definitions_.back().loops[open_loops_.back()].end = definitions_.back().statements.size();
+  open_loops_.pop_back();
+}
+
+// A tensor may be called `pad` too, so this one must stand around a tensor that can be written.
+void Builder::unwrap_padded_target(dsl::syntax::Statement& statement) const {
+  const Term& outer = statement.targets.front();
+  if (outer.name != dsl::typed::kPad || outer.operands.empty() ||
+      outer.operands.front().form != Form::application)
+    return;
+  const dsl::syntax::Definition& definition = definitions_.back();
+  const auto is_writable = [&](const std::string& name) {
+    return std::ranges::any_of(definition.outputs,
+                               [&](const Declaration& one) { return one.name.text == name; }) ||
+           std::ranges::any_of(definition.statements, [&](const auto& one) {
+             return std::ranges::count(one.targets, name, &Term::name) > 0;
+           });
+  };
+  if (is_writable(outer.name) || !is_writable(outer.operands.front().name)) return;
+  if (outer.operands.size() > 1) {
+    fail(outer.operands[1].span, "around a target, `pad` takes no value",
+         "write it as in `pad(O(I(n))) +=! G(n)`");
+  }
+  statement.targets.front() = Term(outer.operands.front());
+  statement.is_padded = true;
+}
+
 void Builder::start_statement() {
   dsl::syntax::Statement statement{.targets = take_from(terms_, 0),
                                    .reduction = dsl::reduction_spelt(token_.text()),
                                    .restarts = token_.text().ends_with('!')};
   statement.span = statement.targets.front().span;
+  unwrap_padded_target(statement);
   settled_comments_ = comments_.size();
   definitions_.back().statements.push_back(std::move(statement));
 }
@@ -286,10 +374,14 @@ void Builder::set_value() {
   statement.span.end = token_.end;
 }
 
-void Builder::add_clause(Clause::Kind kind, size_t term_count) {
+Clause Builder::close_clause(Clause::Kind kind, size_t term_count) {
   Clause clause{.kind = kind, .terms = take_from(terms_, terms_.size() - term_count)};
   if (kind != Clause::Kind::exists) clause.name = name_in(pop());
-  definitions_.back().statements.back().clauses.push_back(std::move(clause));
+  return clause;
+}
+
+void Builder::add_clause(Clause::Kind kind, size_t term_count) {
+  definitions_.back().statements.back().clauses.push_back(close_clause(kind, term_count));
 }
 
 void Builder::add_range() { add_clause(Clause::Kind::range, 2); }

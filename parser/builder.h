@@ -34,6 +34,7 @@ class Builder {
   [[nodiscard]] bool name_derivative();
   void make_parenthesis();
   void make_prefix();
+  void make_power();
   void end_operand();
   void make_chain();
   void make_ordering();
@@ -43,11 +44,14 @@ class Builder {
   void name_definition();
   void add_type_variable();
   void add_parameter();
+  void set_default();
   void add_output();
   void add_condition();
   void end_header();
   void end_definition();
 
+  void start_loop();
+  void end_loop();
   void start_statement();
   void set_value();
   void add_range();
@@ -69,7 +73,9 @@ class Builder {
   [[nodiscard]] dsl::syntax::Term close(dsl::syntax::Form form);
   void close_unless_single(dsl::syntax::Form form);
   [[nodiscard]] dsl::syntax::Declaration close_declaration();
+  [[nodiscard]] dsl::syntax::Clause close_clause(dsl::syntax::Clause::Kind kind, size_t term_count);
   void add_clause(dsl::syntax::Clause::Kind kind, size_t term_count);
+  void unwrap_padded_target(dsl::syntax::Statement& statement) const;
 
   dsl::Span token_;
   int depth_ = 0;
@@ -77,6 +83,7 @@ class Builder {
   std::vector<dsl::syntax::Term> terms_;
   std::vector<dsl::syntax::Operator> operators_;
   std::vector<dsl::syntax::Definition> definitions_;
+  std::vector<size_t> open_loops_;  ///< Positions among those of the last definition.
   std::vector<OperandComment> comments_;
   size_t settled_comments_ = 0;  ///< Those before the header or the statement that is being read.
 };

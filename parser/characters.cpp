@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
+#include <string_view>
 
 #include "dsl/diagnostics.h"
 #include "dsl/utf8.h"
@@ -27,11 +29,11 @@ constexpr auto kLookalikes = std::to_array<Lookalike>({
     {0x00A0, "a non-breaking space", kSpace},
     {0x00AC, "a not sign", "type `!`"},
     {0x00AD, "a soft hyphen", kDelete},
-    {0x00B2, "a superscript two", "write a product, or `pow(x, 2)`"},
+    {0x00B2, "a superscript two", "type `** 2`"},
     {0x00B7, "a middle dot", kTimes},
     {0x00D7, "a multiplication sign", kTimes},
     {0x00F7, "a division sign", "type `/`"},
-    {0x03C0, "the Greek letter pi", "type 3.141592653589793"},
+    {0x03C0, "the Greek letter pi", "type `pi`"},
     {0x2002, "an en space", kSpace},
     {0x2003, "an em space", kSpace},
     {0x2009, "a thin space", kSpace},
@@ -65,39 +67,65 @@ struct Habit {
   std::string_view text;
   std::string_view help;
   std::string_view previous = {};  ///< The token that must come before, if any.
+  std::string_view expected = {};  ///< How what the grammar wanted must start.
 };
 
-constexpr std::string_view kPower = "write a power as `pow(x, y)`";
-constexpr std::string_view kAnd = "the operator for \"and\" is `&&`";
-constexpr std::string_view kOr = "the operator for \"or\" is `||`";
+constexpr std::string_view kNot = "the operator for \"not\" is `!`";
+constexpr std::string_view kSlice =
+    "there are no slices: use an index, and give its range, as in `X(i,j) where j in 1:3`";
+constexpr std::string_view kExtent = "the extent of a dimension is written `X.1`, or by the name of its size";
+constexpr std::string_view kCondition =
+    "a `where` gives ranges and names, not conditions: write `where j in 0:i+1`, or choose in the value, as "
+    "in `j <= i ? X(i,j) : 0`";
+constexpr std::string_view kText = "there are no strings; infinity is `INFINITY`";
 
 constexpr auto kSymbols = std::to_array<Habit>({
+    {"", kNot, "not"},
+    {"", kCondition, {}, "`in` or `=`"},
+    {"", kCondition, {}, "a clause"},
+    {"where", "choose with `condition ? a : b`", {}, "a value"},
+    {":", kSlice, {}, "`,` or `)`"},
+    {":", kSlice, "("},
+    {":", kSlice, ","},
+    {":", "statements stand in braces, as in `for t in 0:N { ... }`", {}, "`{`"},
+    {"@", "a matrix product is a sum over an index: `O(i,j) +=! A(i,k) * B(k,j)`"},
+    {".shape", kExtent},
+    {".size", kExtent},
+    {".T", "to transpose, exchange the subscripts: `X(j,i)`"},
+    {".", "there are no methods or modules: call a function by its name alone, as in `exp(X(i))`"},
+    {"'", kText},
+    {"\"", kText},
     {"[", "subscripts go in round brackets, as in `X(i,j)`"},
-    {"^", kPower},
-    {"*", kPower, "*"},
+
     {"*", "a comment starts with `#` or `//`", "/"},
     {"/*", "a comment starts with `#` or `//`"},
-    {"<", "there are no shifts: multiply by a power of 2", "<"},
-    {">", "there are no shifts: divide by a power of 2", ">"},
+
     {"&&=", "reduce `bool` with `min=!`"},
     {"||=", "reduce `bool` with `max=!`"},
-    {"&", kAnd},
-    {"|", kOr},
+
     {"-=", "add the negative, with `+=`"},
     {"/=", "multiply by the reciprocal, with `*=`"},
 });
 
 constexpr auto kWords = std::to_array<Habit>({
-    {"and", kAnd},
-    {"or", kOr},
+    {"and", "the operator for \"and\" is `&&`"},
+    {"or", "the operator for \"or\" is `||`"},
+    {"not", kNot},
     {"if", "choose with `condition ? a : b`"},
-    {"for", "indices need no loop; to give a range, write `where i in 0:N`"},
+    {"for",
+     "indices need no loop: give a range with `where i in 0:N`. To repeat statements, write `for t in 0:N { "
+     "... }`"},
     {"return", "a definition gives the outputs that its header lists"},
 });
 
-std::string help_for(std::string_view text, std::string_view previous) {
+std::string help_for(std::string_view text, size_t word_bytes, std::string_view previous,
+                     std::string_view expected) {
+  if (const auto* word = std::ranges::find(kWords, text.substr(0, word_bytes), &Habit::text);
+      word != kWords.end())
+    return std::string(word->help);
   const auto* habit = std::ranges::find_if(kSymbols, [&](const Habit& one) {
-    return text.starts_with(one.text) && (one.previous.empty() || one.previous == previous);
+    return text.starts_with(one.text) && (one.previous.empty() || one.previous == previous) &&
+           expected.starts_with(one.expected);
   });
   return std::string(habit == kSymbols.end() ? "" : habit->help);
 }
@@ -114,7 +142,7 @@ std::string help_for_stray_word(std::string_view word) {
   return habit == kWords.end() ? dsl::suggest(word, {"where"}) : std::string(habit->help);
 }
 
-Found describe_found(std::string_view text, std::string_view previous) {
+Found describe_found(std::string_view text, std::string_view previous, std::string_view expected) {
   constexpr size_t kLongestWord = 40;
   const std::optional<dsl::Character> character = dsl::first_character(text);
   if (!character) {
@@ -126,7 +154,7 @@ Found describe_found(std::string_view text, std::string_view previous) {
     const auto letters =
         static_cast<size_t>(std::ranges::find_if_not(text, is_word_character) - text.begin());
     const size_t bytes = std::clamp<size_t>(letters, 1, kLongestWord);
-    return {bytes, fmt::format("`{}`", text.substr(0, bytes)), help_for(text, previous)};
+    return {bytes, fmt::format("`{}`", text.substr(0, bytes)), help_for(text, bytes, previous, expected)};
   }
   const auto* lookalike = std::ranges::find(kLookalikes, character->code, &Lookalike::code);
   if (lookalike != kLookalikes.end()) {

@@ -33,11 +33,12 @@ void add_plain_names(const Term& term, Names& names) {
 
 /// What the names of one definition stand for, as far as its text shows.
 struct Vocabulary {
-  Names values{"INFINITY", "NAN"};  ///< Those that need no subscripts.
-  Names tensors;                    ///< Those that take subscripts or arguments.
+  Names values{"INFINITY", "NAN", "pi"};  ///< Those that need no subscripts.
+  Names tensors;                          ///< Those that take subscripts or arguments.
 
   explicit Vocabulary(const Definition& definition) {
     for (const dsl::syntax::Name& variable : definition.type_variables) tensors.insert(variable.text);
+    for (const dsl::syntax::Loop& loop : definition.loops) values.insert(loop.range.name.text);
     for (const Declaration& parameter : definition.parameters) {
       tensors.insert(parameter.name.text);
       if (dsl::is_scalar(parameter)) values.insert(parameter.name.text);
@@ -111,8 +112,9 @@ class Examiner {
   }
 
   [[nodiscard]] bool is_callable(const std::string& name) const {
-    return dsl::find_function(name) != nullptr || dsl::type_named(name) || name == dsl::typed::kPad ||
-           defined_.contains(name) || (library_ != nullptr && dsl::find_callee(*library_, name));
+    return dsl::find_function(name) != nullptr || dsl::type_named(name) ||
+           dsl::typed::is_special_form(name) || defined_.contains(name) ||
+           (library_ != nullptr && dsl::find_callee(*library_, name));
   }
 
   [[nodiscard]] bool is_in_scope(const Term& term, const std::vector<Clause>& clauses) const {

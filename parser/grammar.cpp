@@ -52,6 +52,9 @@ auto mark(const char* text) { return token(lit(text)); }
 auto word(const char* text) { return token(lit(text) >> word_end); }
 auto need(const char* text, const char* what) { return mark(text) | expected(what); }
 
+/// An operator of one character, which may not be the start of one of two.
+auto single(char character) { return lit(character) >> !lit(character); }
+
 auto chain_of(const auto& operand, const auto& operators, void (Builder::*close)() = &Builder::make_chain) {
   return send(&Builder::open) >> operand % (token(operators) >> send(&Builder::push_operator)) >> send(close);
 }
@@ -61,8 +64,10 @@ const x3::rule<class NameRule> name;
 const x3::rule<class ArgumentsRule> arguments;
 const x3::rule<class UnaryRule> unary;
 const x3::rule<class SumRule> sum;
+const x3::rule<class BitsRule> bits;
 const x3::rule<class ExpressionRule> expression;
 const x3::rule<class StatementRule> statement;
+const x3::rule<class BlockRule> block;
 const x3::rule<class HeaderRule> header;
 
 const auto keyword = (lit("def") | "where" | "in" | "exists") >> word_end;
@@ -71,7 +76,8 @@ const auto name_def = identifier >> send(&Builder::push_name);
 
 // As in C, a number runs on through letters and points. `Builder` then refuses `2x` and `1.2.3`.
 const auto number =
-    token(-lit('.') >> digit >> *((lit('e') | 'E') >> (lit('+') | '-') | letter | digit | '.'));
+    token((lit("0x") | "0X") >> *(letter | digit) |
+          -lit('.') >> digit >> *((lit('e') | 'E') >> (lit('+') | '-') | letter | digit | '.'));
 
 const auto arguments_def = mark("(") >> send(&Builder::nest) >> (&lit(')') | expression % mark(",")) >>
                            need(")", "`,` or `)`") >> send(&Builder::make_application);
@@ -82,19 +88,23 @@ const auto names_a_derivative =
     eps[([](auto& context) { x3::_pass(context) = x3::get<Builder>(context).name_derivative(); })];
 const auto application = arguments >> -(&lit('(') >> names_a_derivative >> arguments);
 
-const auto unary_def = number >> send(&Builder::push_number) |
-                       name >> -(application | token('.' >> +digit) >> send(&Builder::make_extent) |
-                                 mark("...") >> send(&Builder::make_ellipsis)) |
-                       mark("...") >> send(&Builder::push_ellipsis) |
-                       mark("(") >> send(&Builder::nest) >> expression >> need(")", "`)`") >>
-                           send(&Builder::make_parenthesis) |
-                       token(lit('-') | '!') >> send(&Builder::nest) >> send(&Builder::push_operator) >> unary
-                           >> send(&Builder::make_prefix) |
-                       expected("a value");
+const auto primary = number >> send(&Builder::push_number) |
+                     name >> -(application | token('.' >> +digit) >> send(&Builder::make_extent) |
+                               mark("...") >> send(&Builder::make_ellipsis)) |
+                     mark("...") >> send(&Builder::push_ellipsis) |
+                     mark("(") >> send(&Builder::nest) >> expression >> need(")", "`)`") >>
+                         send(&Builder::make_parenthesis) |
+                     expected("a value");
+const auto exponent = mark("**") >> send(&Builder::nest) >> unary >> send(&Builder::make_power);
+const auto unary_def = token(lit('-') | '!' | '~') >> send(&Builder::nest) >>
+                           send(&Builder::push_operator) >> unary >> send(&Builder::make_prefix) |
+                       primary >> -exponent;
 
 const auto product = chain_of(unary >> send(&Builder::end_operand), lit('*') | '/' | '%');
 const auto sum_def = chain_of(product, lit('+') | '-');
-const auto ordering = chain_of(sum, lit("<=") | ">=" | '<' | '>', &Builder::make_ordering);
+const auto shift = chain_of(sum, lit("<<") | ">>");
+const auto bits_def = chain_of(chain_of(chain_of(shift, single('&')), lit('^')), single('|'));
+const auto ordering = chain_of(bits, lit("<=") | ">=" | '<' | '>', &Builder::make_ordering);
 const auto equality = chain_of(ordering, lit("==") | "!=");
 const auto conjunction = chain_of(equality, lit("&&"));
 const auto disjunction = chain_of(conjunction, lit("||"));
@@ -102,22 +112,31 @@ const auto first_arm = mark("?") >> send(&Builder::nest) >> expression >> need("
                        send(&Builder::unnest);
 const auto expression_def = send(&Builder::open) >> disjunction % first_arm >> send(&Builder::make_choice);
 
+const auto bounds = expression >> need(":", "`:` and the end of the range") >> expression;
 const auto clause = word("exists") >> (reference | expected("a read")) >> send(&Builder::add_exists) |
-                    name >> (word("in") >> expression >> need(":", "`:` and the end of the range") >>
-                                 expression >> send(&Builder::add_range) |
-                             mark("=") >> expression >> send(&Builder::add_named_value) |
+                    name >> (word("in") >> bounds >> send(&Builder::add_range) |
+                             token(single('=')) >> expression >> send(&Builder::add_named_value) |
                              expected("`in` or `=`")) |
                     expected("a clause, such as `i in 0:N`");
 
-const auto assignment = token((lit("+=") | "*=" | "min=" | "max=") >> -lit('!') | '=');
+const auto assignment = token(
+    (lit("+=") | "*=" | -lit("arg") >> (lit("min=") | "max=") | "minimum=" | "maximum=") >> -lit('!') | '=');
 const auto statement_def = reference >> *(mark(",") >> (reference | expected("a name"))) >>
                            (assignment | expected_assignment) >> send(&Builder::start_statement) >> expression
                            >> send(&Builder::set_value) >> -(word("where") >> clause % mark(","));
 
+// Only what follows tells a loop from a statement whose target is called `for`.
+const auto starts_a_loop =
+    &(lit("for") >> word_end >> blanks >> letter >> *(letter | digit) >> blanks >> "in" >> word_end);
+const auto loop = starts_a_loop >> word("for") >> (name | expected("a name")) >> word("in") >> bounds >>
+                  send(&Builder::start_loop) >> block >> send(&Builder::end_loop);
+const auto block_def = need("{", "`{`") >> *(loop | statement | mark(";")) >> need("}", "a statement or `}`");
+
 const auto type_variable = (identifier | expected("a type variable")) >> send(&Builder::add_type_variable);
 const auto parameter = (reference | expected("a parameter, such as `float(N) X`")) >>
                        (name | expected("a name after the type, as in `float(N) X`")) >>
-                       send(&Builder::add_parameter);
+                       send(&Builder::add_parameter) >>
+                       -(mark("=") >> expression >> send(&Builder::set_default));
 const auto output = (reference | expected("an output's name")) >> -name >> send(&Builder::add_output);
 
 const auto header_def = word("def") >> send(&Builder::start_definition) >>
@@ -129,11 +148,11 @@ const auto header_def = word("def") >> send(&Builder::start_definition) >>
                         -(word("where") >> (expression >> send(&Builder::add_condition)) % mark(",")) >>
                         send(&Builder::end_header);
 
-const auto definition = header >> need("{", "`{`") >> *(statement | mark(";")) >>
-                        need("}", "a statement or `}`") >> send(&Builder::end_definition);
+const auto definition = header >> block >> send(&Builder::end_definition);
 const auto file = blanks >> (definition | expected("`def`")) % !x3::eoi;
 
-BOOST_SPIRIT_DEFINE(blanks, identifier, name, arguments, unary, sum, expression, statement, header)
+BOOST_SPIRIT_DEFINE(blanks, identifier, name, arguments, unary, sum, bits, expression, statement, block,
+                    header)
 
 Builder build(const dsl::Source& source) {
   Builder builder(source);

@@ -16,7 +16,7 @@ namespace tc::plan {
 /// What a step is handed for one of its parameters.
 struct Operand {
   enum class Space : uint8_t {
-    argument,     ///< The address in `slot`.
+    argument,     ///< The address `offset_bytes` after that in `slot`.
     value,        ///< The scalar in `slot`, by value, in its declared type.
     temporary,    ///< The address `offset_bytes` into the call's scratch memory, which starts out undefined.
     fault,        ///< The address of the call's `tc_fault` record.
@@ -28,6 +28,12 @@ struct Operand {
   /// Per chunk loop around the step: how far its address moves with each element that a chunk starts later.
   std::vector<int64_t> chunk_stride_bytes;
   std::optional<TensorMap> map;  ///< The step gets this map of the address, in place of the address.
+  /// The address moves by `bytes` where the chunk of the step's loop number `loop` starts at an odd element.
+  struct Swap {
+    int loop = 0;
+    int64_t bytes = 0;
+  };
+  std::optional<Swap> swap;
 };
 
 /// Kernels use only `threadIdx.x` and `blockIdx.x`, and only dynamic shared memory.
@@ -73,10 +79,9 @@ struct ChunkLoop {
 struct Plan {
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
-  std::vector<ChunkLoop>
-      chunk_loops;                ///< By first step. Those around the same steps nest, the first outermost.
-  int64_t temporary_bytes = 0;    ///< Scratch memory, aligned to 256 bytes.
-  std::string largest_temporary;  ///< For people, where that memory cannot be had.
+  std::vector<ChunkLoop> chunk_loops;  ///< By first step. Those that share a step nest, the first outermost.
+  int64_t temporary_bytes = 0;         ///< Scratch memory, aligned to 256 bytes.
+  std::string largest_temporary;       ///< For people, where that memory cannot be had.
   /// Per site that `tc_report` can name, the error's text, with `{}` where the subscript's value goes.
   std::vector<std::string> fault_messages;
   /// Pairs of an input's and an output's slot that may be the very same view. No other overlap is allowed.

@@ -41,6 +41,16 @@ std::vector<bool> scalar_flags(const Function& function) {
   return flags;
 }
 
+nb::dict defaults_of(const Function& function) {
+  nb::dict defaults;
+  for (const auto& parameter : function.definition().syntax().parameters) {
+    if (!parameter.default_value) continue;
+    std::visit([&](auto number) { defaults[parameter.name.text.c_str()] = number; },
+               parameter.default_value->value);
+  }
+  return defaults;
+}
+
 std::pair<std::optional<int>, std::optional<size_t>> declaration_of(const Function& function,
                                                                     size_t position) {
   const dsl::syntax::Declaration& parameter = function.definition().syntax().parameters.at(position);
@@ -194,6 +204,7 @@ void bind_calls(nb::module_& module) {
       .def_prop_ro("parameter_names", &Function::parameter_names)
       .def_prop_ro("output_names", &Function::output_names)
       .def_prop_ro("scalar_flags", scalar_flags)
+      .def_prop_ro("defaults", defaults_of)
       .def("declaration", declaration_of)
       .def("ellipsis_position", ellipsis_position)
       .def_prop_ro("comment", [](const Function& self) { return self.definition().syntax().comment; })

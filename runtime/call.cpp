@@ -10,7 +10,6 @@
 namespace tc::runtime {
 namespace {
 
-using plan::ChunkLoop;
 using plan::Operand;
 
 bool is_passed_by_value(const Operand& operand) {
@@ -50,12 +49,14 @@ std::optional<std::string> take_fault(Fault& fault, const std::vector<std::strin
 void* Frame::address_of(const Operand& operand) const {
   if (operand.space == Operand::Space::fault) return fault;
   if (operand.space == Operand::Space::chunk_start) return const_cast<int64_t*>(&chunk_starts[operand.slot]);
-  auto* address = operand.space == Operand::Space::temporary
-                      ? static_cast<std::byte*>(scratch) + operand.offset_bytes
-                      : static_cast<std::byte*>(slots[operand.slot]);
+  auto* address =
+      static_cast<std::byte*>(operand.space == Operand::Space::temporary ? scratch : slots[operand.slot]) +
+      operand.offset_bytes;
   for (size_t k = 0; k < std::min(chunk_starts.size(), operand.chunk_stride_bytes.size()); ++k) {
     address += chunk_starts[k] * operand.chunk_stride_bytes[k];
   }
+  if (operand.swap && std::cmp_less(operand.swap->loop, chunk_starts.size()))
+    address += chunk_starts[operand.swap->loop] % 2 * operand.swap->bytes;
   return address;
 }
 
@@ -85,16 +86,6 @@ Scratch::Scratch(Allocator& allocator, const plan::Plan& plan, Stream stream, in
     throw OutOfMemoryError(
         fmt::format("{}\nnote: the call's largest temporary is {}", error.what(), plan.largest_temporary));
   }
-}
-
-bool advance_chunk(std::span<const ChunkLoop> loops, std::vector<int64_t>& starts) {
-  for (size_t k = loops.size(); k-- > 0;) {
-    const int64_t last = loops[k].extent - loops[k].size;
-    const bool goes_on = starts[k] < last;
-    starts[k] = goes_on ? std::min(starts[k] + loops[k].size, last) : loops[k].first;
-    if (goes_on) return true;
-  }
-  return false;
 }
 
 double median_of(std::vector<double> samples) {

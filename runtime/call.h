@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "plan/plan.h"
@@ -70,27 +72,35 @@ class Scratch {
   void* block_ = nullptr;
 };
 
-/// Moves `starts` to the next chunk of `loops`, or returns false after the last.
-[[nodiscard]] bool advance_chunk(std::span<const plan::ChunkLoop> loops, std::vector<int64_t>& starts);
+/// Calls `run(frame, first, end)` for each run of the steps from `first` to `end`, which `loops` lie within.
+template <class Run>
+void run_in_loops(std::span<const plan::ChunkLoop> loops, int first, int end, const Frame& frame,
+                  const Run& run) {
+  while (!loops.empty()) {
+    const plan::ChunkLoop& loop = loops.front();
+    if (first < loop.first_step) run(frame, first, loop.first_step);
+    first = loop.first_step + loop.step_count;
+    size_t inner = 0;
+    while (inner + 1 < loops.size() && loops[inner + 1].first_step < first) ++inner;
+
+    std::vector<int64_t> starts(frame.chunk_starts.begin(), frame.chunk_starts.end());
+    starts.push_back(loop.first);
+    Frame pass = frame;
+    pass.chunk_starts = starts;
+    for (const int64_t last = loop.extent - loop.size;;
+         starts.back() = std::min(starts.back() + loop.size, last)) {
+      run_in_loops(loops.subspan(1, inner), loop.first_step, first, pass, run);
+      if (starts.back() >= last) break;
+    }
+    loops = loops.subspan(inner + 1);
+  }
+  if (first < end) run(frame, first, end);
+}
 
 /// Carries out a call by calling `run(frame, first, end)` for each run of steps, once for each of its chunks.
 template <class Run>
 void for_each_pass(const plan::Plan& plan, const Frame& whole, const Run& run) {
-  int done = 0;
-  for (auto loop = plan.chunk_loops.begin(); loop != plan.chunk_loops.end();) {
-    const int first = loop->first_step;
-    const auto next = std::find_if(loop, plan.chunk_loops.end(),
-                                   [&](const auto& other) { return other.first_step != first; });
-    if (done < first) run(whole, done, first);
-    done = first + loop->step_count;
-    std::vector<int64_t> starts(next - loop);
-    std::transform(loop, next, starts.begin(), [](const auto& one) { return one.first; });
-    do {
-      run(Frame{whole.slots, whole.scratch, whole.fault, starts}, first, done);
-    } while (advance_chunk({loop, next}, starts));
-    loop = next;
-  }
-  if (done < std::ssize(plan.steps)) run(whole, done, static_cast<int>(plan.steps.size()));
+  run_in_loops(plan.chunk_loops, 0, static_cast<int>(plan.steps.size()), whole, run);
 }
 
 /// What a first call may take beyond a later one.

@@ -37,11 +37,15 @@ uint64_t scramble(uint64_t bits) {
 }
 
 std::vector<std::byte> random_elements(dsl::Type type, int64_t count, uint64_t seed) {
+  if (dsl::is_complex(type)) return random_elements(dsl::part_type(type), 2 * count, seed);
   std::vector<std::byte> elements(count * dsl::size_in_bytes(type));
   const dsl::Storer store = dsl::storer_for(type);
   const uint64_t start = scramble(seed);
   // As many bits as the type holds exactly.
-  const int digits = dsl::size_in_bytes(type) == 2 ? 8 : type == dsl::Type::float32 ? 24 : 53;
+  const int digits = dsl::size_in_bytes(type) == 1   ? 3
+                     : dsl::size_in_bytes(type) == 2 ? 8
+                     : type == dsl::Type::float32    ? 24
+                                                     : 53;
   const double unit = 1 / static_cast<double>(uint64_t{1} << digits);
   const bool is_floating = dsl::is_floating(type);
   for (int64_t i = 0; i < count; ++i) {
@@ -72,6 +76,7 @@ void copy_on_host(const TensorView& to, const TensorView& from, size_t dimension
 }
 
 void copy_on_host(const TensorView& to, const TensorView& from) {
+  if (dsl::is_complex(to.type)) return copy_on_host(in_parts(to), in_parts(from));
   switch (dsl::size_in_bytes(to.type)) {
     case 1:
       return copy_on_host<uint8_t>(to, from, 0, 0, 0);

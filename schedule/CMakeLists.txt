@@ -13,6 +13,7 @@ add_library(tc_schedule STATIC
   gpu/products/library_step.cpp gpu/products/map_by_fourier.cpp
   gpu/products/map_matrix_product.cpp gpu/products/matrix_form.cpp
   gpu/products/quiet_windows.cpp gpu/products/spectra.cpp gpu/products/transform_errors.cpp
+  gpu/readouts/form_readouts.cpp gpu/readouts/map_readout.cpp
   gpu/recurrence/chain.cpp gpu/recurrence/followers.cpp gpu/recurrence/map_recurrence.cpp gpu/recurrence/scan.cpp
   gpu/recurrence/staircase.cpp gpu/recurrence/step_algebra.cpp gpu/recurrence/team_scan.cpp
   gpu/recurrence/wavefront.cpp gpu/recurrence/wavefront_layout.cpp
@@ -29,5 +30,5 @@ add_library(tc_schedule STATIC
   gpu/sweeps/totals.cpp gpu/sweeps/weighing.cpp
   groups/group.cpp groups/pieces.cpp groups/riders.cpp groups/siblings.cpp
   stages/factored.cpp stages/in_place.cpp stages/padded.cpp stages/timeline.cpp
-  lower.cpp trace.cpp)
+  lower.cpp phases.cpp trace.cpp)
 target_link_libraries(tc_schedule PUBLIC tc_kernel)

@@ -14,6 +14,7 @@
 #include "transform/fusion/factored_powers.h"
 #include "transform/fusion/hoisting.h"
 #include "transform/fusion/inlining.h"
+#include "transform/fusion/ragged.h"
 #include "transform/fusion/running_reductions.h"
 #include "transform/memory/live_steps.h"
 #include "transform/memory/memory.h"
@@ -58,6 +59,7 @@ struct Section : Context {
 
   std::vector<Stream> streams;
   Sweeps sweeps;
+  Readouts readouts;
   Parts parts;
 };
 
@@ -75,6 +77,8 @@ struct Pass : PassName {
 
 constexpr auto kCallPasses = std::to_array<Pass<Call>>({
     {{"layout", "gives each tensor its strides"}, [](Call& call) { lay_out(call.flow, call.layouts); }},
+    {{"ragged", "lets a reduction visit only the places between bounds that come from tensors"},
+     [](Call& call) { narrow_to_data_bounds(call); }},
     {{"name-indices", "numbers the indices of reductions"},
      [](Call& call) { change_all(call.flow, name_bound_variables); }},
     {{"round-at-source", "rounds a temporary whose readers all round it"},
@@ -102,6 +106,10 @@ constexpr auto kFusionPasses = std::to_array<Pass<Section>>({
        if (!section.streams.empty()) inline_elementwise(section);
      },
      Mode::any,
+     Devices::gpus},
+    {{"readouts", "keeps the states of recurrences on chip, where only sums read them"},
+     [](Section& section) { section.readouts = form_readouts(section); },
+     Mode::not_strict,
      Devices::gpus},
     {{"sweeps", "keeps matrix products on chip, with the maps, reductions and products that follow them"},
      [](Section& section) { section.sweeps = form_sweeps(section, members_in(section.streams)); },
@@ -135,8 +143,9 @@ constexpr auto kFinalPasses = std::to_array<Pass<Section>>({
      [](Section& section) { round_shared_products(section.flow); }},
     {{"map", "writes the kernels, which may add fallbacks to the flow"},
      [](Section& section) {
-       section.parts = section.is_for_cpu() ? cpu::map_for_cpu(section)
-                                            : map_groups(section, section.streams, section.sweeps);
+       section.parts = section.is_for_cpu()
+                           ? cpu::map_for_cpu(section)
+                           : map_groups(section, section.streams, section.sweeps, section.readouts);
      }},
 });
 
@@ -155,6 +164,9 @@ std::set<TensorId> try_fusion(transform::Context& context) {
   Section trial(std::move(context));
   run(kFusionPasses, trial, nullptr);
   std::set<TensorId> on_chip = kept_on_chip(trial.flow, trial.streams);
+  for (const auto& entry : trial.readouts) {
+    for (const Readout::Track& track : entry.second.tracks) on_chip.insert(track.tensor);
+  }
   context = std::move(trial);
   return on_chip;
 }

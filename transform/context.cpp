@@ -21,7 +21,9 @@ std::string option_name(const std::string& scope, const std::string& knob) {
 
 Context::Context(Flow lowered, const Target& device, Options options)
     : flow(std::move(lowered)), target(device), choices_(std::move(options)) {
-  for (size_t id = 0; id < flow.tensors.size(); ++id) scopes_.push_back(fmt::format("s{}", id));
+  for (size_t id = 0; id < flow.tensors.size(); ++id)
+    scopes_.push_back(fmt::format("s{}", flow.first_scope + id));
+  fault_messages.resize(flow.first_fault_site);
 }
 
 int64_t Context::pick(TensorId tensor, const std::string& knob, int64_t suggested,

@@ -233,6 +233,7 @@ Expr rebuild(const Expr& expr, std::vector<Expr> operands) {
   switch (expr->kind) {
     case Kind::apply:
       if (!applies(expr, dsl::trait::kOperator)) break;
+      if (expr->op == Op::bitcast) return fold_constant(dsl::with_operands(expr, std::move(operands)));
       return expr->op == Op::cast ? cast(expr->type, operands[0]) : compute(expr->op, std::move(operands));
     case Kind::linear: {
       Sum sum{.offset = std::get<int64_t>(expr->value)};

@@ -1,5 +1,9 @@
 #include "tc/definition.h"
 
+#include <functional>
+#include <string>
+#include <utility>
+
 #include "dsl/builder/listing.h"
 
 namespace tc::build {
@@ -13,6 +17,14 @@ dsl::Op op_of(Reduction reduction) {
       return dsl::Op::multiply;
     case Reduction::min:
       return dsl::Op::min;
+    case Reduction::minimum:
+      return dsl::Op::minimum;
+    case Reduction::maximum:
+      return dsl::Op::maximum;
+    case Reduction::argmin:
+      return dsl::Op::argmin;
+    case Reduction::argmax:
+      return dsl::Op::argmax;
     case Reduction::max:
       break;
   }
@@ -35,6 +47,12 @@ ElementType Definition::type_variable(std::string name) {
 
 Tensor Definition::input(std::string name, ElementType type, std::vector<Expression> sizes) {
   return declare(parts_->parameters, std::move(name), std::move(type), std::move(sizes));
+}
+
+Tensor Definition::optional_input(std::string name, ElementType type, dsl::Scalar default_value) {
+  Tensor scalar = input(std::move(name), std::move(type));
+  parts_->parameters.back().default_value = default_value;
+  return scalar;
 }
 
 Tensor Definition::output(std::string name) { return declare(parts_->outputs, std::move(name)); }
@@ -70,6 +88,15 @@ void Definition::call(const std::vector<Tensor>& results, std::string callee,
   parts_->statements.push_back({.targets = {results.begin(), results.end()},
                                 .value = build::call(std::move(callee), std::move(arguments)),
                                 .is_call = true});
+}
+
+void Definition::repeat(const Index& variable, Expression begin, Expression end,
+                        const std::function<void()>& body) {
+  const size_t position = parts_->loops.size();
+  const size_t first = parts_->statements.size();
+  parts_->loops.push_back({variable.in(std::move(begin), std::move(end)), first, first});
+  body();
+  parts_->loops[position].end = parts_->statements.size();
 }
 
 std::string Definition::text() const { return list(*parts_).source->text(); }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string>
+#include <utility>
 
 #include "dsl/builder/node.h"
 #include "dsl/notation.h"
@@ -105,6 +107,22 @@ Expression ellipsis() { return Expression(Node{Kind::ellipsis}); }
 Expression operator-(Expression operand) { return prefix(Operator::minus, std::move(operand)); }
 Expression operator!(Expression operand) { return prefix(Operator::logical_not, std::move(operand)); }
 
+Expression operator~(Expression operand) { return prefix(Operator::bit_not, std::move(operand)); }
+Expression operator<<(Expression left, Expression right) {
+  return infix(Operator::shift_left, std::move(left), std::move(right));
+}
+Expression operator>>(Expression left, Expression right) {
+  return infix(Operator::shift_right, std::move(left), std::move(right));
+}
+Expression operator&(Expression left, Expression right) {
+  return infix(Operator::bit_and, std::move(left), std::move(right));
+}
+Expression operator^(Expression left, Expression right) {
+  return infix(Operator::bit_xor, std::move(left), std::move(right));
+}
+Expression operator|(Expression left, Expression right) {
+  return infix(Operator::bit_or, std::move(left), std::move(right));
+}
 Expression operator*(Expression left, Expression right) {
   return infix(Operator::times, std::move(left), std::move(right));
 }
@@ -164,6 +182,12 @@ Expression cast(const ElementType& type, Expression operand) { return call(type.
 
 Expression pad(Expression read, Expression fill) {
   return call(std::string(dsl::typed::kPad), {std::move(read), std::move(fill)});
+}
+
+Expression pad(Expression target) { return call(std::string(dsl::typed::kPad), {std::move(target)}); }
+
+Expression bitcast(const ElementType& type, Expression operand) {
+  return call("bitcast", {Expression(Node{Kind::constant, type.name}), std::move(operand)});
 }
 
 Expression call(std::string function, std::vector<Expression> arguments) {

@@ -2,7 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <string>
+#include <vector>
+
 #include "dsl/builder/term_writer.h"
+#include "dsl/typed.h"
 
 namespace tc::build {
 namespace {
@@ -35,6 +39,12 @@ syntax::Declaration write_declaration(TermWriter& writer, const Parts::Declarati
   }
   declaration.name = writer.name(given.tensor.node().name);
   declaration.span = writer.span_from(begin);
+  if (given.default_value) {
+    writer.write(" = ");
+    const Expression number = std::visit([](auto value) { return Expression(value); }, *given.default_value);
+    declaration.default_value =
+        syntax::Term{.span = writer.value(number).span, .value = *given.default_value};
+  }
   return declaration;
 }
 
@@ -65,14 +75,49 @@ syntax::Statement write_statement(TermWriter& writer, const Parts::Statement& gi
   const size_t begin = writer.position();
   if (!given.is_call) writer.start_naming(given);
   syntax::Statement statement{.reduction = given.reduction, .restarts = given.restarts};
-  statement.targets =
-      separated(writer, given.targets, [&](const auto& one) { return writer.reference(one, "a target"); });
+  statement.targets = separated(writer, given.targets, [&](const Expression& one) {
+    const Node& node = one.node();
+    statement.is_padded =
+        node.kind == Node::Kind::function && node.name == dsl::typed::kPad && node.operands.size() == 1;
+    if (!statement.is_padded) return writer.reference(one, "a target");
+    writer.write("pad");
+    return writer.bracketed(node.operands, true).front();
+  });
   writer.write(fmt::format(" {}{} ", dsl::assignment_spelling(given.reduction), given.restarts ? "!" : ""));
   statement.value = writer.value(given.value);
   statement.span = writer.span_from(begin);
   statement.clauses = writer.where(given.clauses);
   if (given.targets.empty()) writer.refuse(statement.span, "a call needs a result");
   return statement;
+}
+
+void write_body(TermWriter& writer, const Parts& parts, syntax::Definition& definition) {
+  std::vector<size_t> ends;  // Of the loops that are open.
+  const auto start_line = [&] { writer.write("\n" + std::string(4 * (ends.size() + 1), ' ')); };
+  for (;;) {
+    const size_t position = definition.statements.size();
+    if (!ends.empty() && ends.back() == position) {
+      ends.pop_back();
+      start_line();
+      writer.write("}");
+    } else if (definition.loops.size() < parts.loops.size() &&
+               parts.loops[definition.loops.size()].first == position) {
+      const Parts::Loop& loop = parts.loops[definition.loops.size()];
+      start_line();
+      writer.write("for ");
+      definition.loops.push_back({writer.clause(loop.range), loop.first, loop.end});
+      writer.write(" {");
+      ends.push_back(loop.end);
+      if (ends.size() > dsl::kMaxLoopDepth)
+        writer.refuse(definition.loops.back().range.name.span,
+                      fmt::format("loops pass the limit of {} deep", dsl::kMaxLoopDepth));
+    } else if (position < parts.statements.size()) {
+      start_line();
+      definition.statements.push_back(write_statement(writer, parts.statements[position]));
+    } else {
+      return;
+    }
+  }
 }
 
 }  // namespace
@@ -83,10 +128,7 @@ Listing list(const Parts& parts) {
   TermWriter writer(parts, listing);
   listing.definition = write_header(writer, parts);
   writer.write(" {");
-  for (const Parts::Statement& statement : parts.statements) {
-    writer.write("\n    ");
-    listing.definition.statements.push_back(write_statement(writer, statement));
-  }
+  write_body(writer, parts, listing.definition);
   writer.write("\n}");
   listing.definition.span = writer.span_from(0);
   *listing.source = dsl::Source(writer.take_text(),

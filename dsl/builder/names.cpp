@@ -26,7 +26,7 @@ std::string stem_of(const Node& node) {
 
 }  // namespace
 
-Names::Names(const Parts& parts) : taken_{"INFINITY", "NAN"} {
+Names::Names(const Parts& parts) : taken_{"INFINITY", "NAN", "pi"} {
   for (const auto* declarations : {&parts.parameters, &parts.outputs}) {
     for (const Parts::Declaration& declaration : *declarations) {
       const Node& tensor = declaration.tensor.node();

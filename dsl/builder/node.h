@@ -15,7 +15,7 @@ namespace tc::build {
 struct Node {
   enum class Kind : uint8_t {
     number,    ///< `value`, which is finite and not negative.
-    constant,  ///< `name` is `INFINITY` or `NAN`.
+    constant,  ///< `name` is `INFINITY`, `NAN` or a type.
     index,     ///< This and the next three are variables, with `name` as their label.
     size,
     tensor,

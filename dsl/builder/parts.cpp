@@ -27,6 +27,7 @@ std::vector<Expression> Parts::expressions() const {
     }
   }
   append(all, conditions);
+  for (const Loop& loop : loops) append(all, loop.range.bounds);
   for (const Statement& statement : statements) append(all, statement.expressions());
   return all;
 }

@@ -15,6 +15,7 @@ struct Parts {
     Tensor tensor;
     std::optional<ElementType> type;
     std::optional<std::vector<Expression>> sizes;
+    std::optional<dsl::Scalar> default_value;
   };
 
   struct Statement {
@@ -28,12 +29,19 @@ struct Parts {
     [[nodiscard]] std::vector<Expression> expressions() const;
   };
 
+  struct Loop {
+    Clause range;
+    size_t first = 0;
+    size_t end = 0;
+  };
+
   std::string name;
   std::vector<std::string> type_variables;
   std::vector<Declaration> parameters;
   std::vector<Declaration> outputs;
   std::vector<Expression> conditions;
   std::vector<Statement> statements;
+  std::vector<Loop> loops;
 
   [[nodiscard]] std::vector<Expression> expressions() const;
 };

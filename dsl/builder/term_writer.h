@@ -35,6 +35,8 @@ class TermWriter {
   std::vector<dsl::syntax::Term> bracketed(const std::vector<Expression>& items,
                                            bool starts_with_read = false);
 
+  dsl::syntax::Clause clause(const Clause& given);
+
   /// From here until `where`, parts of `statement` may be replaced by names.
   void start_naming(const Parts::Statement& statement) { census_.emplace(statement.expressions()); }
   /// Writes the `given` clauses, and then one for each other name that the statement has used.
@@ -49,7 +51,7 @@ class TermWriter {
   std::string variable(const Node& node);
   std::string built_in(const std::string& text);
   dsl::syntax::Term placeholder(std::string message, std::string help = {});
-  dsl::syntax::Clause clause(const Clause& given);
+
   dsl::syntax::Clause named_value(const Node& node);
 
   Listing& listing_;

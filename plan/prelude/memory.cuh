@@ -178,6 +178,16 @@ TC_INLINE void tc_atomic_max(T* address, T value) {
 }
 
 template <class T>
+TC_INLINE void tc_atomic_minimum(T* address, T value) {
+  tc_atomic_update(address, [value](T old) { return tc_minimum(old, value); });
+}
+
+template <class T>
+TC_INLINE void tc_atomic_maximum(T* address, T value) {
+  tc_atomic_update(address, [value](T old) { return tc_maximum(old, value); });
+}
+
+template <class T>
 TC_INLINE void tc_atomic_add(T* address, T value) {
   if constexpr (tc_is_same<T, long long>) {
     atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));

@@ -8,6 +8,13 @@ struct tc_bfloat16 {
   unsigned short bits;
 };
 
+struct tc_float8_e4m3 {
+  unsigned char bits;
+};
+struct tc_float8_e5m2 {
+  unsigned char bits;
+};
+
 template <class A, class B>
 constexpr bool tc_is_same = false;
 template <class A>
@@ -15,7 +22,8 @@ constexpr bool tc_is_same<A, A> = true;
 template <class T>
 constexpr bool tc_is_real = tc_is_same<T, float> || tc_is_same<T, double>;
 template <class T>
-constexpr bool tc_is_narrow_real = tc_is_same<T, tc_half> || tc_is_same<T, tc_bfloat16>;
+constexpr bool tc_is_narrow_real = tc_is_same<T, tc_half> || tc_is_same<T, tc_bfloat16> ||
+                                   tc_is_same<T, tc_float8_e4m3> || tc_is_same<T, tc_float8_e5m2>;
 
 template <class To, class From>
 TC_INLINE To tc_bit_cast(From x) {
@@ -56,6 +64,52 @@ TC_INLINE void tc_narrow(float x, tc_bfloat16& narrow) {
 #else
   const unsigned bits = tc_bit_cast<unsigned>(x);
   narrow.bits = x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// The 8-bit formats are the leading bits of a `half`, whose exponent has one more bit than that of e4m3.
+TC_INLINE float tc_widen(tc_float8_e5m2 x) {
+  return tc_widen(tc_half{static_cast<unsigned short>(x.bits << 8)});
+}
+TC_INLINE float tc_widen(tc_float8_e4m3 x) {
+  const int size = x.bits & 0x7F;
+  const int bits = size == 0x7F ? 0x7FFF : (x.bits & 0x80) << 8 | size << 7;
+  return 256 * tc_widen(tc_half{static_cast<unsigned short>(bits)});
+}
+
+/// Rounds to nearest even, and saturates at the value that `kLargest` encodes.
+template <int kFraction, unsigned kLargest>
+TC_INLINE unsigned char tc_narrow_to_byte(float x) {
+  constexpr unsigned kBias = (64 >> kFraction) - 1;
+  constexpr int kDropped = 23 - kFraction;
+  if (x != x) return 0x7F;
+  const unsigned size = tc_bit_cast<unsigned>(x) & 0x7FFFFFFF;
+  // The last place of this `float` is the format's least subnormal, so adding it rounds as the format does.
+  constexpr unsigned kSubnormals = (128 - kBias + kDropped) << 23;
+  const unsigned bits = size < (128 - kBias) << 23
+                            ? tc_bit_cast<unsigned>(tc_float(size) + tc_float(kSubnormals)) - kSubnormals
+                            : ((size + (1 << (kDropped - 1)) - 1 + (size >> kDropped & 1)) >> kDropped) -
+                                  ((127 - kBias) << kFraction);
+  return (bits < kLargest ? bits : kLargest) | (tc_bit_cast<unsigned>(x) >> 24 & 0x80);
+}
+
+TC_INLINE void tc_narrow(float x, tc_float8_e4m3& narrow) {
+#if __CUDA_ARCH__ >= 890
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  narrow.bits = pair;
+#else
+  narrow.bits = tc_narrow_to_byte<3, 0x7E>(x);
+#endif
+}
+
+TC_INLINE void tc_narrow(float x, tc_float8_e5m2& narrow) {
+#if __CUDA_ARCH__ >= 890
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  narrow.bits = pair;
+#else
+  narrow.bits = tc_narrow_to_byte<2, 0x7B>(x);
 #endif
 }
 
@@ -131,6 +185,45 @@ TC_INLINE int tc_choose_if_less(int a, int b, int chosen, int otherwise) {
 }
 TC_INLINE int tc_min(int a, int b) { return tc_choose_if_less(b, a, b, a); }
 TC_INLINE int tc_max(int a, int b) { return tc_choose_if_less(a, b, b, a); }
+#endif
+
+template <class T>
+TC_INLINE T tc_minimum(T a, T b) {
+  return b < a || b != b ? b : a;
+}
+template <class T>
+TC_INLINE T tc_maximum(T a, T b) {
+  return a < b || b != b ? b : a;
+}
+
+#if __CUDA_ARCH__ >= 800
+TC_INLINE float tc_minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+TC_INLINE float tc_maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+template <class T>
+TC_INLINE T tc_shift_left(T x, T count) {
+  if (static_cast<unsigned long long>(count) >= 8 * sizeof(T)) return 0;
+  return static_cast<T>(static_cast<unsigned long long>(x) << count);
+}
+
+template <class T>
+TC_INLINE T tc_shift_right(T x, T count) {
+  return static_cast<unsigned long long>(count) < 8 * sizeof(T) ? x >> count : x >> (8 * sizeof(T) - 1) >> 1;
+}
+
+#ifdef __CUDA_ARCH__
+TC_INLINE int tc_popcount(unsigned x) { return __popc(x); }
+TC_INLINE int tc_popcount(unsigned long long x) { return __popcll(x); }
+#else
+TC_INLINE int tc_popcount(unsigned x) { return __builtin_popcount(x); }
+TC_INLINE int tc_popcount(unsigned long long x) { return __builtin_popcountll(x); }
 #endif
 
 /// Wraps: the most negative integer is its own negation.

@@ -23,8 +23,9 @@ bool reads_any(const dsl::Statement& statement, const Batches& batches) {
       [&](const Expr& read) { return batches.contains(read->id); });
 }
 
-/// The item's number becomes the first index, as it is the first dimension.
-void add_index(dsl::Statement& statement, int64_t count, const Batches& batches) {
+}  // namespace
+
+void add_item_index(dsl::Statement& statement, int64_t count, const Batches& batches) {
   const Expr item = dsl::make_variable(0, {0, count - 1});
   dsl::Rewriter rewrite([&](const Expr& node) {
     if (node->kind == Kind::variable) return dsl::make_variable(node->id + 1, node->bounds);
@@ -39,8 +40,6 @@ void add_index(dsl::Statement& statement, int64_t count, const Batches& batches)
   for (Expr& index : statement.indices) index = rewrite(index);
   statement.indices.insert(statement.indices.begin(), item);
 }
-
-}  // namespace
 
 dsl::TensorId add_batch(dsl::Graph& graph, dsl::TensorId item, int64_t count) {
   dsl::TensorInfo info = graph.tensors[item];
@@ -66,7 +65,7 @@ void batch(dsl::Graph& graph, std::vector<dsl::Statement>& statements, int64_t c
     }
   }
   for (dsl::Statement& statement : statements) {
-    if (batches.contains(statement.target->id)) add_index(statement, count, batches);
+    if (batches.contains(statement.target->id)) add_item_index(statement, count, batches);
   }
 }
 

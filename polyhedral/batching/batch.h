@@ -16,6 +16,11 @@ namespace tc::polyhedral {
 void batch(dsl::Graph& graph, std::vector<dsl::Statement>& statements, int64_t count,
            std::map<dsl::TensorId, dsl::TensorId>& batches);
 
+/// Lets `statement` run for each of `count` items, whose number becomes its first index, as it is the first
+/// dimension of `batches`.
+void add_item_index(dsl::Statement& statement, int64_t count,
+                    const std::map<dsl::TensorId, dsl::TensorId>& batches);
+
 /// A new tensor that holds `count` tensors like `item`.
 [[nodiscard]] dsl::TensorId add_batch(dsl::Graph& graph, dsl::TensorId item, int64_t count);
 

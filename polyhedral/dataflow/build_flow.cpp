@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <vector>
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
@@ -147,6 +148,8 @@ Expr FlowBuilder::translate(const Statement& statement, const Expr& expr,
     for (const Expr& operand : node->operands) operands.push_back(done.at(operand));
     if (node->kind == Kind::variable) {
       done.emplace(node, times(values[node->id], 1));
+    } else if (is_apply(node, Op::checked)) {
+      done.emplace(node, dsl::make_boolean(true));
     } else if (const Expr read = narrowed_already(statement, node)) {
       done.emplace(node, done.at(read));
     } else {
@@ -222,10 +225,18 @@ Stage FlowBuilder::gather(const Statement& statement, TensorId version, const Sh
 Scatter FlowBuilder::place(const Statement& statement, const Expr& condition,
                            const std::vector<Expr>& values) const {
   Scatter form;
-  for (const Expr& subscript : statement.target->operands)
-    form.subscripts.push_back(translate(statement, subscript, values));
-  form.condition = all_of({translate(statement, condition, values),
-                           in_range(form.subscripts, graph_.tensors[statement.target->id].shape)});
+  std::vector<Expr> conditions{translate(statement, condition, values)};
+  for (const Expr& written : statement.target->operands) {
+    Expr subscript = translate(statement, written, values);
+    // A subscript that is out of range unless something holds makes that a condition.
+    if (is_apply(subscript, Op::select) && subscript->operands[2]->bounds.max < 0) {
+      conditions.push_back(subscript->operands[0]);
+      subscript = Expr(subscript->operands[1]);
+    }
+    form.subscripts.push_back(subscript);
+  }
+  form.condition =
+      all_of({all_of(conditions), in_range(form.subscripts, graph_.tensors[statement.target->id].shape)});
   return form;
 }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "dsl/algebra/simplify.h"
+#include "dsl/notation.h"
 #include "dsl/text.h"
 
 namespace tc::polyhedral {
@@ -17,12 +18,6 @@ void for_each_expression(AnyStage& stage, const Action& action) {
     action(scatter->condition);
   }
   if (auto* check = std::get_if<Check>(&stage.form)) action(check->condition);
-}
-
-std::string_view operator_of(std::optional<Op> reduction) {
-  if (!reduction) return "=";
-  if (reduction == Op::add || reduction == Op::multiply) return reduction == Op::add ? "+=" : "*=";
-  return reduction == Op::min ? "min=" : "max=";
 }
 
 std::string tensor_name(const Flow& flow, TensorId tensor) {
@@ -73,7 +68,7 @@ std::string to_string(const Flow& flow, const Stage& stage) {
     return fmt::format("{} = {}, then for [{}] if {}: {} {} {}\n",
                        element(element_variables(flow.tensors[stage.tensor].shape)),
                        text_of(scatter->initial), ranges, text_of(scatter->condition),
-                       element(scatter->subscripts), operator_of(scatter->reduction), value);
+                       element(scatter->subscripts), dsl::assignment_spelling(scatter->reduction), value);
   }
   return fmt::format("for [{}]{}: {} = {}\n", ranges, order_of(flow, stage), element(stage.indices), value);
 }

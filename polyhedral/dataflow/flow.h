@@ -92,6 +92,9 @@ struct Flow {
   std::vector<Tensor> tensors;
   std::vector<Stage> stages;
   std::vector<Fallback> fallbacks;  ///< Mappings add these.
+  /// Where the numbers of its option scopes and of its faults' messages start, if a call has several flows.
+  int first_scope = 0;
+  int first_fault_site = 0;
 };
 
 /// One variable per dimension, with the dimension's number as its id and its extent as its range.

@@ -34,8 +34,8 @@ void FlowBuilder::add_update(const Statement& statement) {
   if (updates.start && dsl::touches(statement, *updates.start)) {
     versions_[target] = updates.first != kNoTensor ? updates.first : versions_[*updates.start];
   } else if (statement.restarts && !is_affine) {
-    add_update(make_fill(statement, graph_.tensors[target].shape,
-                         identity(*statement.reduction, statement.value->type)));
+    add_update(renumbered(make_fill(statement, graph_.tensors[target].shape,
+                                    identity(*statement.reduction, statement.value->type))));
     Statement continuation = statement;
     continuation.restarts = false;
     add_update(continuation);

@@ -1,9 +1,11 @@
 #include "polyhedral/gradient/reverse.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
+#include <vector>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
@@ -11,6 +13,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/statement.h"
 #include "polyhedral/dataflow/flow.h"
+#include "polyhedral/gradient/cycles.h"
 #include "polyhedral/gradient/gaps.h"
 #include "polyhedral/gradient/shares.h"
 #include "polyhedral/gradient/symmetries.h"
@@ -64,7 +67,11 @@ class Reverser {
       if (varying_.contains(seed.tensor))
         add_part(writer_.read(seed.tensor), {{{}, seed.value}, dsl::make_boolean(true)});
     }
-    for (size_t position = versions_.all().size(); position-- > 0;) undo(position);
+    auto cycle = versions_.cycles().rbegin();
+    for (size_t position = versions_.all().size(); position-- > 0;) {
+      for (; cycle != versions_.cycles().rend() && cycle->end == position + 1; ++cycle) close(*cycle);
+      undo(position);
+    }
     std::vector<TensorId> totals;
     for (const TensorId input : inputs)
       totals.push_back(writer_.define(name_for(input), writer_.shape_of(input), sum_of_parts(input)));
@@ -126,22 +133,95 @@ class Reverser {
            dsl::collect({sum}, Kind::apply).size() <= kMostOperations;
   }
 
+  [[nodiscard]] bool is_held_in(const Expr& value, Type type) const {
+    return value->kind == Kind::read &&
+           (rounded_.contains(value->id) ? rounded_.at(value->id) : writer_.info_of(value->id).type) == type;
+  }
+
+  /// The 16-bit type of the operands of the product in `tensor`, if only one statement reads that.
+  [[nodiscard]] std::optional<Type> lone_product_type(TensorId tensor) const {
+    const auto version = std::ranges::find(versions_.all(), tensor, &Version::tensor);
+    return version != versions_.all().end() && versions_.readers_of(tensor).size() == 1
+               ? version->operand_type
+               : std::nullopt;
+  }
+
+  /// That type, if `version` adds a bias of the same to such a product.
+  [[nodiscard]] std::optional<Type> type_of_added_bias(const Version& version) const {
+    const std::optional<Type> type = version.old && version.statement.reduction == Op::add
+                                         ? lone_product_type(*version.old)
+                                         : std::nullopt;
+    return type && is_held_in(version.statement.value, *type) ? type : std::nullopt;
+  }
+
+  /// Likewise within a statement: such a bias sums the product's gradient as it is stored, rounded.
+  void share_with_biases(const Site& site, std::vector<dsl::Reached>& all) {
+    for (dsl::Reached& product : all) {
+      const std::optional<Type> type =
+          product.node->kind == Kind::read ? lone_product_type(product.node->id) : std::nullopt;
+      const Expr value = product.adjoint.value;
+      if (!type || site.has_gaps || count_of(unused_by(product.node, site.points)) > 1 ||
+          is_held_in(simplify(value), *type))
+        continue;
+      const auto is_bias = [&](const dsl::Reached& other) {
+        return is_held_in(other.node, *type) && count_of(unused_by(other.node, site.points)) > 1 &&
+               other.adjoint.value == value && other.adjoint.conditions.empty() &&
+               product.adjoint.conditions.empty();
+      };
+      const auto bias = std::ranges::find_if(all, is_bias);
+      if (bias == all.end()) continue;
+      bias->adjoint.value = product.adjoint.value = writer_.tabulate(
+          name_for(product.node->id), site.points, cast(value->type, cast(*type, simplify(value))));
+      rounded_[bias->adjoint.value->id] = *type;
+    }
+  }
+
   /// The operand of a 16-bit product is rounded, as the forward pass's operands were.
   Expr total_for(const Version& version) {
     Expr sum = sum_of_parts(version.tensor);
     const Shape shape = writer_.shape_of(version.tensor);
     const bool is_copy = sum->kind == Kind::read && writer_.shape_of(sum->id) == shape &&
                          sum == simplify(writer_.read(sum->id));
-    const std::optional<Type> narrow = version.operand_type;
-    if (is_copy && (!narrow || writer_.info_of(sum->id).type == narrow)) return sum;
+    const std::optional<Type> narrow =
+        version.operand_type ? version.operand_type : type_of_added_bias(version);
+    if (is_copy && (!narrow || is_held_in(sum, *narrow))) return sum;
     if (!version.is_contraction && is_broadcast(version.tensor) && is_row_formula(sum)) return sum;
     if (narrow) sum = cast(sum->type, cast(*narrow, sum));
-    return simplify(writer_.read(writer_.define(name_for(version.tensor), shape, sum)));
+    const TensorId total = writer_.define(name_for(version.tensor), shape, sum);
+    if (narrow) rounded_[total] = *narrow;
+    return simplify(writer_.read(total));
+  }
+
+  /// Adds what each pass of a loop gets from the next.
+  void close(const Cycle& cycle) {
+    std::map<TensorId, Expr> seeds;
+    for (const auto& [tensor, result] : cycle.results) {
+      if (gradients_.contains(result)) seeds[tensor] = sum_of_parts(result);
+    }
+    std::vector<TensorId> states;
+    for (const auto& [state, history] : cycle.histories) {
+      if (varying_.contains(cycle.results.at(state))) states.push_back(state);
+    }
+    if (seeds.empty() || states.empty()) return;
+    for (const auto& [state, rest] : carry_back(writer_, versions_, cycle, states, seeds, use_)) {
+      results_.insert(cycle.results.at(state));
+      add_part(writer_.read(cycle.results.at(state)), {{{}, writer_.read(rest)}, dsl::make_boolean(false)});
+    }
+  }
+
+  /// Only the first row of a history comes from before its loop.
+  void undo_history(const Version& history) {
+    if (!varying_.contains(history.first_state)) return;
+    std::vector<Expr> element = element_variables(writer_.shape_of(history.first_state));
+    element.insert(element.begin(), integer(0));
+    const Expr first = substitute(sum_of_parts(history.tensor), history.written, element);
+    add_part(writer_.read(history.first_state), {{{}, first}, dsl::make_boolean(false)});
   }
 
   void undo(size_t position) {
     const Version& version = versions_.all()[position];
     if (!gradients_.contains(version.tensor)) return;
+    if (!version.looped.empty()) return undo_history(version);
     if (is_broadcast(version.tensor) && shifts_cancel(writer_, versions_, version.tensor, bearings())) {
       gradients_.erase(version.tensor);
       return;
@@ -203,12 +283,18 @@ class Reverser {
   }
 
   /// Whether `node` has one value for many of `points`, so that its gradient had better be summed before it
-  /// is carried on. The values of a window would be many more than the elements that it reads.
+  /// is carried on. The values of a window would be many more than the elements that it reads, and so would
+  /// those of a small parameter times a function of several indices.
   [[nodiscard]] bool is_shared(const Expr& node, const std::vector<Expr>& points) const {
     Expr bare = node;
     while (is_apply(bare, Op::cast)) bare = Expr(bare->operands[0]);
+    const std::vector<Expr> reads = dsl::collect({node}, Kind::read);
+    const auto is_read_along = [&](const Expr& index) {
+      return std::ranges::any_of(reads, [&](const Expr& read) { return dsl::uses(read, index); });
+    };
     return bare->kind != Kind::read && count_of(unused_by(node, points)) > 1 &&
-           std::ranges::all_of(dsl::collect({node}, Kind::read), [&](const Expr& read) {
+           std::ranges::count_if(used_by(node, points), std::not_fn(is_read_along)) < 2 &&
+           std::ranges::all_of(reads, [&](const Expr& read) {
              const auto is_simple = [](const Expr& subscript) { return subscript->variables.size() < 2; };
              return std::ranges::all_of(read->operands, is_simple) &&
                     is_true(in_range(read->operands, writer_.shape_of(read->id)));
@@ -219,8 +305,10 @@ class Reverser {
   void descend(const Site& site, const std::set<TensorId>& sources, const Version& owner) {
     const auto varies = [&](const Expr& read) { return sources.contains(read->id); };
     const auto stops = [&](const Expr& node) { return is_shared(node, site.points); };
-    for (const dsl::Reached& reached :
-         dsl::pull_back(site.value, site.adjoint, varies, stops, versions_.masked())) {
+    std::vector<dsl::Reached> all =
+        dsl::pull_back(site.value, site.adjoint, varies, stops, versions_.masked());
+    share_with_biases(site, all);
+    for (const dsl::Reached& reached : all) {
       const Expr& node = reached.node;
       Adjoint adjoint = simplified(reached.adjoint);
       if (is_false(all_of(adjoint.conditions))) continue;
@@ -317,6 +405,7 @@ class Reverser {
   Use use_;
   std::set<TensorId> varying_;  ///< The floating tensors that depend on the inputs, and have elements.
   std::set<TensorId> results_;
+  std::map<TensorId, Type> rounded_;        ///< The gradients that have been cast to a 16-bit type.
   std::set<TensorId> row_sums_;             ///< The sums that undo a broadcast.
   std::map<TensorId, Gradient> gradients_;  ///< Of the tensors that have any.
 };

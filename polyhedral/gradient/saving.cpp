@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "dsl/algebra/rewrite.h"
+#include "dsl/op_table.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 /// A term of a sum takes as long as moving this much. With it, products of up to 256 terms are computed
 /// again.
 constexpr double kBytesPerTerm = 1.0 / 80;
+/// A loop is run again only for a history that is too large to save.
+constexpr double kBytesPerLoop = 1e14;
 /// The hidden layer of a transformer's block is about this much larger than its arguments.
 constexpr double kLargestSaved = 4;
 
@@ -72,6 +75,7 @@ double bytes_in(const Writer& writer, TensorId tensor) {
 /// A map costs nothing, since it is fused with its reader.
 double bytes_to_compute(const Writer& writer, const Version& version) {
   const dsl::Statement& statement = version.statement;
+  if (!version.looped.empty()) return kBytesPerLoop;
   if (!statement.reduction && statement.times.empty()) return 0;
   double bytes = points_of(statement.indices) * kBytesPerTerm;
   for (const TensorId source : version.sources()) bytes += bytes_in(writer, source);
@@ -83,7 +87,7 @@ std::set<TensorId> contestants_in(const Versions& versions) {
   std::set<TensorId> contestants;
   for (auto version = versions.all().rbegin(); version != versions.all().rend(); ++version) {
     const std::optional<Op> reduction = version->statement.reduction;
-    if (reduction == Op::min || reduction == Op::max ||
+    if ((reduction && info_of(*reduction).has(dsl::trait::kExtreme)) ||
         (!version->is_contraction && contestants.contains(version->tensor)))
       contestants.merge(version->sources());
   }

@@ -41,7 +41,8 @@ class Sharer {
     if (count_of(statement_.indices) == 0) return shares;
     if (!dsl::has_affine_subscripts(statement_.target))
       shares.of_term.conditions.push_back(in_range(statement_.target->operands, info_.shape));
-    if (statement_.reduction == Op::min || statement_.reduction == Op::max) share_among_ties(shares);
+    if (statement_.reduction && info_of(*statement_.reduction).has(dsl::trait::kExtreme))
+      share_among_ties(shares);
     if (statement_.reduction == Op::multiply) multiply_by_others(shares);
     if (!statement_.reduction && !dsl::has_affine_subscripts(statement_.target)) share_among_writers(shares);
     return shares;
@@ -57,7 +58,8 @@ class Sharer {
         dsl::has_affine_subscripts(statement_.target) ? version_.written : statement_.target->operands);
     statement.reduction = op;
     statement.restarts = start == nullptr;
-    statement.value = term;
+    statement.value =
+        version_.is_ragged ? select(statement_.value->operands[0], term, identity(op, term->type)) : term;
     statement.times.clear();
     writer_.write(statement);
     return statement.target->id;
@@ -81,13 +83,13 @@ class Sharer {
 
   /// The statement's value, with the same bits wherever it is used: only a name promises that.
   Expr named_term() {
+    const Expr& term = version_.is_ragged ? statement_.value->operands[1] : statement_.value;
     bool rounds = false;
-    dsl::visit({statement_.value}, [&](const Expr& node) {
+    dsl::visit({term}, [&](const Expr& node) {
       rounds = rounds || (node->kind == Kind::apply && dsl::is_floating(node->type) &&
                           !dsl::applies(node, dsl::trait::kHandsOn));
     });
-    return rounds ? writer_.tabulate(info_.name + "_term", statement_.indices, statement_.value)
-                  : statement_.value;
+    return rounds ? writer_.tabulate(info_.name + "_term", statement_.indices, term) : term;
   }
 
   /// The extreme is found anew. One that another program saved might differ from every term in its last bit.
@@ -112,7 +114,7 @@ class Sharer {
 
   void multiply_by_others(Shares& shares) {
     const std::vector<Expr>& subscripts = statement_.target->operands;
-    const bool has_rows = dsl::has_affine_subscripts(statement_.target) &&
+    const bool has_rows = !version_.is_ragged && dsl::has_affine_subscripts(statement_.target) &&
                           determine(subscripts, used_by(statement_.target, statement_.indices));
     shares.of_term.value = has_rows ? others_in_row() : others_in_any_order();
     if (!old_) return;

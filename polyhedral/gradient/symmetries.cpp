@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <optional>
 #include <unordered_map>
 
 #include "dsl/algebra/floating.h"
@@ -87,6 +88,8 @@ Effect of_operation(const Expr& node, const std::vector<Effect>& operands) {
       return first.form == Form::none ? of_choice(node, 1, operands) : kUnknown;
     case Op::min:
     case Op::max:
+    case Op::minimum:
+    case Op::maximum:
       return of_choice(node, 0, operands);
     case Op::unless_gap:
       return first.form == Form::shift ? kUnknown : operands[1];
@@ -118,6 +121,7 @@ class Spread {
       const Version& version = versions_.all()[*pending.begin()];
       const Bearing bearing = bearing_of_(version.tensor);
       if (bearing == Bearing::none) continue;
+      if (!version.looped.empty()) return std::nullopt;
       effects_.erase(tensor);
       if (readers.contains(*pending.begin())) effects_[tensor] = {form, 1, simplify(writer_.read(tensor))};
       const Effect effect = effect_on(version);

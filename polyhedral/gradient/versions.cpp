@@ -1,11 +1,15 @@
 #include "polyhedral/gradient/versions.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 #include <unordered_map>
+#include <utility>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
+#include "dsl/loops.h"
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
 
@@ -20,6 +24,7 @@ Expr without_padding(Expr value) {
 /// The forward statements report bad subscripts. Normal form may reorder the conditions that guard them.
 dsl::Statement normal_form_of(dsl::Statement statement) {
   dsl::Rewriter uncheck([](const Expr& node) {
+    if (is_apply(node, Op::checked)) return dsl::make_boolean(true);
     return node->is_checked ? dsl::make_read(node->id, node->type, node->operands) : node;
   });
   for (Expr* part : {&statement.condition, &statement.target, &statement.value}) {
@@ -40,13 +45,23 @@ std::set<TensorId> Version::sources() const {
   for (const Expr& read : dsl::collect({statement.target, statement.value}, Kind::read))
     tensors.insert(read->id);
   if (old) tensors.insert(*old);
+  tensors.insert(looped.begin(), looped.end());
   tensors.erase(tensor);
   return tensors;
 }
 
 Versions::Versions(Writer& writer, const std::vector<dsl::Statement>& statements, bool is_strict)
     : is_strict_(is_strict) {
-  for (const dsl::Statement& statement : statements) add(writer, statement);
+  add_all(writer, statements);
+}
+
+void Versions::add_all(Writer& writer, std::span<const dsl::Statement> statements) {
+  while (!statements.empty()) {
+    const bool is_looped = !statements.front().loops.empty();
+    const size_t count = is_looped ? dsl::loop_length(statements) : 1;
+    is_looped ? add_loop(writer, statements.first(count)) : add(writer, statements.front());
+    statements = statements.subspan(count);
+  }
 }
 
 TensorId Versions::last_of(TensorId tensor) const {
@@ -89,10 +104,17 @@ void Versions::add(Writer& writer, dsl::Statement statement) {
   statement.value = renamed.at(statement.value);
   version.written = statement.target->operands;
   version.statement = normal_form_of(statement);
+  version.is_ragged =
+      ragged_mask(statement) && is_apply(version.statement.value, Op::select) &&
+      version.statement.value->operands[2] == identity(*statement.reduction, statement.value->type);
   writer.statements.push_back(std::move(statement));
 
   classify(writer, version);
   latest_[target] = version.tensor;
+  append(std::move(version));
+}
+
+void Versions::append(Version version) {
   for (const TensorId source : version.sources()) readers_[source].insert(versions_.size());
   versions_.push_back(std::move(version));
 }
@@ -129,7 +151,7 @@ std::optional<Type> Versions::narrow_type_of(const Writer& writer, Expr value) c
   if (value->kind != Kind::read) return rounding_of(value);
   if (rounded_.contains(value->id)) return rounded_.at(value->id);
   const Type type = writer.info_of(value->id).type;
-  return type != value->type ? std::optional(type) : std::nullopt;
+  return dsl::size_in_bytes(type) == 2 ? std::optional(type) : std::nullopt;
 }
 
 }  // namespace tc::polyhedral

@@ -20,6 +20,8 @@ class Writer {
   [[nodiscard]] Expr read(TensorId tensor, const std::vector<Expr>& subscripts) const;
   [[nodiscard]] Expr read(TensorId tensor) const;
 
+  [[nodiscard]] dsl::Graph& graph() const { return graph_; }
+
   /// A tensor of zeros.
   [[nodiscard]] TensorId add_tensor(std::string name, Type type, Shape shape);
   /// The indices of `statement` may have any ids, and it needs neither a place nor a condition.

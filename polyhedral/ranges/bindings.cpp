@@ -17,20 +17,38 @@ using dsl::Expr;
 using dsl::Kind;
 using dsl::Op;
 
+bool has_reads(const Expr& expr) { return !dsl::collect({expr}, Kind::read).empty(); }
+
+[[noreturn]] void refuse_data(const dsl::Span& span) {
+  fail(span, fmt::format("{} depends on a scalar whose value comes from a tensor or a loop", quote(span)),
+       "pass a constant for that scalar: no shape may depend on data, nor change from pass to pass");
+}
+
+/// Shifts and masks of indices by constants are affine, if written as what they stand for.
+Expr as_arithmetic(const Expr& node) {
+  if (node->kind != Kind::apply || node->type != dsl::Type::int64 ||
+      node->operands.back()->kind != Kind::constant)
+    return node;
+  const int64_t bits = node->operands.back()->bounds.min;
+  if (node->op == Op::bit_and && bits >= 0 && bits < kLargestExtent && (bits & (bits + 1)) == 0)
+    return make_apply(Op::modulo, {node->operands[0], dsl::make_integer(bits + 1)});
+  if ((node->op != Op::shift_left && node->op != Op::shift_right) || bits < 0 || bits > 60) return node;
+  return make_apply(node->op == Op::shift_left ? Op::multiply : Op::divide,
+                    {node->operands[0], dsl::make_integer(int64_t{1} << bits)});
+}
+
 /// The affine expressions whose `op` is `bound`: `max(a, b) <= i` says `a <= i` and `b <= i`.
 void split_bound(const Expr& bound, Op op, const dsl::syntax::Name& index, std::vector<Expr>& parts) {
   if (is_apply(bound, op)) {
     for (const Expr& operand : bound->operands) split_bound(operand, op, index, parts);
   } else if (is_affine(bound)) {
     parts.push_back(bound);
-  } else {
+  } else if (!has_reads(bound)) {
     fail(index.span,
          fmt::format("a bound of `{}` is neither constant nor affine in other indices", index.text),
          "give a wider range, and choose its values with `?:`");
   }
 }
-
-bool has_reads(const Expr& expr) { return !dsl::collect({expr}, Kind::read).empty(); }
 
 }  // namespace
 
@@ -66,7 +84,7 @@ Expr Bindings::instantiate_node(const Expr& node) {
     const size_t chosen = node->operands[0]->bounds.min == 0 ? 2 : 1;
     if (!has_reads(node->operands[3 - chosen])) return node->operands[chosen];
   }
-  return dsl::fold(substitute(node));
+  return as_arithmetic(dsl::fold(substitute(node)));
 }
 
 Expr Bindings::instantiate(const Expr& expr) {
@@ -74,12 +92,15 @@ Expr Bindings::instantiate(const Expr& expr) {
 }
 
 Expr Bindings::exact_value(const Expr& expr, const dsl::Span& span) {
+  Expr value = bound_of(expr, span);
+  if (has_reads(value)) refuse_data(span);
+  return value;
+}
+
+Expr Bindings::bound_of(const Expr& expr, const dsl::Span& span) {
   const Expr substituted = dsl::Rewriter([&](const Expr& node) { return substitute(node); })(expr);
-  Expr value = elaboration_.scalars.fix_exactly(substituted, span);
-  if (has_reads(value)) {
-    fail(span, fmt::format("{} depends on a scalar whose value comes from a tensor", quote(span)),
-         "pass a constant for that scalar");
-  }
+  Expr value = dsl::Rewriter(as_arithmetic)(elaboration_.scalars.fix_exactly(substituted, span));
+  if (has_reads(value)) return elaboration_.scalars.fix_exactly(instantiate(expr), span);
   if (value->kind == Kind::constant &&
       !dsl::Interval{-kLargestExtent, kLargestExtent}.contains(value->bounds)) {
     fail(span, fmt::format("{} reaches {}, which is too large", quote(span), value->bounds.min),
@@ -106,8 +127,11 @@ Draft::Index Bindings::draft_index(const dsl::typed::Index& index, int id) {
   check_broadcast(index.broadcast);
   Draft::Index drafted{index.name, dsl::make_variable(id, {}), index.lower != nullptr};
   if (!drafted.is_given) return drafted;
-  const Expr lower = exact_value(index.lower, index.name.span);
-  const Expr upper = exact_value(index.upper, index.name.span);
+  drafted.is_loop = index.is_loop;
+  const Expr lower = bound_of(index.lower, index.name.span);
+  const Expr upper = bound_of(index.upper, index.name.span);
+  if (has_reads(lower) || has_reads(upper)) drafted.ragged = {lower, upper};
+  if (drafted.ragged && index.is_loop) refuse_data(index.name.span);
   if (lower->kind == Kind::constant && upper->kind == Kind::constant) {
     drafted.range = {lower->bounds.min, std::max(lower->bounds.min, upper->bounds.min) - 1};
     return drafted;
@@ -132,9 +156,16 @@ Draft Bindings::draft(const dsl::typed::Assignment& assignment, const dsl::Span&
                             .value = instantiate(assignment.value),
                             .narrow_type = assignment.narrow_type,
                             .place = span.place()},
-              .span = span};
+              .span = span,
+              .is_padded = assignment.is_padded};
   for (const dsl::typed::Index& index : assignment.indices) {
     draft.indices.push_back(draft_index(index, static_cast<int>(draft.indices.size())));
+    const auto is_kept = [&](const Expr& subscript) {
+      return is_affine(subscript) && uses(subscript, draft.indices.back().variable);
+    };
+    if (draft.indices.back().ragged &&
+        (!assignment.reduction || std::ranges::any_of(draft.statement.target->operands, is_kept)))
+      refuse_data(index.name.span);
   }
   for (const Expr& read : assignment.exists) draft.exists.push_back(instantiate(read));
   std::erase_if(draft.exists, [](const Expr& read) { return read->kind != Kind::read; });
@@ -155,9 +186,6 @@ dsl::Shape Bindings::shape_of(const dsl::typed::ShapeDeclaration& declaration, c
 }
 
 void Bindings::check(const dsl::typed::Condition& condition, std::string_view definition) {
-  const auto value_of = [&](const dsl::typed::Constant& one) {
-    return exact_value(one.value, one.span)->bounds.min;
-  };
   if (value_of(condition.holds) != 0) return;
   std::set<std::string> values;
   for (const dsl::typed::Constant& name : condition.names)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "polyhedral/ranges/draft.h"
@@ -24,6 +25,10 @@ class Bindings {
   [[nodiscard]] Draft draft(const dsl::typed::Assignment& assignment, const dsl::Span& span);
   [[nodiscard]] dsl::Shape shape_of(const dsl::typed::ShapeDeclaration& declaration, const dsl::Span& span);
 
+  [[nodiscard]] Draft::Index draft_index(const dsl::typed::Index& index, int id);
+  [[nodiscard]] int64_t value_of(const dsl::typed::Constant& constant) {
+    return exact_value(constant.value, constant.span)->bounds.min;
+  }
   /// Throws `ProgramError` unless it holds.
   void check(const dsl::typed::Condition& condition, std::string_view definition);
 
@@ -32,8 +37,9 @@ class Bindings {
   [[nodiscard]] dsl::Expr instantiate_node(const dsl::Expr& node);
   [[nodiscard]] std::vector<dsl::Expr> with_fixed_scalars(std::vector<dsl::Expr> subscripts);
   [[nodiscard]] dsl::Expr exact_value(const dsl::Expr& expr, const dsl::Span& span);
+  /// The same, but it may read tensors.
+  [[nodiscard]] dsl::Expr bound_of(const dsl::Expr& expr, const dsl::Span& span);
   void check_broadcast(const std::vector<dsl::typed::Constant>& extents);
-  [[nodiscard]] Draft::Index draft_index(const dsl::typed::Index& index, int id);
 
   Elaboration& elaboration_;
   std::vector<Binding> bindings_;

@@ -2,10 +2,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "dsl/algebra/simplify.h"
 #include "dsl/chain_rule.h"
@@ -13,6 +15,7 @@
 #include "dsl/diagnostics.h"
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
+#include "dsl/value.h"
 #include "polyhedral/batching/batch.h"
 #include "polyhedral/dataflow/flow.h"
 #include "polyhedral/gradient/reverse.h"
@@ -33,6 +36,28 @@ std::set<TensorId> tensors_read(const std::vector<Statement>& statements) {
     for (const Expr& read : dsl::collect(roots, Kind::read)) tensors.insert(read->id);
   }
   return tensors;
+}
+
+/// Gives a tensor to each complex number among the arguments of `frame`, as a derivation needs it in parts.
+std::vector<Statement> store_complex_numbers(Frame& frame, Elaboration& elaboration) {
+  std::vector<Statement> statements;
+  for (TensorId id = 0; id < std::ssize(frame.definition.source->parameters); ++id) {
+    Binding& binding = frame.bindings[id];
+    if (!binding.value || !is_complex(binding.value->type)) continue;
+    const auto tensor = static_cast<TensorId>(elaboration.graph.tensors.size());
+    elaboration.graph.tensors.push_back({frame.definition.tensors[id].name.text, binding.value->type});
+    statements.emplace_back(make_whole(elaboration.graph, tensor, frame.definition.source->span.place()))
+        .value = std::exchange(binding, {tensor}).value;
+  }
+  elaboration.parts.separate(statements);
+  return statements;
+}
+
+/// Binds output `k` of `frame` to `result`, which holds the parts of a complex one.
+void bind_output(Frame& frame, Elaboration& elaboration, size_t k, TensorId result) {
+  const TensorId local = frame.definition.outputs[k];
+  frame.bindings[local].tensor =
+      is_complex(frame.definition.tensors[local].type) ? elaboration.parts.whole_of(result) : result;
 }
 
 class DerivedCall {
@@ -69,9 +94,8 @@ class DerivedCall {
       case Derivation::Kind::vmap:
         throw InternalError("a batch is no derivative");
     }
-    const std::vector<TensorId>& locals = frame_.definition.outputs;
-    for (size_t k = 0; k < locals.size(); ++k)
-      frame_.bindings[locals[k]].tensor = results[std::min(k, results.size() - 1)];
+    for (size_t k = 0; k < frame_.definition.outputs.size(); ++k)
+      bind_output(frame_, elaboration_, k, results[std::min(k, results.size() - 1)]);
     return with_arguments(needed_for(results, std::move(writer_.statements)));
   }
 
@@ -85,16 +109,22 @@ class DerivedCall {
       dsl::TensorInfo info = bindings[id].value ? dsl::TensorInfo{.type = bindings[id].value->type}
                                                 : writer_.info_of(bindings[id].tensor);
       info.name = parameter.name.text;
-      inputs_.push_back(static_cast<TensorId>(elaboration_.graph.tensors.size()));
+      const auto own = static_cast<TensorId>(elaboration_.graph.tensors.size());
       elaboration_.graph.tensors.push_back(info);
-      if (dsl::is_floating(info.type))
-        arguments_[inputs_.back()] = std::exchange(bindings[id], {inputs_.back()});
+      inputs_.push_back(elaboration_.parts.of(own));
+      if (!dsl::is_whole(info.type))
+        arguments_[inputs_.back()] = in_parts(std::exchange(bindings[id], {own}));
     }
     Frame primal{primal_, {elaboration_, std::move(bindings)}, frame_.call};
     std::vector<Statement> statements = statements_of(primal, elaboration_);
-    for (const TensorId output : primal_.outputs) outputs_.push_back(primal.bindings[output].tensor);
+    for (const TensorId output : primal_.outputs)
+      outputs_.push_back(elaboration_.parts.of(primal.bindings[output].tensor));
     writer_.place = primal_.source->span.place();
     return statements;
+  }
+
+  [[nodiscard]] Binding in_parts(const Binding& binding) const {
+    return binding.value ? binding : Binding{elaboration_.parts.of(binding.tensor)};
   }
 
   [[noreturn]] void refuse(const std::string& message) const {
@@ -103,24 +133,31 @@ class DerivedCall {
   }
 
   /// The next parameter, as the gradient or tangent of `model`. One number stands for all elements.
-  Expr take_seed(TensorId model) {
+  Expr take_seed(TensorId model, Type type) {
     const std::string& name = frame_.definition.tensors[next_parameter_].name.text;
     const Binding& binding = frame_.bindings[next_parameter_++];
-    const dsl::TensorInfo wanted = writer_.info_of(model);
+    dsl::TensorInfo wanted = writer_.info_of(model);
+    wanted.is_complex = is_complex(type);
+    wanted = as_passed(wanted);
     const Shape shape = binding.value ? Shape{} : writer_.shape_of(binding.tensor);
     if (shape != wanted.shape &&
         !(shape.empty() || (wanted.shape.empty() && dsl::element_count(shape) == 1))) {
-      const Type type = writer_.info_of(binding.tensor).type;
       refuse(fmt::format("`{}` is {}, but must be a number or have the shape of `{}`, a {}", name,
-                         describe(type, shape), wanted.name, describe(wanted.type, wanted.shape)));
+                         describe(writer_.info_of(binding.tensor).type, shape), wanted.name,
+                         describe(wanted.type, wanted.shape)));
     }
-    return cast(dsl::held_type(wanted.type),
-                binding.value ? binding.value : simplify(writer_.read(binding.tensor)));
+    const Expr seed = binding.value ? binding.value : simplify(writer_.read(binding.tensor));
+    if (is_complex(seed->type) && !is_complex(type))
+      refuse(fmt::format("`{}` is complex, but `{}` is not", name, wanted.name));
+    if (!is_complex(type)) return cast(dsl::held_type(wanted.type), seed);
+    const Expr whole = promote_value(dsl::make_value({seed->type, false}, seed, false), {type, false}).expr;
+    return simplify(elaboration_.parts.part_of(whole, element_variables(writer_.shape_of(model)).back()));
   }
 
   std::vector<TensorId> gradients(const Versions& versions) {
     std::vector<Seed> seeds;
-    for (const size_t k : derivation_.outputs) seeds.push_back({outputs_[k], take_seed(outputs_[k])});
+    for (const size_t k : derivation_.outputs)
+      seeds.push_back({outputs_[k], take_seed(outputs_[k], primal_.tensors[primal_.outputs[k]].type)});
     return reverse(writer_, versions, seeds, inputs_);
   }
 
@@ -145,7 +182,8 @@ class DerivedCall {
                         elaboration_.is_strict);
     std::vector<Seed> tangents;
     for (size_t k = 0; k < totals.size(); ++k)
-      tangents.push_back({both.last_of(totals[k]), take_seed(inputs_[k])});
+      tangents.push_back(
+          {both.last_of(totals[k]), take_seed(inputs_[k], primal_.tensors[derivation_.inputs[k]].type)});
     std::vector<TensorId> opened;
     for (const Seed& seed : seeds) opened.push_back(seed.value->id);
     return reverse(writer_, both, tangents, opened);
@@ -158,7 +196,7 @@ class DerivedCall {
 
   [[nodiscard]] std::optional<size_t> output_position(TensorId tensor, Type type) const {
     for (size_t k = 0; k < outputs_.size(); ++k) {
-      if (outputs_[k] == tensor && primal_.tensors[primal_.outputs[k]].type == type) return k;
+      if (outputs_[k] == tensor && part_type(primal_.tensors[primal_.outputs[k]].type) == type) return k;
     }
     return std::nullopt;
   }
@@ -168,7 +206,7 @@ class DerivedCall {
     std::vector<size_t> positions;
     std::map<TensorId, Type> outputs;
     for (const TensorId output : outputs_) {
-      outputs[output] = primal_.tensors[primal_.outputs[positions.size()]].type;
+      outputs[output] = part_type(primal_.tensors[primal_.outputs[positions.size()]].type);
       positions.push_back(positions.size());
     }
     Writer backward(elaboration_.graph);
@@ -189,7 +227,8 @@ class DerivedCall {
     const std::set<TensorId> read =
         tensors_read(with_arguments(needed_for(totals, join(writer_.statements, backward.statements))));
     for (TensorId id = 0; id < std::ssize(derivation_.primal->parameters); ++id) {
-      if (read.contains(frame_.bindings[id].tensor)) saving.inputs.push_back(id);
+      if (read.contains(in_parts(frame_.bindings[id]).tensor) || is_complex(primal_.tensors[id].type))
+        saving.inputs.push_back(id);
     }
     return saved;
   }
@@ -199,7 +238,7 @@ class DerivedCall {
       refuse(fmt::format("the forward pass saves {}, not {}", dsl::count_of(saved.size(), "tensor"),
                          derivation_.saved));
     for (const auto& [tensor, type] : saved) {
-      const Binding& binding = frame_.bindings[next_parameter_++];
+      const Binding binding = in_parts(frame_.bindings[next_parameter_++]);
       const dsl::TensorInfo given = writer_.info_of(binding.tensor);
       if (given.type != type || given.shape != writer_.shape_of(tensor)) {
         refuse(fmt::format("`{}` is {}, but the forward pass saves a {}", given.name,
@@ -262,7 +301,7 @@ std::vector<Statement> batched_statements(Frame& frame, Elaboration& elaboration
     item.shape.erase(item.shape.begin());
     bindings[id] = {static_cast<TensorId>(graph.tensors.size())};
     graph.tensors.push_back(std::move(item));
-    batches[bindings[id].tensor] = frame.bindings[id].tensor;
+    batches[elaboration.parts.of(bindings[id].tensor)] = elaboration.parts.of(frame.bindings[id].tensor);
   }
   Frame item{primal, {elaboration, std::move(bindings)}, frame.call};
   std::vector<Statement> statements = statements_of(item, elaboration);
@@ -271,7 +310,7 @@ std::vector<Statement> batched_statements(Frame& frame, Elaboration& elaboration
   Writer writer(graph);
   writer.place = primal.source->span.place();
   for (size_t k = 0; k < primal.outputs.size(); ++k) {
-    const TensorId output = item.bindings[primal.outputs[k]].tensor;
+    const TensorId output = elaboration.parts.of(item.bindings[primal.outputs[k]].tensor);
     if (!batches.contains(output)) {  // All items have the same.
       batches[output] = add_batch(graph, output, count);
       const std::vector<Expr> indices = element_variables(writer.shape_of(batches[output]));
@@ -279,7 +318,7 @@ std::vector<Statement> batched_statements(Frame& frame, Elaboration& elaboration
                     .target = writer.read(batches[output]),
                     .value = writer.read(output, {indices.begin() + 1, indices.end()})});
     }
-    frame.bindings[frame.definition.outputs[k]].tensor = batches[output];
+    bind_output(frame, elaboration, k, batches[output]);
   }
   statements.insert(statements.end(), writer.statements.begin(), writer.statements.end());
   return statements;
@@ -289,8 +328,11 @@ std::vector<Statement> batched_statements(Frame& frame, Elaboration& elaboration
 
 std::vector<Statement> statements_of(Frame& frame, Elaboration& elaboration) {
   if (const auto& derivation = frame.definition.source->derivation) {
-    return derivation->kind == Derivation::Kind::vmap ? batched_statements(frame, elaboration)
-                                                      : DerivedCall(frame, elaboration).run();
+    std::vector<Statement> statements = store_complex_numbers(frame, elaboration);
+    std::ranges::move(derivation->kind == Derivation::Kind::vmap ? batched_statements(frame, elaboration)
+                                                                 : DerivedCall(frame, elaboration).run(),
+                      std::back_inserter(statements));
+    return statements;
   }
   settle_shapes(frame, elaboration);
   return sequence_statements(frame, elaboration);

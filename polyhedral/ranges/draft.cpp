@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <vector>
 
 #include "dsl/guard.h"
 
@@ -25,6 +26,14 @@ bool Draft::is_settled(const std::vector<int>& ids) const {
   return std::ranges::all_of(ids, [&](int id) { return indices[id].range.has_value(); });
 }
 
+std::vector<Expr> Draft::passes() const {
+  std::vector<Expr> variables;
+  for (const Index& index : indices) {
+    if (index.is_loop) variables.push_back(dsl::make_variable(index.variable->id, index.range.value()));
+  }
+  return variables;
+}
+
 Expr Draft::domain_of(const std::vector<int>& ids, Empty empty) const {
   Expr domain = dsl::make_boolean(true);
   const auto require = [&](const Expr& low, const Expr& high) {
@@ -33,7 +42,7 @@ Expr Draft::domain_of(const std::vector<int>& ids, Empty empty) const {
   for (const int id : ids) {
     const Index& index = indices[id];
     for (const Expr& constraint : index.constraints) domain = dsl::make_both(domain, constraint);
-    if (!index.constraints.empty()) continue;
+    if (index.ragged ? !index.range : !index.constraints.empty()) continue;
     require(dsl::make_integer(index.range ? index.range->min : 0), index.variable);
     if (!index.range) continue;
     const int64_t last =

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "dsl/graph.h"
 #include "dsl/typed.h"
 #include "polyhedral/ranges/elaborate.h"
+#include "polyhedral/ranges/parts.h"
 #include "polyhedral/ranges/scalars.h"
 #include "polyhedral/ranges/solver.h"
 
@@ -19,10 +21,11 @@ inline constexpr int64_t kOpenExtent = -1;
 /// What all the inlined calls of one graph share.
 struct Elaboration {
   explicit Elaboration(const dsl::Signature& signature)
-      : scalars(graph, signature), is_strict(signature.is_strict) {}
+      : scalars(graph, signature), parts(graph), is_strict(signature.is_strict) {}
 
   dsl::Graph graph;
   Scalars scalars;
+  Parts parts;
   bool is_strict;
   Solver solver;
   Saving saving;  ///< If the outermost call is a pass of a training step.
@@ -37,17 +40,31 @@ struct Draft {
     bool is_given = false;
     std::vector<dsl::Expr> constraints;  ///< From a `where` whose bounds hold other indices.
     std::optional<dsl::Interval> range;  ///< Absent until settled.
+    bool is_loop = false;
+    /// Its bounds, if either comes from a tensor. `constraints` then are their affine parts, and `range`
+    /// holds all values for which the accesses can be in range.
+    struct Ragged {
+      dsl::Expr lower;
+      dsl::Expr upper;
+      /// Per end of `range`, what keeps it from being wider. Empty if the bounds themselves do.
+      std::string below;
+      std::string above;
+    };
+    std::optional<Ragged> ragged;
   };
 
   std::vector<Index> indices;
   dsl::Statement statement;  ///< Without indices, and with the condition "true".
   std::vector<dsl::Expr> exists;
   std::vector<dsl::typed::Access> accesses;
-  dsl::Span span;  ///< Of the target.
+  dsl::Span span;          ///< Of the target.
+  bool is_padded = false;  ///< Points that miss the target are dropped.
 
   /// The ids of the variables in `exprs`, and of those on which their ranges depend, ascending.
   [[nodiscard]] std::vector<int> indices_behind(const std::vector<dsl::Expr>& exprs) const;
   [[nodiscard]] bool is_settled(const std::vector<int>& ids) const;
+  /// The variables of the loops, with their ranges.
+  [[nodiscard]] std::vector<dsl::Expr> passes() const;
   enum class Empty : uint8_t { as_nothing, as_first_value };
   /// The condition that these indices lie in their ranges. One that is not settled need only meet its
   /// constraints, or else not be negative.

@@ -54,13 +54,22 @@ std::optional<size_t> fill(Elaboration& elaboration, const dsl::Module& module, 
     const dsl::typed::Tensor& parameter = typed.tensors[id];
     graph.tensors.push_back({parameter.name.text, parameter.type,
                              parameter.rank == 0 ? dsl::Shape{} : signature.parameters[id].shape});
-    graph.parameters.push_back(id);
     frame.bindings[id].tensor = id;
+    if (!is_complex(parameter.type) || signature.parameters[id].type) continue;
+    // A number is real, whatever it is passed as.
+    const dsl::Type part = graph.tensors[id].type = part_type(parameter.type);
+    frame.bindings[id].value =
+        make_apply(dsl::Op::complex, parameter.type, {make_read(id, part, {}), make_constant(part, 0.0)});
   }
+  for (dsl::TensorId id = 0; id < std::ssize(signature.parameters); ++id)
+    graph.parameters.push_back(elaboration.parts.of(id));
   graph.statements = statements_of(frame, elaboration);
   for (const dsl::TensorId output : typed.outputs) {
-    graph.outputs.push_back(
-        {typed.tensors[output].name.text, frame.bindings[output].tensor, typed.tensors[output].type});
+    const dsl::typed::Tensor& tensor = typed.tensors[output];
+    graph.outputs.push_back({.name = tensor.name.text,
+                             .tensor = elaboration.parts.of(frame.bindings[output].tensor),
+                             .type = part_type(tensor.type),
+                             .is_complex = is_complex(tensor.type)});
   }
   add_starts(frame, elaboration, graph.statements);
   for (dsl::Statement& statement : graph.statements) {

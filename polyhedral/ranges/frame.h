@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -23,6 +24,13 @@ struct Frame {
   std::vector<std::optional<dsl::Shape>> buffers;
   std::vector<Step> steps;
 
+  struct Loop {
+    dsl::Loop passes;  ///< Its count may be 0.
+    Draft::Index index;
+    dsl::Expr value;  ///< Of its variable.
+  };
+  std::map<size_t, Loop> loops;  ///< By position, from when a step in it is first tried.
+
   [[nodiscard]] std::optional<dsl::ArgumentType> start_of(dsl::TensorId local) const {
     const std::optional<size_t> output = definition.tensors[local].starts_output;
     return output && *output < starts.size() ? starts[*output] : std::nullopt;
@@ -34,10 +42,6 @@ struct Frame {
 
 /// Settles the ranges of the frame's statements and the shapes of its tensors, and inlines its calls.
 void settle_shapes(Frame& frame, Elaboration& elaboration);
-
-/// The statement that copies all of `from` to `to`, which stands for `tensor`.
-[[nodiscard]] dsl::Statement make_copy(const dsl::Graph& graph, dsl::TensorId from, dsl::TensorId to,
-                                       const dsl::typed::Tensor& tensor);
 
 /// The statements of a settled frame, with those that give reductions their identities.
 [[nodiscard]] std::vector<dsl::Statement> sequence_statements(Frame& frame, Elaboration& elaboration);

@@ -3,7 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "dsl/diagnostics.h"
 #include "dsl/guard.h"
@@ -45,6 +50,8 @@ class Inference {
            (surroundings_.may_borrow && (borrow(target_extents()) || borrow(loose_extents_)))) {
       settle_dependent_ranges();
     }
+    const auto has_no_range = [](const Draft::Index& index) { return !index.is_given && !index.range; };
+    if (std::ranges::none_of(draft_.indices, has_no_range)) settle_dependent_ranges(/*ragged_too=*/true);
   }
 
  private:
@@ -64,13 +71,17 @@ class Inference {
     for (const dsl::GuardedRead& use : guarded_reads(statement)) {
       if (!is_recurrent(statement, use.read)) add_read(use.read, use.condition);
     }
-    for (const Expr& read : draft_.exists) {
-      for (const dsl::GuardedRead& use :
-           dsl::guarded_reads({.condition = statement.condition, .target = read, .value = read})) {
+    std::vector<Expr> unread = draft_.exists;
+    for (const Draft::Index& index : draft_.indices) {
+      if (index.ragged) unread.insert(unread.end(), {index.ragged->lower, index.ragged->upper});
+    }
+    for (const Expr& read : unread) {
+      for (const dsl::GuardedRead& use : dsl::guarded_reads(
+               {.condition = statement.condition, .target = dsl::make_boolean(true), .value = read})) {
         add_read(use.read, use.condition);
       }
     }
-    if (statement.reduction && !statement.restarts && surroundings_.follows_a_write) {
+    if (statement.reduction && !statement.restarts && surroundings_.follows_a_write && !draft_.is_padded) {
       add_read(statement.target, statement.condition);
     }
   }
@@ -81,13 +92,57 @@ class Inference {
     const dsl::Shape& shape = shape_of(read);
     for (size_t d = 0; d < shape.size(); ++d) {
       const Expr& subscript = read->operands[d];
+      if (shape[d] != kOpenExtent && !read->is_padded && !is_affine(subscript))
+        note_offset(subscript, shape[d]);
       if (shape[d] == kOpenExtent || !is_affine(subscript)) continue;
       if (subscript->kind == Kind::variable) {
         loose_extents_[subscript->id] = std::max(loose_extents_[subscript->id], shape[d]);
       }
       if (read->is_padded || guard.is_opaque) continue;
-      limits_.push_back({read, subscript, shape[d], guard.may_hold, draft_.indices_behind({subscript})});
+      const std::vector<int> behind = draft_.indices_behind({subscript});
+      const bool is_ragged =
+          std::ranges::any_of(behind, [&](int id) { return draft_.indices[id].ragged.has_value(); });
+      (is_ragged ? ragged_limits_ : limits_).push_back({read, subscript, shape[d], guard.may_hold, behind});
     }
+  }
+
+  /// In `X(Offset(r) + p)`, `p` cannot take more values than `X` has elements.
+  void note_offset(const Expr& subscript, int64_t extent) {
+    for (size_t side = 0; is_apply(subscript, dsl::Op::add) && side < 2; ++side) {
+      const Expr& index = subscript->operands[side];
+      if (index->kind == Kind::variable && !uses(subscript->operands[1 - side], index))
+        most_values_.emplace(index->id, extent);
+    }
+  }
+
+  /// A bound that comes from a tensor gets the end that the accesses allow, or else that of an `int32`.
+  void settle_ragged(int id) {
+    constexpr int64_t kFarthest = std::numeric_limits<int32_t>::max();
+    Draft::Index& index = draft_.indices[id];
+    Draft::Index::Ragged& ragged = *index.ragged;
+    const auto is_data = [](const Expr& bound) { return !dsl::collect({bound}, Kind::read).empty(); };
+    Interval range = elaboration_.solver.range_of(index.variable,
+                                                  draft_.domain_of(draft_.indices_behind({index.variable})));
+    const auto narrow = [&](Interval allowed, const std::string& reason) {
+      if (allowed.min > range.min && is_data(ragged.lower))
+        std::tie(range.min, ragged.below) = std::pair(allowed.min, reason);
+      if (allowed.max < range.max && is_data(ragged.upper))
+        std::tie(range.max, ragged.above) = std::pair(allowed.max, reason);
+    };
+    for (const Limit& limit : ragged_limits_) {
+      std::vector<int> others = limit.indices;
+      if (std::erase(others, id) == 0 || !draft_.is_settled(others) || limit.guard != dsl::make_boolean(true))
+        continue;
+      const Expr fits = dsl::make_both(draft_.domain_of(others, Draft::Empty::as_first_value),
+                                       dsl::lies_within(limit.subscript, limit.extent));
+      narrow(elaboration_.solver.range_of(index.variable, fits), quote(draft_.span_of(limit.access)));
+    }
+    if (most_values_.contains(id) && ragged.lower->kind == Kind::constant)
+      narrow({range.min, range.min + most_values_.at(id) - 1}, "the tensor that it subscripts");
+    narrow({range.min == Interval{}.min ? -kFarthest : range.min,
+            range.max == Interval{}.max ? kFarthest - 1 : range.max},
+           "an index that no tensor limits");
+    settle(id, range.min <= range.max ? range : Interval{0, -1});
   }
 
   /// Each index sees only what earlier rounds settled.
@@ -183,13 +238,17 @@ class Inference {
   }
 
   /// A range follows those on which it depends, in the order of ids.
-  void settle_dependent_ranges() {
+  void settle_dependent_ranges(bool ragged_too = false) {
     for (int id = 0; id < std::ssize(draft_.indices); ++id) {
       const Draft::Index& index = draft_.indices[id];
       if (index.range || !index.is_given) continue;
       const std::vector<int> behind = draft_.indices_behind({index.variable});
-      if (std::ranges::any_of(behind, [&](int other) { return is_open(other); })) continue;
-      settle(id, elaboration_.solver.range_of(index.variable, draft_.domain_of(behind)));
+      const auto waits = [&](int other) {
+        return is_open(other) || (draft_.indices[other].ragged && !ragged_too);
+      };
+      if (std::ranges::any_of(behind, waits)) continue;
+      index.ragged ? settle_ragged(id)
+                   : settle(id, elaboration_.solver.range_of(index.variable, draft_.domain_of(behind)));
     }
   }
 
@@ -206,6 +265,9 @@ class Inference {
   const Surroundings& surroundings_;
   Elaboration& elaboration_;
   std::vector<Limit> limits_;
+  std::vector<Limit>
+      ragged_limits_;  ///< Those with an index whose bounds come from a tensor. They limit only that.
+  Extents most_values_;
   Extents loose_extents_;  ///< Of the dimensions whose bare subscript an index is. Padded reads count.
 };
 
@@ -223,7 +285,7 @@ dsl::Shape written_extents(const Draft& draft, Solver& solver) {
   dsl::Shape extents;
   for (const Expr& subscript : subscripts) {
     const std::vector<int> own = draft.indices_behind({subscript});
-    if (!is_affine(subscript) || !draft.is_settled(own)) {
+    if (!is_affine(subscript) || !draft.is_settled(own) || draft.is_padded) {
       extents.push_back(kOpenExtent);
       continue;
     }

@@ -75,7 +75,7 @@ bool Magnitudes::is_at_most_one(const Expr& exponent) const {
   if (!is_apply(difference, Op::subtract)) return false;
   Expr x = difference->operands[0];
   Expr origin = expanded(difference->operands[1]);
-  if (is_among(x, origin, Op::max)) return true;
+  if (is_among(x, origin, Op::max) || is_among(x, origin, Op::maximum)) return true;
   if (is_apply(origin, Op::add)) {
     const size_t shift = is_apply(origin->operands[0], Op::log) ? 1 : 0;
     x = compute(Op::subtract, {x, origin->operands[shift]});
@@ -119,6 +119,8 @@ double Magnitudes::find(const Expr& expr) {
     case Op::select:
     case Op::min:
     case Op::max:
+    case Op::minimum:
+    case Op::maximum:
       return std::max(of(operands.end()[-2]), of(operands.back()));
     case Op::add:
     case Op::subtract:

@@ -1,7 +1,12 @@
 #include "polyhedral/ranges/proof.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <string>
+#include <string_view>
 #include <unordered_set>
+#include <vector>
 
 #include "dsl/diagnostics.h"
 #include "dsl/guard.h"
@@ -33,6 +38,7 @@ class Prover {
     statement_.target = bound_(statement_.target);
     statement_.value = bound_(statement_.value);
     add_condition();
+    add_mask();
 
     prove_target();
     if (std::ranges::all_of(statement_.indices, [](const Expr& index) { return index->bounds.size() > 0; })) {
@@ -69,18 +75,63 @@ class Prover {
   void add_condition() {
     for (const Draft::Index& index : draft_.indices) {
       for (const Expr& constraint : index.constraints) {
-        if (constraint->variables.size() > 1)
+        if (constraint->variables.size() > 1 && !index.ragged)
           statement_.condition = dsl::make_both(statement_.condition, bound_(constraint));
       }
     }
     std::vector<Expr> affine = draft_.statement.target->operands;
     std::erase_if(affine, [](const Expr& subscript) { return !is_affine(subscript); });
+    for (const Draft::Index& index : draft_.indices) {
+      if (index.is_loop) affine.push_back(index.variable);
+    }
     std::vector<Expr> kept = dsl::collect(affine, Kind::variable);
     const std::vector<int> behind = draft_.indices_behind(kept);
     if (behind.size() == kept.size()) return;
     for (Expr& variable : kept) variable = bound_(variable);
     statement_.condition =
         dsl::make_both(statement_.condition, project(bound_(draft_.domain_of(behind)), kept));
+  }
+
+  /// Where a bound comes from a tensor, the statement covers all that it could be, and has the identity
+  /// outside it.
+  void add_mask() {
+    Expr mask = dsl::make_boolean(true);
+    for (const Draft::Index& index : draft_.indices) {
+      if (!index.ragged) continue;
+      const Expr variable = bound_(index.variable);
+      const Expr lower = bound_(index.ragged->lower);
+      const Expr upper = bound_(index.ragged->upper);
+      const Expr first = dsl::make_integer(index.range->min);
+      const Expr end = dsl::make_integer(index.range->max + 1);
+      const auto require = [&](const Expr& condition) { mask = dsl::make_both(mask, condition); };
+      const auto check = [&](const Expr& strays, const Expr& bound, std::string_view verb,
+                             const std::string& reason) {
+        const Expr fails = reason.empty() ? dsl::make_boolean(false)
+                                          : dsl::make_both(make_apply(dsl::Op::less, {lower, upper}), strays);
+        require(dsl::intern(
+            {.kind = Kind::apply,
+             .type = dsl::Type::boolean,
+             .op = dsl::Op::checked,
+             .name = fmt::format("the range of `{}` {} at {{}}, but {} allows only {}:{}", index.name.text,
+                                 verb, reason, index.range->min, index.range->max + 1),
+             .operands = {fails, bound}}));
+      };
+      // A bound that passes the check is held within the range, which keeps the arithmetic on it exact.
+      const auto held = [&](const Expr& bound) {
+        return make_apply(dsl::Op::min, {make_apply(dsl::Op::max, {bound, first}), end});
+      };
+      check(make_apply(dsl::Op::less, {lower, first}), lower, "starts", index.ragged->below);
+      check(make_apply(dsl::Op::less, {end, upper}), upper, "ends", index.ragged->above);
+      if (!is_affine(lower)) require(make_apply(dsl::Op::less_equal, {held(lower), variable}));
+      if (!is_affine(upper)) require(make_apply(dsl::Op::less, {variable, held(upper)}));
+      for (const Expr& constraint : index.constraints) require(bound_(constraint));
+    }
+    if (mask == dsl::make_boolean(true)) return;
+    const dsl::Op op = statement_.reduction == dsl::Op::argmin || statement_.reduction == dsl::Op::argmax
+                           ? dsl::Op::min
+                           : *statement_.reduction;
+    statement_.value =
+        make_apply(dsl::Op::select, {mask, statement_.value, dsl::make_identity(op, statement_.value->type)});
   }
 
   /// The values of an affine subscript where `condition` holds, or a wider interval that fits `extent`.
@@ -90,26 +141,35 @@ class Prover {
   }
 
   void prove_target() {
+    const std::vector<Expr> passes = draft_.passes();
     const Expr& target = statement_.target;
     const dsl::Shape& shape = tensor_of(target).shape;
+    for (size_t d = 0; draft_.is_padded && d < shape.size(); ++d) {
+      if (is_affine(target->operands[d]) && !fits(target->operands[d]->bounds, shape[d]))
+        statement_.condition =
+            dsl::make_both(statement_.condition, dsl::lies_within(target->operands[d], shape[d]));
+    }
     const dsl::Region region = target_region(statement_, shape);
-    if (!has_affine_subscripts(target)) checked_.insert(target);
+    if (!has_affine_subscripts(target) && !draft_.is_padded) checked_.insert(target);
     if (std::ranges::any_of(region.indices, [](const Expr& index) { return index->bounds.size() == 0; }))
       return;
     for (size_t d = 0; d < shape.size(); ++d) {
       const Interval reach = reach_of(region.subscripts[d], shape[d], region.condition);
+      if (!fits(reach, shape[d]) && !passes.empty() &&
+          fits(reach_of(region.subscripts[d], shape[d], statement_.condition), shape[d]))
+        continue;
       if (fits(reach, shape[d])) continue;
       refuse(target, draft_.span, d, reach,
              reach.min < 0 ? "a tensor starts at 0: shift the subscript, or give a range with `where`"
                            : "declare a larger shape, or give a range with `where`");
     }
     const auto is_subscript = [&](const Expr& index) {
-      return std::ranges::count(target->operands, index) > 0;
+      return std::ranges::count(target->operands, index) + std::ranges::count(passes, index) > 0;
     };
-    if (statement_.reduction || checked_.contains(target) ||
+    if (statement_.reduction || !has_affine_subscripts(target) ||
         std::ranges::all_of(statement_.indices, is_subscript))
       return;
-    if (writes_an_element_twice(statement_)) {
+    if (writes_an_element_twice(per_pass(statement_, passes))) {
       fail(draft_.span,
            fmt::format("`=` would write some element of `{}` twice, through {}", tensor_of(target).name,
                        quote(draft_.span)),
@@ -147,9 +207,14 @@ class Prover {
     }
     const auto access = std::ranges::find_if(
         draft_.accesses, [&](const dsl::typed::Access& one) { return bound_(one.read) == use.read; });
-    refuse(
-        use.read, access->span, dimension, reach_under(guard),
-        "wrap the read in `pad(..., 0)`, guard it with a condition on indices, or give a range with `where`");
+    const Expr& subscript = use.read->operands[dimension];
+    refuse(use.read, access == draft_.accesses.end() ? draft_.span : access->span, dimension,
+           reach_under(guard),
+           subscript->kind == Kind::constant && subscript->bounds.min < 0
+               ? fmt::format("a subscript does not count from the end: write `{}.{} - {}`",
+                             tensor_of(use.read).name, dimension, -subscript->bounds.min)
+               : "wrap the read in `pad(..., 0)`, guard it with a condition on indices, or give a range with "
+                 "`where`");
   }
 
   [[noreturn]] void refuse(const Expr& access, const dsl::Span& span, size_t dimension, Interval reach,

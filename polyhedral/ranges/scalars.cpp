@@ -22,7 +22,7 @@ std::optional<int> Scalars::position_of(const Expr& node) const {
 
 Expr Scalars::value_in_place_of(const Expr& node, std::vector<int>& used) const {
   const std::optional<int> position = position_of(node);
-  if (!position || !node->operands.empty() || is_floating(node->type)) return node;
+  if (!position || !node->operands.empty() || !is_whole(node->type)) return node;
   used.push_back(*position);
   // Any number can show whether a value that the host lacks would be needed.
   const dsl::Scalar value = signature_.parameters[*position].value.value_or(int64_t{1});

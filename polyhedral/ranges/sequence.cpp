@@ -1,12 +1,20 @@
 #include <algorithm>
+#include <iterator>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "dsl/diagnostics.h"
 #include "dsl/evaluate.h"
+#include "dsl/loops.h"
 #include "dsl/quotients.h"
 #include "dsl/statement.h"
 #include "dsl/text.h"
 #include "dsl/value.h"
 #include "polyhedral/dependences/recurrence.h"
+#include "polyhedral/loops/pinning.h"
+#include "polyhedral/orders/places.h"
 #include "polyhedral/ranges/exactness.h"
 #include "polyhedral/ranges/frame.h"
 #include "polyhedral/ranges/operands.h"
@@ -36,6 +44,13 @@ bool adds_onto(const Expr& value, const Expr& target) {
          !holds_old(value->operands[1]) && adds_onto(value->operands[0], target);
 }
 
+/// The statement that copies all of `from` to `to`, which stands for `tensor`.
+Statement make_copy(const dsl::Graph& graph, TensorId from, TensorId to, const typed::Tensor& tensor) {
+  Statement copy = make_whole(graph, to, tensor.name.span.place(), from);
+  copy.value = stored_as(dsl::make_value({copy.value->type, false}, copy.value, false), tensor.type);
+  return copy;
+}
+
 class Sequencer {
  public:
   Sequencer(Frame& frame, Elaboration& elaboration)
@@ -48,20 +63,56 @@ class Sequencer {
     for (size_t k = 0; k < frame_.steps.size(); ++k) {
       const typed::Step& source = frame_.definition.steps[k];
       Frame::Step& step = frame_.steps[k];
+      enter_loops(source);
+      const size_t first = statements_.size();
       elaboration_.solver.within_time_limit(source.span, [&] {
-        check_quotients(source, step.draft ? *step.draft : Draft{});
-        if (step.draft) add_assignment(*step.draft, source);
+        check_quotients(source, step.draft ? *step.draft : Draft{loop_indices_});
+        if (step.draft && is_running()) add_assignment(*step.draft, source);
       });
-      if (!step.draft) add_call(step, source);
+      if (!step.draft && is_running()) add_call(step, source);
+      put_in_loops(std::span(statements_).subspan(first), loops_);
     }
+    for (auto fill = first_fills_.rbegin(); fill != first_fills_.rend(); ++fill)
+      statements_.insert(statements_.begin() + static_cast<ptrdiff_t>(fill->first), fill->second);
+    elaboration_.parts.separate(statements_);
     if (!elaboration_.is_strict) round_operands(graph_, statements_);
     return std::move(statements_);
   }
 
  private:
-  void add_write(TensorId local, Statement statement) {
-    writes_[local].push_back(statements_.size());
-    statements_.push_back(std::move(statement));
+  void enter_loops(const typed::Step& source) {
+    const std::vector<dsl::Loop> earlier = std::exchange(loops_, {});
+    loop_indices_.clear();
+    for (const size_t position : source.loops) {
+      loops_.push_back(frame_.loops.at(position).passes);
+      loop_indices_.push_back(frame_.loops.at(position).index);
+      loop_indices_.back().variable = dsl::make_variable(static_cast<int>(loops_.size()) - 1, {});
+    }
+    if (loops_.empty() || earlier.empty() || loops_.front() != earlier.front())
+      loop_start_ = statements_.size();
+  }
+
+  [[nodiscard]] bool is_running() const { return std::ranges::count(loops_, 0, &dsl::Loop::count) == 0; }
+
+  /// `statement` has the indices of `draft`, or some of them.
+  void add(const Statement& statement, const Draft& draft, const typed::Step& source) {
+    if (loops_.empty()) return statements_.push_back(renumbered(statement));
+    std::vector<Pass> passes;
+    for (const Expr& index : draft.passes())
+      passes.push_back({index, frame_.loops.at(source.loops[passes.size()]).value});
+    std::ranges::move(pin(graph_, statement, passes, draft.span), std::back_inserter(statements_));
+  }
+
+  /// The last statement so far is one.
+  void note_write(TensorId local) { writes_[local].push_back(statements_.size() - 1); }
+
+  /// Whether a step of the outermost loop around `source` writes `local`, for a later pass to read.
+  [[nodiscard]] bool is_written_in_loop(TensorId local, const typed::Step& source) const {
+    return !source.loops.empty() &&
+           std::ranges::any_of(frame_.definition.steps, [&](const typed::Step& other) {
+             return std::ranges::count(other.loops, source.loops.front()) > 0 &&
+                    std::ranges::count(other.targets, local) > 0;
+           });
   }
 
   void check_quotients(const typed::Step& source, const Draft& draft) {
@@ -89,16 +140,20 @@ class Sequencer {
   void add_call(Frame::Step& step, const typed::Step& source) {
     for (const TensorId local : source.read) {
       const auto reads_it = [&](const Statement& statement) {
-        return dsl::touches(statement, frame_.bindings[local].tensor);
+        return dsl::touches(statement, elaboration_.parts.of(frame_.bindings[local].tensor));
       };
-      if (is_blank(local) && std::ranges::any_of(step.inlined, reads_it)) refuse_read(local, source.span);
+      if (is_blank(local) && !is_written_in_loop(local, source) &&
+          std::ranges::any_of(step.inlined, reads_it))
+        refuse_read(local, source.span);
     }
+    if (!loops_.empty()) reset_each_pass(graph_, step.inlined);
     std::ranges::move(step.inlined, std::back_inserter(statements_));
     for (size_t k = 0; k < step.results.size(); ++k) {
       const TensorId local = source.targets[k];
       const TensorId tensor = frame_.bindings[local].tensor;
-      if (tensor != step.results[k])
-        add_write(local, make_copy(graph_, step.results[k], tensor, frame_.definition.tensors[local]));
+      if (tensor == step.results[k]) continue;
+      statements_.push_back(make_copy(graph_, step.results[k], tensor, frame_.definition.tensors[local]));
+      note_write(local);
     }
   }
 
@@ -110,7 +165,8 @@ class Sequencer {
     std::vector<Expr> reads = collect(roots, dsl::Kind::read);
     for (const TensorId other : source.read) {
       const TensorId tensor = frame_.bindings[other].tensor;
-      if (is_blank(other) && std::ranges::count(reads, tensor, &dsl::Node::id) > 0)
+      if (is_blank(other) && !is_written_in_loop(other, source) &&
+          std::ranges::count(reads, tensor, &dsl::Node::id) > 0)
         refuse_read(other, draft.span_of_first(tensor));
     }
     std::erase_if(reads, [&](const Expr& read) { return read->id != statement.target->id; });
@@ -118,30 +174,44 @@ class Sequencer {
     if (old_reads > 0 && is_blank(local) &&
         (statement.reduction || !adds_onto(statement.value, statement.target)))
       refuse_read(local, draft.span_of_first(statement.target->id));
-    if (old_reads < std::ssize(reads)) order(statement, reads, local, draft.span);
-    if (statement.restarts || (statement.reduction && writes_[local].empty() && !frame_.start_of(local)))
-      restart(statement, local);
-    add_write(local, std::move(statement));
+    if (old_reads < std::ssize(reads)) order(statement, reads, local, draft);
+
+    if (statement.reduction == dsl::Op::argmin || statement.reduction == dsl::Op::argmax) {
+      if (!statement.times.empty())
+        fail(draft.span, "the place of an extreme cannot be a recurrence",
+             "find it in a statement of its own, in a loop");
+      for (const Statement& plain : find_places(graph_, statement, draft.passes())) add(plain, draft, source);
+    } else {
+      if (statement.restarts || (statement.reduction && writes_[local].empty() && !frame_.start_of(local)))
+        restart(statement, draft, source);
+      add(statement, draft, source);
+    }
+    note_write(local);
   }
 
   /// The limit of a storage type is not that of the type that holds it, and then needs a statement of its
-  /// own.
-  void restart(Statement& statement, TensorId local) {
-    const dsl::Type held = statement.target->type;
-    const dsl::Scalar identity = identity_of(*statement.reduction, frame_.definition.tensors[local].type);
-    statement.restarts = identity == identity_of(*statement.reduction, held);
-    if (statement.restarts) return;
-    statements_.push_back(
-        make_fill(statement, graph_.tensors[statement.target->id].shape, make_constant(held, identity)));
+  /// own. So does the start of a reduction that a loop continues.
+  void restart(Statement& statement, const Draft& draft, const typed::Step& source) {
+    const dsl::Shape shape = graph_.tensors[statement.target->id].shape;
+    const Expr identity =
+        dsl::make_identity(*statement.reduction, frame_.definition.tensors[source.targets.front()].type);
+    if (!statement.restarts && !loops_.empty()) {
+      if (statement.reduction != dsl::Op::add)
+        first_fills_.emplace_back(loop_start_, renumbered(make_fill(statement, shape, identity)));
+      return;
+    }
+    statement.restarts = identity == dsl::make_identity(*statement.reduction, statement.target->type);
+    if (!statement.restarts) add(make_fill(statement, shape, identity, draft.passes()), draft, source);
   }
 
   void order(Statement& statement, const std::vector<Expr>& reads_of_target, TensorId local,
-             const dsl::Span& span) {
+             const Draft& draft) {
+    const dsl::Span& span = draft.span;
     const std::string& name = frame_.definition.tensors[local].name.text;
     const auto is_orderly = [&](const Expr& read) {
       return read->operands == statement.target->operands || has_affine_subscripts(read);
     };
-    if (statement.target->is_checked || !std::ranges::all_of(reads_of_target, is_orderly)) {
+    if (!has_affine_subscripts(statement.target) || !std::ranges::all_of(reads_of_target, is_orderly)) {
       fail(
           span,
           fmt::format(
@@ -154,9 +224,18 @@ class Sequencer {
       if (is_recurrent(statement, use.read)) std::ignore = elaboration_.scalars.guard_of(use.condition);
     }
     statement.value = elaboration_.scalars.with_fixed_values(statement.value);
-    if (!dsl::may_read_own_writes(statement)) return;
+    const Statement in_one_pass = per_pass(statement, draft.passes());
+    if (!dsl::may_read_own_writes(in_one_pass)) return;
     std::vector<const Statement*> earlier;
-    for (const size_t position : writes_[local]) earlier.push_back(&statements_[position]);
+    // Which elements a loop has written, and which one of its passes reads, is not known.
+    const auto is_moving = [&](const Expr& pass) {
+      return uses(statement.target, pass) || uses(statement.condition, pass) || uses(statement.value, pass);
+    };
+    for (const size_t position : writes_[local]) {
+      if (std::ranges::none_of(draft.passes(), is_moving) &&
+          (statements_[position].loops.empty() || has_affine_subscripts(statements_[position].target)))
+        earlier.push_back(&statements_[position]);
+    }
     if (const auto element =
             find_contested_element(statement, earlier, graph_.tensors[statement.target->id].shape)) {
       fail(span,
@@ -164,7 +243,7 @@ class Sequencer {
                        dsl::join(*element, ",")),
            "use a second name, so that it is clear which value is meant");
     }
-    std::optional<std::vector<Expr>> times = order_recurrence(statement);
+    std::optional<std::vector<Expr>> times = order_recurrence(in_one_pass);
     if (!times) {
       fail(span, fmt::format("the elements of `{}` depend on each other in a circle", name),
            "a recurrence needs an order in which each element follows those that it reads; to read old "
@@ -178,21 +257,14 @@ class Sequencer {
   dsl::Graph& graph_;
   std::vector<std::vector<size_t>> writes_;  ///< Per local tensor, positions in `statements_`.
   std::vector<Statement> statements_;
+  // Of the loops around the current step.
+  std::vector<dsl::Loop> loops_;
+  std::vector<Draft::Index> loop_indices_;
+  size_t loop_start_ = 0;  ///< The position of the outermost one's first statement.
+  std::vector<std::pair<size_t, Statement>> first_fills_;  ///< To be put in at these positions.
 };
 
 }  // namespace
-
-Statement make_copy(const dsl::Graph& graph, TensorId from, TensorId to, const typed::Tensor& tensor) {
-  Statement copy{.condition = dsl::make_boolean(true), .place = tensor.name.span.place()};
-  for (const int64_t extent : graph.tensors[from].shape) {
-    copy.indices.push_back(dsl::make_variable(static_cast<int>(copy.indices.size()), {0, extent - 1}));
-  }
-  const dsl::Type held = held_type(graph.tensors[from].type);
-  copy.target = make_read(to, held_type(tensor.type), copy.indices);
-  copy.value =
-      stored_as(dsl::make_value({held, false}, make_read(from, held, copy.indices), false), tensor.type);
-  return copy;
-}
 
 std::vector<Statement> sequence_statements(Frame& frame, Elaboration& elaboration) {
   return Sequencer(frame, elaboration).run();

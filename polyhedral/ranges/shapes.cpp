@@ -3,11 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "dsl/arguments.h"
 #include "dsl/diagnostics.h"
+#include "dsl/loops.h"
+#include "dsl/rewriter.h"
 #include "dsl/statement.h"
+#include "polyhedral/orders/sorting.h"
 #include "polyhedral/ranges/frame.h"
 #include "polyhedral/ranges/inference.h"
 
@@ -81,7 +88,7 @@ class ShapeSettler {
     bool has_tensor = false;
     std::optional<Shape> declared;
     Shape written;  ///< The extents that the settled steps reach. A buffer may make its shape larger.
-    const dsl::Span* reader = nullptr;  ///< The first step that relied on its shape.
+    std::map<size_t, const dsl::Span*> readers;  ///< Per dimension, the first step that relied on its extent.
   };
 
   [[nodiscard]] Shape& shape_of(TensorId local) {
@@ -155,8 +162,16 @@ class ShapeSettler {
     const auto* assignment = std::get_if<typed::Assignment>(&source.action);
     const bool may_go_blind = assignment != nullptr && effort == Effort::force;
     if (!are_known(source.measured, step) || !(may_go_blind || are_known(source.read, step))) return;
+    for (const size_t position : source.loops) settle_loop(position);
     if (assignment != nullptr) {
       if (!settle_assignment(step, *assignment, effort)) return;
+    } else if (const auto* ordering = std::get_if<typed::Ordering>(&source.action)) {
+      if (!has_earlier_writers_started(step)) return;
+      order(step, *ordering);
+    } else if (const auto* copy = std::get_if<typed::Copy>(&source.action)) {
+      hurry_writers(source.targets, step);
+      if (!has_earlier_writers_started(step)) return;
+      hand_on(step, copy->source);
     } else if (const auto* call = std::get_if<typed::Call>(&source.action)) {
       if (!has_earlier_writers_started(step)) return;
       inline_call(step, *call);
@@ -166,11 +181,78 @@ class ShapeSettler {
     }
     for (const std::vector<TensorId>* used : {&source.read, &source.measured}) {
       for (const TensorId local : *used) {
-        if (locals_[local].reader == nullptr && is_known(local, step)) locals_[local].reader = &source.span;
+        for (size_t d = 0; is_known(local, step) && d < frame_.definition.tensors[local].rank; ++d) {
+          if (used == &source.measured || !follows_loops(step, local, d))
+            locals_[local].readers.emplace(d, &source.span);
+        }
       }
     }
     for (const TensorId target : source.targets) locals_[target].unsettled.erase(step);
     waiting_.erase(step);
+  }
+
+  /// Whether only loops choose where `step` reads `local` in dimension `d`, so that later passes may still
+  /// enlarge it.
+  [[nodiscard]] bool follows_loops(size_t step, TensorId local, size_t d) const {
+    const auto* assignment = std::get_if<typed::Assignment>(&steps_[step].action);
+    if (assignment == nullptr || steps_[step].loops.empty()) return false;
+    return std::ranges::all_of(assignment->accesses, [&](const typed::Access& access) {
+      const auto is_given = [&](int id) {
+        return assignment->indices[id].lower && assignment->indices[id].broadcast.empty();
+      };
+      return access.read->id != local || std::ranges::all_of(access.read->operands[d]->variables, is_given);
+    });
+  }
+
+  void settle_loop(size_t position) {
+    if (frame_.loops.contains(position)) return;
+    const Draft::Index index = frame_.bindings.draft_index(frame_.definition.loops[position], 0);
+    const dsl::Loop passes{static_cast<TensorId>(elaboration_.graph.tensors.size()), index.range->size()};
+    elaboration_.graph.tensors.push_back({index.name.text, dsl::Type::int64});
+    frame_.loops[position] = {
+        passes, index, make_apply(dsl::Op::add, {pass_of(passes), dsl::make_integer(index.range->min)})};
+  }
+
+  void order(size_t step, const typed::Ordering& ordering) {
+    const typed::Step& source = steps_[step];
+    const int64_t length = shape_of(ordering.source).back();
+    const int64_t count = ordering.largest ? frame_.bindings.value_of(*ordering.largest) : length;
+    if (count < 0 || count > length) {
+      fail(ordering.largest->span,
+           fmt::format("`topk` cannot take {} elements of `{}`, whose rows have {}", count,
+                       name_of(ordering.source), length),
+           "ask for at most as many as there are, as in `min(k, N)`");
+    }
+    Writer writer(elaboration_.graph);
+    writer.place = source.span.place();
+    const Ordered ordered = put_in_order(writer, frame_.bindings[ordering.source].tensor, count,
+                                         ordering.largest ? Direction::descending : Direction::ascending);
+    Frame::Step& inlined = frame_.steps[step];
+    inlined = {.inlined = std::move(writer.statements), .results = {ordered.values, ordered.places}};
+    for (size_t k = 0; k < source.targets.size(); ++k) take_result(source.targets[k], inlined.results[k]);
+  }
+
+  void hand_on(size_t step, TensorId local) {
+    const typed::Step& source = steps_[step];
+    Frame::Step& inlined = frame_.steps[step];
+    TensorId result = frame_.bindings[local].tensor;
+    if (const Expr& value = frame_.bindings[local].value) {
+      result = static_cast<TensorId>(elaboration_.graph.tensors.size());
+      elaboration_.graph.tensors.push_back({name_of(local), value->type});
+      inlined.inlined.emplace_back(make_whole(elaboration_.graph, result, source.span.place())).value = value;
+    }
+    const TensorId target = source.targets.front();
+    const Shape before = shape_of(target);
+    const Shape after = elaboration_.graph.tensors[result].shape;
+    if (std::ranges::count(before, kOpenExtent) == 0 && before != after) {
+      const dsl::Type type = frame_.definition.tensors[target].type;
+      fail(source.span,
+           fmt::format("`{}` is {} before a pass of the loop, and {} after it", name_of(target),
+                       describe(type, before), describe(type, after)),
+           "no shape may change from pass to pass: pad it, or write the passes out");
+    }
+    inlined.results = {result};
+    take_result(target, result);
   }
 
   [[nodiscard]] bool has_earlier_writers_started(size_t step, bool drafts_too = true) const {
@@ -233,9 +315,7 @@ class ShapeSettler {
         !std::ranges::all_of(source.read, has_tensor))
       return false;
     Draft& draft = frame_.steps[step].draft.emplace(frame_.bindings.draft(assignment, source.span));
-    if (!locals_[target].declared && !has_affine_subscripts(draft.statement.target) &&
-        buffer_of(target) == nullptr)
-      refuse_scatter(target, source.span);
+    if (!locals_[target].declared) fix_scattered_extents(step, draft);
     elaboration_.solver.within_time_limit(source.span, [&] {
       infer_ranges(draft, surroundings_of(step, effort), elaboration_);
       if (!locals_[target].declared) given_[step] = written_extents(draft, elaboration_.solver);
@@ -245,13 +325,28 @@ class ShapeSettler {
                                [](const Draft::Index& index) { return index.range.has_value(); });
   }
 
+  /// Where the points of a statement do not show how far its target reaches, a buffer or an earlier statement
+  /// must.
+  void fix_scattered_extents(size_t step, const Draft& draft) {
+    const TensorId target = steps_[step].targets.front();
+    const std::vector<Expr>& subscripts = draft.statement.target->operands;
+    for (size_t d = 0; d < subscripts.size(); ++d) {
+      if (is_affine(subscripts[d]) && !draft.is_padded) continue;
+      hurry_writers({target}, step);
+      if (shape_of(target)[d] == kOpenExtent && buffer_of(target) != nullptr)
+        shape_of(target)[d] = (*buffer_of(target))[d];
+      if (shape_of(target)[d] == kOpenExtent) refuse_scatter(target, draft);
+      locals_[target].readers.emplace(d, &steps_[step].span);
+    }
+  }
+
   void enlarge(TensorId local, const Shape& extents, const dsl::Span& span) {
     Shape& shape = shape_of(local);
     for (size_t d = 0; d < shape.size(); ++d) {
-      if (extents[d] > shape[d] && locals_[local].reader != nullptr) {
+      if (extents[d] > shape[d] && locals_[local].readers.contains(d)) {
         fail(span,
              fmt::format("this enlarges `{}`, from {} to {} in dimension {}, after it was read at {}",
-                         name_of(local), shape[d], extents[d], d, locals_[local].reader->place()),
+                         name_of(local), shape[d], extents[d], d, locals_[local].readers.at(d)->place()),
              "write all its parts before reading it, or use a second name");
       }
       shape[d] = std::max(shape[d], extents[d]);
@@ -262,7 +357,7 @@ class ShapeSettler {
 
   void inline_call(size_t step, const typed::Call& call) {
     const typed::Step& source = steps_[step];
-    Frame callee{*call.callee, {elaboration_, bind_arguments(call)}, &source.span};
+    Frame callee{*call.callee, {elaboration_, bind_arguments(call, source.loops)}, &source.span};
     Frame::Step& inlined = frame_.steps[step];
     try {
       inlined.inlined = statements_of(callee, elaboration_);
@@ -275,7 +370,10 @@ class ShapeSettler {
     }
   }
 
-  std::vector<Bindings::Binding> bind_arguments(const typed::Call& call) {
+  std::vector<Bindings::Binding> bind_arguments(const typed::Call& call, const std::vector<size_t>& loops) {
+    dsl::Rewriter in_pass([&](const Expr& node) {
+      return node->kind == dsl::Kind::variable ? frame_.loops.at(loops[node->id]).value : node;
+    });
     std::vector<Bindings::Binding> bindings(call.callee->tensors.size());
     std::vector<dsl::ParameterType> types;
     std::vector<dsl::ArgumentType> given(call.arguments.size());
@@ -290,7 +388,7 @@ class ShapeSettler {
                                       std::vector(given[k].shape.size(), dsl::make_integer(0)));
         continue;
       }
-      bindings[k].value = frame_.bindings.instantiate(argument.value);
+      bindings[k].value = in_pass(frame_.bindings.instantiate(argument.value));
       const Expr wide = argument.wide ? frame_.bindings.instantiate(argument.wide) : nullptr;
       if (wide && wide->kind == dsl::Kind::constant) given[k].value = wide->value;
     }
@@ -336,11 +434,14 @@ class ShapeSettler {
     return false;
   }
 
-  [[noreturn]] void refuse_scatter(TensorId local, const dsl::Span& span) const {
+  [[noreturn]] void refuse_scatter(TensorId local, const Draft& draft) const {
     const std::string& name = name_of(local);
-    fail(span,
-         fmt::format("`{}` needs a declared shape, since a subscript of this target is not affine", name),
-         fmt::format("declare it as an output: `-> (float(Bins) {})`", name));
+    fail(draft.span,
+         fmt::format("`{}` needs a declared shape or an earlier statement that gives it one, since {}", name,
+                     draft.is_padded ? "this target is padded" : "a subscript of this target is not affine"),
+         fmt::format(
+             "declare it as an output, `-> (float(Bins) {0})`, or first write `{0}(k) = 0 where k in 0:Bins`",
+             name));
   }
 
   [[noreturn]] void refuse(size_t step) const {

@@ -29,13 +29,6 @@ isl::set elements_written(const dsl::Statement& statement, const dsl::Shape& sha
   return image_of(region.subscripts, region.condition);
 }
 
-/// Whether `statement` sets each element, as most do, to a value that owes nothing to the tensor.
-bool plainly_sets_all(const dsl::Statement& statement, const dsl::Shape& shape) {
-  const auto is_own = [&](const Expr& read) { return read->id == statement.target->id; };
-  return !dsl::continues(statement) && dsl::spans_its_target(statement, shape) &&
-         std::ranges::none_of(dsl::collect({statement.value}, dsl::Kind::read), is_own);
-}
-
 /// The elements of `tensor` whose earlier values `statement` may use.
 isl::set elements_used(const dsl::Statement& statement, dsl::TensorId tensor, const dsl::Shape& shape) {
   isl::set used = dsl::continues(statement) && statement.target->id == tensor
@@ -115,10 +108,10 @@ Coverage coverage_of(std::span<const dsl::Statement> statements, dsl::TensorId t
   for (const dsl::Statement& statement : statements) {
     if (!dsl::touches(statement, tensor)) continue;
     const bool writes = statement.target->id == tensor;
-    if (writes && plainly_sets_all(statement, shape)) return coverage;
+    if (writes && sets_all(statement, shape)) return coverage;
     coverage.uses_unwritten =
         coverage.uses_unwritten || !elements_used(statement, tensor, shape).is_disjoint(unwritten);
-    if (!writes || (statement.target->is_checked && !statement.restarts)) continue;
+    if (!writes || (!has_affine_subscripts(statement.target) && !statement.restarts)) continue;
     unwritten = unwritten.subtract(elements_written(statement, shape)).coalesce();
     if (unwritten.is_empty()) return coverage;
     if (unwritten.n_basic_set() > kMostPieces) return {true, true};

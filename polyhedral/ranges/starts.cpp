@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "dsl/loops.h"
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
 #include "tc/error.h"
@@ -36,7 +37,7 @@ void add_starts(Frame& frame, Elaboration& elaboration, std::vector<Statement>& 
     const std::optional<dsl::ArgumentType> start = frame.start_of(local);
     if (!start) continue;
     const dsl::typed::Tensor& tensor = frame.definition.tensors[local];
-    const TensorId id = frame.bindings[local].tensor;
+    const TensorId id = elaboration.parts.of(frame.bindings[local].tensor);
     const dsl::Shape shape = graph.tensors[id].shape;
     Coverage coverage;
     elaboration.solver.within_time_limit(tensor.name.span,
@@ -44,17 +45,20 @@ void add_starts(Frame& frame, Elaboration& elaboration, std::vector<Statement>& 
     dsl::Output& output = graph.outputs[*tensor.starts_output];
     output.is_kept = coverage.leaves_unwritten && output.tensor == id;
     if (!coverage.uses_unwritten && !output.is_kept) continue;
-    if (start->type != tensor.type || start->shape != shape) {
+    const dsl::TensorInfo info{tensor.name.text, part_type(tensor.type), shape, is_complex(tensor.type)};
+    if (start->type != tensor.type || start->shape != as_passed(info).shape) {
       throw ArgumentError(fmt::format("the output `{}` is {}, but its starting value is {}", tensor.name.text,
-                                      describe(tensor.type, shape),
+                                      describe(tensor.type, as_passed(info).shape),
                                       start->type ? describe(*start->type, start->shape) : "a number"));
     }
     if (output.is_kept && tensor.type != held_type(tensor.type)) narrow_reads(statements, id, tensor.type);
     output.start = static_cast<TensorId>(graph.tensors.size());
-    graph.tensors.push_back({tensor.name.text, tensor.type, shape});
+    graph.tensors.push_back(info);
     const auto first_use = std::ranges::find_if(
         statements, [&](const Statement& statement) { return dsl::touches(statement, id); });
-    statements.insert(first_use, make_copy(graph, *output.start, id, tensor));
+    const size_t position = dsl::start_of_loop(statements, first_use - statements.begin());
+    statements.insert(statements.begin() + static_cast<ptrdiff_t>(position),
+                      make_whole(graph, id, tensor.name.span.place(), *output.start));
   }
 }
 

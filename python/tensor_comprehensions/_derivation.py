@@ -7,7 +7,7 @@ from . import _core
 from ._frameworks import TYPE_NAMES
 from ._program import Function
 
-FLOATING = {number for number, name in enumerate(TYPE_NAMES) if "float" in name}
+FLOATING = {number for number, name in enumerate(TYPE_NAMES) if "float" in name or "complex" in name}
 
 
 class Origin(NamedTuple):

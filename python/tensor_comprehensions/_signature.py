@@ -13,6 +13,8 @@ class Described(NamedTuple):
 
     type_number: int
     shape: tuple[Any, ...]
+    strides: tuple[int, ...] = ()
+    """By default row-major."""
 
 
 class Signature:
@@ -23,12 +25,13 @@ class Signature:
         self.__name__ = native.name
         self.parameter_names = tuple(native.parameter_names)
         self.output_names = tuple(native.output_names)
+        self.defaults = native.defaults
         self._is_scalar = native.scalar_flags
         # A scalar may lie on the host whatever the device, so the first tensor decides where a call runs.
         self._first_tensor = self._is_scalar.index(False) if False in self._is_scalar else None
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
-        """The arguments, of which the later ones are `named`."""
+        """The arguments, of which the later ones are `named` or left to their defaults."""
         rest = self.parameter_names[len(inputs) :]
         for name in named:
             if name not in rest:
@@ -36,8 +39,9 @@ class Signature:
                 raise _core.ArgumentError(
                     f"`{self.__name__}` takes ({', '.join(self.parameter_names)}), and `{name}` {fault}"
                 )
-        if not named:
+        if not named and any(name not in self.defaults for name in rest):
             return tuple(inputs)
+        named = {**self.defaults, **named}
         if missing := [name for name in rest if name not in named]:
             raise _core.ArgumentError(f"`{self.__name__}` is not given {', '.join(missing)}")
         return (*inputs, *[named[name] for name in rest])
@@ -64,6 +68,7 @@ class Signature:
         return max(places, key=lambda place: place[1]) if places else (framework_named("numpy"), HOST)
 
     def _prepare_inputs(self, inputs: Sequence[Any]) -> _core.Call:
+        inputs = self._in_order(inputs, {})
         return self._prepare(*self._place(inputs, None), inputs, None)
 
     def _prepare(

@@ -1,6 +1,7 @@
 #include "schedule/gpu/map_groups.h"
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/tuples.h"
 #include "plan/cost.h"
@@ -68,7 +69,7 @@ Parts map_stage_for_gpu(Context& context, const Stage& stage) {
   if (std::holds_alternative<Check>(stage.form)) return map_check(context, stage);
   if (std::holds_alternative<Recurrence>(stage.form)) return map_recurrence(context, stage);
   if (std::holds_alternative<Scatter>(stage.form)) return map_scatter(context, stage);
-  if (has_tuples(stage.value)) return map_direct(context, {stage});
+  if (has_tuples(stage.value) || has_ragged_reduction(stage.value)) return map_direct(context, {stage});
   const std::optional<Product> product = find_product(context, stage);
   const auto on_product = [&](Mapped (*map)(Context&, const Stage&, const Product&)) {
     return [&, map] { return product ? map(context, stage, *product) : Declined::unrelated(); };
@@ -87,7 +88,8 @@ Parts map_stage_for_gpu(Context& context, const Stage& stage) {
                        {"direct", [&] { return map_direct(context, {stage}); }}});
 }
 
-Parts map_groups(Context& context, const std::vector<Stream>& streams, const Sweeps& sweeps) {
+Parts map_groups(Context& context, const std::vector<Stream>& streams, const Sweeps& sweeps,
+                 const Readouts& readouts) {
   const std::set<TensorId> on_chip = kept_on_chip(context.flow, streams);
   Parts parts;
   std::vector<Group> groups = group_streams(context.flow, streams);
@@ -100,6 +102,8 @@ Parts map_groups(Context& context, const std::vector<Stream>& streams, const Swe
   const std::map<TensorId, ColumnSums> sums = take_column_sums(context, groups);
   for (const Group& group : groups) {
     if (const Stage& stage = group.stages.front(); std::holds_alternative<Swept>(stage.form)) {
+      if (readouts.contains(stage.tensor))
+        parts = joined(std::move(parts), map_readout(context, readouts.at(stage.tensor)));
       if (sweeps.contains(stage.tensor))
         parts = joined(std::move(parts), map_sweep(context, sweeps.at(stage.tensor)));
       continue;

@@ -60,6 +60,9 @@ std::vector<Given> match_names(const Function& function, const std::vector<std::
     given->text = text;
   }
   for (size_t p = 0; p < syntax.parameters.size(); ++p) {
+    const std::optional<dsl::syntax::Term>& fallback = syntax.parameters[p].default_value;
+    if (!all[p].text && fallback)
+      all[p].text = std::visit([](auto number) { return fmt::format("{}", number); }, fallback->value);
     if (!all[p].text) refuse("no --in gives", syntax.parameters[p].name.text);
   }
   return all;

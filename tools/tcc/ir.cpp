@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "dsl/text.h"
-#include "polyhedral/dataflow/build_flow.h"
+#include "polyhedral/loops/phases.h"
 #include "schedule/lower.h"
 #include "schedule/trace.h"
 #include "tools/tcc/commands.h"
@@ -34,7 +34,8 @@ schedule::Trace trace_of(const std::vector<std::string>& wanted) {
 }  // namespace
 
 std::string ir_text(const api::Problem& problem) {
-  return to_string(problem.graph) + "\n" + to_string(polyhedral::build_flow(problem.graph, problem.requests));
+  return to_string(problem.graph) + "\n" +
+         to_string(polyhedral::build_phases(problem.graph, problem.requests));
 }
 
 std::string ir_text_after(const std::vector<std::string>& passes, const api::Problem& problem,

@@ -1,9 +1,11 @@
 #include "transform/analysis/traffic.h"
 
 #include <algorithm>
+#include <optional>
 #include <unordered_set>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/op_table.h"
@@ -28,7 +30,9 @@ int64_t stride_in(const Expr& expr, const Expr& variable) {
   const bool keeps_pace =
       applies(expr, dsl::trait::kOperator) && expr->op != Op::multiply && expr->op != Op::cast;
   int64_t stride = keeps_pace ? 0 : kScattered;
-  for (const Expr& operand : expr->operands) stride = std::max(stride, stride_in(operand, variable));
+  for (const Expr& operand : expr->operands) {
+    if (stride < kScattered) stride = std::max(stride, stride_in(operand, variable));
+  }
   return stride;
 }
 
@@ -125,7 +129,9 @@ int64_t contiguous_run(const Access& access, const std::vector<Expr>& variables)
 double instruction_estimate(const std::vector<Expr>& roots) { return instructions_using(roots, {}); }
 
 int64_t point_count(const Expr& reduction) {
-  return dsl::element_count(extents_of(bound_variables(reduction)));
+  const int64_t points = count_of(bound_variables(reduction));
+  const std::optional<int64_t> end = typical_end(reduction->op, reduction->operands.back());
+  return end ? std::min(points, std::max(*end, kShortReduction + 1)) : points;
 }
 
 std::vector<Expr> long_reductions(const Stage& stage) {

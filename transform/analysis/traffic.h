@@ -37,7 +37,7 @@ struct Access {
 
 /// About how many instructions one evaluation of `roots` takes, loops included.
 [[nodiscard]] double instruction_estimate(const std::vector<Expr>& roots);
-/// How many points a `reduce` node runs over.
+/// How many points a `reduce` node runs over. A ragged one has its typical count, but is never short.
 [[nodiscard]] int64_t point_count(const Expr& reduction);
 /// A reduction up to this size is written out, and counts as plain arithmetic.
 inline constexpr int64_t kShortReduction = 16;

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "dsl/algebra/floating.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "transform/analysis/readers.h"
@@ -34,7 +35,7 @@ class Merger {
 
   void run() {
     for (Stage& stage : flow_.stages) {
-      if (!is_map(stage) || streamed_.contains(stage.tensor)) continue;
+      if (!is_map(stage) || streamed_.contains(stage.tensor) || has_ragged_reduction(stage.value)) continue;
       std::optional<bool> is_wanted;
       while (merge_one(stage, is_wanted)) {
       }

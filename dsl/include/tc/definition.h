@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,7 +9,7 @@
 
 namespace tc::build {
 
-enum class Reduction : uint8_t { sum, product, min, max };
+enum class Reduction : uint8_t { sum, product, min, max, minimum, maximum, argmin, argmax };
 
 struct Parts;
 
@@ -21,6 +22,9 @@ class Definition {
   [[nodiscard]] ElementType type_variable(std::string name);
   /// A size is a `Size`, a whole number or `ellipsis()`. With none, this is a scalar.
   Tensor input(std::string name, ElementType type, std::vector<Expression> sizes = {});
+  /// A scalar that a call may leave out, if it leaves out all later ones too.
+  Tensor optional_input(std::string name, ElementType type, dsl::Scalar default_value);
+
   /// The statements decide what is not declared.
   [[nodiscard]] Tensor output(std::string name);
   [[nodiscard]] Tensor output(std::string name, ElementType type);
@@ -36,6 +40,9 @@ class Definition {
   void accumulate(Reduction reduction, Expression target, Expression value, std::vector<Clause> where = {});
   /// `results = callee(arguments)`.
   void call(const std::vector<Tensor>& results, std::string callee, std::vector<Expression> arguments);
+
+  /// `for variable in begin:end { ... }`, around the statements that `body` adds.
+  void repeat(const Index& variable, Expression begin, Expression end, const std::function<void()>& body);
 
   /// The definition in the language's syntax, faults and all. Messages give their places in this text.
   [[nodiscard]] std::string text() const;

@@ -120,11 +120,17 @@ struct Clause {
 
 [[nodiscard]] Expression operator-(Expression operand);
 [[nodiscard]] Expression operator!(Expression operand);
+[[nodiscard]] Expression operator~(Expression operand);
 [[nodiscard]] Expression operator*(Expression left, Expression right);
 [[nodiscard]] Expression operator/(Expression left, Expression right);
 [[nodiscard]] Expression operator%(Expression left, Expression right);
 [[nodiscard]] Expression operator+(Expression left, Expression right);
 [[nodiscard]] Expression operator-(Expression left, Expression right);
+[[nodiscard]] Expression operator<<(Expression left, Expression right);
+[[nodiscard]] Expression operator>>(Expression left, Expression right);
+[[nodiscard]] Expression operator&(Expression left, Expression right);
+[[nodiscard]] Expression operator^(Expression left, Expression right);
+[[nodiscard]] Expression operator|(Expression left, Expression right);
 [[nodiscard]] Expression operator<(Expression left, Expression right);
 [[nodiscard]] Expression operator<=(Expression left, Expression right);
 [[nodiscard]] Expression operator>(Expression left, Expression right);
@@ -143,6 +149,9 @@ Expression& operator*=(Expression& product, Expression factor);
 [[nodiscard]] Expression cast(const ElementType& type, Expression operand);
 /// The element, or `fill` where a subscript is out of range.
 [[nodiscard]] Expression pad(Expression read, Expression fill);
+/// As a target: points whose subscripts are out of range are dropped.
+[[nodiscard]] Expression pad(Expression target);
+[[nodiscard]] Expression bitcast(const ElementType& type, Expression operand);
 /// Any built-in function or formula.
 [[nodiscard]] Expression call(std::string function, std::vector<Expression> arguments);
 

@@ -129,7 +129,7 @@ def _register(site: Site, described: tuple[Described, ...]) -> tuple[int, _core.
     options: dict[str, int] = {}
     if function._program._factory is not None:  # It may look at the arrays, or tune on them.
         with jax.core.eval_context():
-            zeros = [jnp.zeros(shape, dtype_of(number)) for number, shape in described]
+            zeros = [jnp.zeros(one.shape, dtype_of(one.type_number)) for one in described]
             _, options = function._planned(site.inputs_of(zeros), requests)
     call = function._prepare_described(site.inputs_of(described), requests)
     return _core.add_xla_call(call, options), call
@@ -145,7 +145,12 @@ def _custom_call(*operands: Any, site: Site) -> list[Any]:
 
 
 def _is_floating(value: Any) -> bool:
-    return bool(jnp.issubdtype(value.dtype, jnp.floating))
+    return bool(jnp.issubdtype(value.dtype, jnp.inexact))
+
+
+def _conjugate(value: Any) -> Any:
+    """A complex cotangent of JAX is the conjugate of the language's gradient."""
+    return jnp.conj(value) if jnp.iscomplexobj(value) else value
 
 
 def _forward(site: Site, inputs: Sequence[Any], learning: Sequence[int]) -> tuple[list[Any], list[Any]]:
@@ -183,7 +188,11 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, site: Site) -> list[An
     """The transpose of a function that is linear in some inputs is its gradient by those."""
     function, inputs = site.function, site.inputs_of(operands)
     linear = [position for position, value in enumerate(inputs) if ad.is_undefined_primal(value)]
-    given = {o: one for o, one in zip(site.outputs, cotangents, strict=True) if not isinstance(one, ad.Zero)}
+    given = {
+        o: _conjugate(one)
+        for o, one in zip(site.outputs, cotangents, strict=True)
+        if not isinstance(one, ad.Zero)
+    }
     if not given:
         return [None] * len(operands)
     origin = function._origin
@@ -201,7 +210,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, site: Site) -> list[An
         filled = [ad.zeros_like_aval(value.aval) if p in linear else value for p, value in enumerate(inputs)]
         wanted = [position - sum(other < position for other in site.saved) for position in linear]
         gradients = _bind(derive("grad", site.plain, wanted, given), [*site.unsaved(filled), *given.values()])
-    found = dict(zip(linear, gradients, strict=True))
+    found = dict(zip(linear, map(_conjugate, gradients), strict=True))
     return [found.get(position) for position in site.places()] + [None] * site.passengers
 
 

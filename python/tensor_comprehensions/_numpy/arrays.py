@@ -11,8 +11,8 @@ from .._frameworks import TYPE_NAMES, Framework
 
 def numpy_type(type_number: int) -> Any:
     name = TYPE_NAMES[type_number]
-    if name == "bfloat16" and "ml_dtypes" not in sys.modules:
-        raise _core.ArgumentError("an output is bfloat16, which NumPy and CuPy lack; import ml_dtypes")
+    if name.startswith(("bfloat16", "float8")) and "ml_dtypes" not in sys.modules:
+        raise _core.ArgumentError(f"an output is {name}, which NumPy and CuPy lack; import ml_dtypes")
     return name
 
 

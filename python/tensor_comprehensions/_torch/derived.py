@@ -105,7 +105,7 @@ class Recomputing(torch.autograd.function._SingleLevelFunction):  # type: ignore
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):  # For the outer levels.
             results = as_tuple(below())
         context.operator = operator
-        context.are_floating = [result.is_floating_point() for result in results]
+        context.are_floating = [result.is_floating_point() or result.is_complex() for result in results]
         context.save_for_forward(*_save(context, inputs, {}))
         return results
 

@@ -40,7 +40,8 @@ class Tensors(Framework):
         return 0 if device == HOST else torch._C._cuda_getCurrentRawStream(device)
 
     def export(self, array: Any) -> object:
-        return to_dlpack(array.resolve_neg() if array.is_neg() else array)
+        is_lazy = array.is_neg() or array.is_conj()
+        return to_dlpack(array.resolve_neg().resolve_conj() if is_lazy else array)
 
     def empty(self, type_number: int, shape: list[int], device: int) -> tuple[Any, int]:
         # By keyword, PyTorch parses the shape once and not twice.

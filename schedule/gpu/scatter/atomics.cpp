@@ -96,6 +96,8 @@ ScatterLayout choose_layout(Context& context, const Stage& stage) {
 Primitive atomic_for(Op op) {
   if (op == Op::add || op == Op::multiply)
     return op == Op::add ? Primitive::atomic_add : Primitive::atomic_multiply;
+  if (op == Op::minimum || op == Op::maximum)
+    return op == Op::minimum ? Primitive::atomic_minimum : Primitive::atomic_maximum;
   return op == Op::min ? Primitive::atomic_min : Primitive::atomic_max;
 }
 

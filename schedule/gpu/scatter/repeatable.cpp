@@ -6,6 +6,7 @@
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
+#include "dsl/op_table.h"
 
 namespace tc::schedule {
 namespace {
@@ -116,7 +117,7 @@ class Rewriter {
 std::vector<Stage> make_repeatable(Context& context, const Stage& stage) {
   const std::optional<Op> op = std::get<Scatter>(stage.form).reduction;
   if (!op) return Rewriter(context, stage).assignment();
-  if (!dsl::is_floating(stage.value->type) || op == Op::min || op == Op::max) return {stage};
+  if (!dsl::is_floating(stage.value->type) || info_of(*op).has(dsl::trait::kExtreme)) return {stage};
   return op == Op::add ? Rewriter(context, stage).fixed_point_sum() : Rewriter(context, stage).search();
 }
 

@@ -1,0 +1,169 @@
+#include "schedule/phases.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <numeric>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "tc/error.h"
+#include "transform/memory/lifetimes.h"
+
+namespace tc::schedule {
+namespace {
+
+using polyhedral::Link;
+using polyhedral::Phase;
+using polyhedral::Phases;
+
+/// A tensor that a loop uses lives through all of it.
+transform::Scratch place_shared_tensors(const Phases& phases) {
+  std::map<TensorId, std::pair<int, int>> spans;  // By the counter of each outermost loop.
+  for (int position = 0; position < std::ssize(phases.list); ++position) {
+    const std::vector<dsl::Loop>& loops = phases.list[position].loops;
+    if (!loops.empty())
+      spans.try_emplace(loops.front().counter, position, position).first->second.second = position;
+  }
+  std::vector<transform::Lifetime> lifetimes;
+  for (int position = 0; position < std::ssize(phases.list); ++position) {
+    const Phase& phase = phases.list[position];
+    const auto [first, last] =
+        phase.loops.empty() ? std::pair(position, position) : spans.at(phase.loops.front().counter);
+    for (const auto& [slot, link] : phase.links) {
+      if (phases.tensors[link.tensor].slot) continue;
+      const auto known = std::ranges::find(lifetimes, link.tensor, &transform::Lifetime::tensor);
+      (known == lifetimes.end() ? lifetimes.emplace_back(link.tensor, first) : *known).last = last;
+    }
+  }
+  transform::Scratch scratch;
+  place_lifetimes({phases.tensors}, lifetimes, scratch);
+  return scratch;
+}
+
+class Linker {
+ public:
+  Linker(const Phases& phases, std::span<const Layout> layouts)
+      : phases_(phases), layouts_(layouts), shared_(place_shared_tensors(phases)) {
+    plan_.temporary_bytes = shared_.total_bytes;
+    plan_.largest_temporary = fmt::format("`{}`, a {}", shared_.largest.name,
+                                          dsl::describe(shared_.largest.type, shared_.largest.shape));
+  }
+
+  Plan run(const Target& target, const Options& options, Trace* trace) && {
+    int first_scope = 0;
+    for (const Phase& phase : phases_.list) {
+      if (phase.flow.stages.empty()) continue;
+      std::vector<Layout> layouts(phase.links.rbegin()->first + 1);
+      std::vector<Operand> operands(layouts.size());
+      for (const auto& [slot, link] : phase.links)
+        std::tie(layouts[slot], operands[slot]) = resolve(link, phase.loops);
+      Flow flow = phase.flow;
+      flow.first_scope = std::exchange(first_scope, first_scope + static_cast<int>(flow.tensors.size()));
+      flow.first_fault_site = static_cast<int>(plan_.fault_messages.size());
+      add(lower(std::move(flow), layouts, target, options, trace), phase.loops, operands);
+    }
+    if (plan_.temporary_bytes > target.memory_bytes)
+      throw DeviceError(fmt::format(
+          "the loops of this call need more memory than the device has; their largest tensor is {}",
+          plan_.largest_temporary));
+    return std::move(plan_);
+  }
+
+ private:
+  [[nodiscard]] std::pair<Layout, Operand> resolve(const Link& link,
+                                                   const std::vector<dsl::Loop>& loops) const {
+    const auto loop = std::ranges::find(loops, link.tensor, &dsl::Loop::counter);
+    if (loop != loops.end())
+      return {{.is_by_value = true}, {Operand::Space::chunk_start, static_cast<int>(loop - loops.begin())}};
+
+    const Tensor& tensor = phases_.tensors[link.tensor];
+    Layout layout = tensor.slot ? layouts_[*tensor.slot] : Layout{};
+    Operand operand =
+        tensor.slot
+            ? Operand{layout.is_by_value ? Operand::Space::value : Operand::Space::argument, *tensor.slot}
+            : Operand{Operand::Space::temporary, 0, shared_.offset_bytes.at(link.tensor)};
+    operand.chunk_stride_bytes.resize(loops.size());
+    if (link.odd_tensor)
+      operand.swap = {static_cast<int>(loops.size()) - 1,
+                      shared_.offset_bytes.at(*link.odd_tensor) - operand.offset_bytes};
+    if (!link.rows.empty() && layout.strides.empty()) layout.strides = dsl::row_major_strides(tensor.shape);
+    for (auto row = link.rows.rbegin(); row != link.rows.rend(); ++row) {
+      const int64_t stride_bytes = layout.strides[row->first] * dsl::size_in_bytes(tensor.type);
+      layout.strides.erase(layout.strides.begin() + static_cast<ptrdiff_t>(row->first));
+      layout.alignment_bytes = static_cast<int>(std::gcd<int64_t>(layout.alignment_bytes, stride_bytes));
+      operand.offset_bytes += row->second.first * stride_bytes;
+      for (size_t k = 0; k < loops.size(); ++k)
+        operand.chunk_stride_bytes[k] += row->second.steps[k] * stride_bytes;
+    }
+    return {layout, operand};
+  }
+
+  /// `own` is an operand of a phase's plan, which lies in `depth` loops and whose slots are `slots`.
+  [[nodiscard]] Operand linked(const Operand& own, const std::vector<Operand>& slots, size_t depth) const {
+    const bool is_slot = own.space == Operand::Space::argument || own.space == Operand::Space::value;
+    Operand operand = is_slot ? slots[own.slot] : Operand{own.space, own.slot, own.offset_bytes};
+    if (own.space == Operand::Space::temporary) operand.offset_bytes += shared_.total_bytes;
+    if (own.space == Operand::Space::chunk_start) operand.slot += static_cast<int>(depth);
+    operand.chunk_stride_bytes.resize(depth);
+    std::ranges::copy(own.chunk_stride_bytes, std::back_inserter(operand.chunk_stride_bytes));
+    operand.map = own.map;
+    return operand;
+  }
+
+  void add(Plan own, const std::vector<dsl::Loop>& loops, const std::vector<Operand>& slots) {
+    const auto first_step = static_cast<int>(plan_.steps.size());
+    for (const dsl::Loop& loop : loops) {
+      const auto [entry, is_new] = loop_positions_.emplace(loop.counter, plan_.chunk_loops.size());
+      if (is_new)
+        plan_.chunk_loops.push_back(
+            {.extent = loop.count, .size = 1, .first_step = first_step, .step_count = 0});
+      plan_.chunk_loops[entry->second].step_count += static_cast<int>(own.steps.size());
+    }
+    for (const ChunkLoop& loop : own.chunk_loops)
+      plan_.chunk_loops.emplace_back(loop).first_step += first_step;
+    for (Step& step : own.steps) {
+      if (auto* launch = std::get_if<Launch>(&step.action))
+        launch->kernel = position_of(own.kernels[launch->kernel]);
+      for (Operand& operand : step.operands) operand = linked(operand, slots, loops.size());
+      step.after.assign(plan_.steps.empty() ? 0 : 1, static_cast<int>(plan_.steps.size()) - 1);
+      step.is_aside = false;
+      plan_.steps.push_back(std::move(step));
+    }
+    plan_.temporary_bytes = std::max(plan_.temporary_bytes, shared_.total_bytes + own.temporary_bytes);
+    for (size_t site = plan_.fault_messages.size(); site < own.fault_messages.size(); ++site)
+      plan_.fault_messages.push_back(own.fault_messages[site]);
+    for (const Decision& decision : own.decisions) {
+      if (std::ranges::count(plan_.decisions, decision.name, &Decision::name) == 0)
+        plan_.decisions.push_back(decision);
+    }
+    std::ranges::move(own.notes, std::back_inserter(plan_.notes));
+  }
+
+  int position_of(const Kernel& kernel) {
+    const auto position = static_cast<int>(std::ranges::find(plan_.kernels, kernel.name, &Kernel::name) -
+                                           plan_.kernels.begin());
+    if (position == std::ssize(plan_.kernels)) plan_.kernels.push_back(kernel);
+    return position;
+  }
+
+  const Phases& phases_;
+  std::span<const Layout> layouts_;
+  transform::Scratch shared_;
+  std::map<TensorId, size_t> loop_positions_;  ///< In the plan, by counter.
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan lower(const Phases& phases, std::span<const Layout> layouts, const Target& target,
+           const Options& options, Trace* trace) {
+  if (phases.list.size() == 1) return lower(phases.list.front().flow, layouts, target, options, trace);
+  return Linker(phases, layouts).run(target, options, trace);
+}
+
+}  // namespace tc::schedule
