@@ -31,7 +31,7 @@ Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts, const W
                             whole.parameters.begin();
       if (position == std::ssize(whole.parameters)) whole.parameters.push_back(parameter);
       whole.parameters[position].is_written |= parameter.is_written;
-      passed += fmt::format(", tc_host_load<{}>(parameters[{}])", type, position);
+      passed += fmt::format(", *({} const*)parameters[{}]", type, position);
     }
     function += ") {\n" + print_for_host(part.body, part.threads, vector_bytes) + "}\n";
   }
@@ -39,13 +39,14 @@ Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts, const W
     std::string text;
     std::string calls;
     for (size_t k = 0; k < parts.size(); ++k) {
-      text += fmt::format("static __attribute__((noinline)) void {}_{}{}", name, k, functions[k]);
+      // GCC 12 drops a call whose only stores are in assembly, unless it is kept from looking into it.
+      text += fmt::format("static __attribute__((noinline, noipa)) void {}_{}{}", name, k, functions[k]);
       calls += fmt::format("  {}_{}(block, is_abandoned, fault{});\n", name, k, arguments[k]);
     }
     return fmt::format(
         "{}extern \"C\" __attribute__((visibility(\"default\")))\n"
         "void {}_entry(void** parameters, char* workspace, int block, bool (*is_abandoned)()) {{\n"
-        "  tc_fault* const fault = tc_host_load<tc_fault*>(parameters[{}]);\n{}}}\n",
+        "  tc_fault* const fault = *(tc_fault**)parameters[{}];\n{}}}\n",
         text, name, whole.parameters.size(), calls);
   };
   const std::string name = fmt::format(

@@ -36,6 +36,7 @@ constexpr auto kFunctions = std::to_array<VectorFunction>({
     {Op::fma, "fma", Serves::vectors}, {Op::copysign, "copysign", Serves::vectors},
     {Op::exact_div, "divide", Serves::vectors}, {Op::exact_sqrt, "sqrt", Serves::vectors},
     {Op::checked_product, "checked_product", Serves::vectors}, {Op::unless_gap, "unless_gap", Serves::vectors},
+    {Op::minimum, "minimum", Serves::vectors}, {Op::maximum, "maximum", Serves::vectors},
     {Op::floor, "floor"}, {Op::ceil, "ceil"}, {Op::trunc, "trunc"}, {Op::rint, "rint"}, {Op::nearbyint, "rint"},
     {Op::round, "round"}, {Op::clamp_unit, "clamp_unit"},
     {Op::divide, "divide"}, {Op::exact_div_by_constant, "divide"},
@@ -64,6 +65,12 @@ std::string call_of(const VectorFunction& function, const std::string& arguments
 
 std::string shortest_vector(const std::string& number, Type type) {
   return fmt::format("tc::simd::spread<{}, {}>({})", cuda_type(type), 16 / dsl::size_in_bytes(type), number);
+}
+
+/// Whether a `uint64` is below 2^32.
+bool is_word(const Expr& value) {
+  if (const std::optional<int64_t> number = as_integer(value)) return std::in_range<uint32_t>(*number);
+  return is_apply(value, Op::cast) && value->operands[0]->type == Type::uint32;
 }
 
 Type without_sign(Type type) {
@@ -140,9 +147,12 @@ std::string VectorSpelling::cast_vector(const std::string& text, Type from, Type
   return convert(text, from, to);
 }
 
-// The processor converts `half` only in vectors.
+// The processor converts `half` only in vectors, and the 8-bit formats are widened by way of it.
 std::string VectorSpelling::cast_number(const std::string& text, Type from, Type to) const {
-  if (from == to || (from != Type::half && to != Type::half) || from == Type::boolean || to == Type::boolean)
+  const auto needs_halves = [](Type type) {
+    return dsl::is_floating(type) && held_type(type) != type && type != Type::bfloat16;
+  };
+  if (from == to || !(needs_halves(from) || to == Type::half) || from == Type::boolean || to == Type::boolean)
     return spell_cast(text, from, to);
   return fmt::format("tc::simd::lane_of<{}>({}, 0)", cuda_type(to),
                      convert(fmt::format("tc::simd::spread<{}, 8>({})", cuda_type(from), text), from, to));
@@ -214,8 +224,11 @@ std::string VectorSpelling::operator_on_vectors(const ir::Compute& compute, Type
     for (const ir::Value& operand : operands) texts.push_back(vector(operand, common));
     return texts;
   };
-  if (applies(operation, dsl::trait::kCompares))
+  if (applies(operation, dsl::trait::kCompares) || is_apply(operation, Op::is_before))
     return as_mask(spell_row(operation->op, all_as(widest == Type::boolean ? Type::int32 : widest)));
+  if (is_apply(operation, Op::multiply) && type == Type::uint64 &&
+      std::ranges::all_of(operation->operands, is_word))
+    return fmt::format("tc::simd::multiply_words({})", dsl::join(all_as(type), ", "));
   const bool is_of_masks = type == Type::boolean && widest == Type::boolean;
   switch (operation->op) {
     case Op::cast:
@@ -234,6 +247,21 @@ std::string VectorSpelling::operator_on_vectors(const ir::Compute& compute, Type
     case Op::divide:
     case Op::modulo:
       return by_power_of_two(compute, type);
+    case Op::bit_and:
+    case Op::bit_or:
+    case Op::bit_xor:
+      return spell_row(operation->op, all_as(type));
+    case Op::shift_left:
+    case Op::shift_right:
+      return convert(
+          fmt::format("tc::simd::{}({})", operation->op == Op::shift_left ? "shift_left" : "shift_right",
+                      dsl::join(all_as(operation->type), ", ")),
+          operation->type, type);
+    case Op::bitcast:
+      if (type == Type::boolean || widest == Type::boolean) return "";
+      return convert(fmt::format("({})({})", vector_type(operation->type),
+                                 vector(operands[0], operation->operands[0]->type)),
+                     operation->type, type);
     case Op::logical_not:
       return "~" + mask(operands[0]);
     case Op::isnan:

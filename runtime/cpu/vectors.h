@@ -54,7 +54,9 @@ using Raw = Either<kOnlyStores<T>, Unsigned<sizeof(T)>, T>;
 template <class T, int N>
 struct Lanes {
   typedef T Type __attribute__((vector_size(N * sizeof(T))));
-  typedef T Unaligned __attribute__((vector_size(N * sizeof(T)), aligned(1), may_alias));
+  struct __attribute__((packed, may_alias)) Unaligned {
+    Type vector;
+  };
 };
 template <class T, int N>
 using Vector = typename Lanes<Raw<T>, N>::Type;
@@ -226,7 +228,24 @@ TC_VECTOR auto gather(const T* base, Offsets offsets) {
 
 template <class T, class Offsets, class M>
 TC_VECTOR auto gather_where(const T* base, Offsets offsets, M mask) {
-  return each<T, kLanes<M>>([&](int lane) { return mask[lane] != 0 ? base[offsets[lane]] : T{}; });
+  using V = Vector<T, kLanes<M>>;
+  if constexpr (kHasMaskedAccess<V> && kHasAvx512<V> && kHasAvx512<Offsets> && sizeof(T) >= 4) {
+    V vector{};
+    unsigned short bits = bits_of(mask);
+#define TC_GATHER(SUFFIX)                           \
+  TC_ASM("vpgather" SUFFIX " (%2,%3,%c4), %0%{%1%}" \
+         : "+&v"(vector), "+Yk"(bits)               \
+         : "r"(base), "v"(offsets), "i"(sizeof(T))  \
+         : "memory")
+    if constexpr (kIsSingle<Offsets> && kIsSingle<V>) TC_GATHER("dd");
+    if constexpr (kIsSingle<Offsets> && !kIsSingle<V>) TC_GATHER("dq");
+    if constexpr (!kIsSingle<Offsets> && kIsSingle<V>) TC_GATHER("qd");
+    if constexpr (!kIsSingle<Offsets> && !kIsSingle<V>) TC_GATHER("qq");
+#undef TC_GATHER
+    return vector;
+  } else {
+    return each<T, kLanes<M>>([&](int lane) { return mask[lane] != 0 ? base[offsets[lane]] : T{}; });
+  }
 }
 
 template <int N, long long kStride, class T, int... kEach>
@@ -238,11 +257,12 @@ template <int N, long long kStride, class T>
 TC_VECTOR Vector<T, N> load(const T* first) {
   using V = Vector<T, N>;
   if constexpr (kStride == 1)
-    return vector_at<N>(first);
+    return vector_at<N>(first).vector;
   else if constexpr (kStride == -1)
-    return shuffle_xor<N - 1, V>(vector_at<N>(first - (N - 1)));
+    return shuffle_xor<N - 1, V>(vector_at<N>(first - (N - 1)).vector);
   else if constexpr (kStride == 2)
-    return pick<0, 4, 2, 0, 1, V>(vector_at<N>(first), vector_at<N>(first + N - 1), NumbersBelow<N>());
+    return pick<0, 4, 2, 0, 1, V>(vector_at<N>(first).vector, vector_at<N>(first + N - 1).vector,
+                                  NumbersBelow<N>());
   else
     return load_apart<N, kStride>(first, NumbersBelow<N>());
 }
@@ -281,7 +301,7 @@ TC_VECTOR void scatter_where(T* base, Offsets offsets, V vector, M mask) {
 template <long long kStride, class T, class V>
 TC_VECTOR void store(T* first, V vector) {
   if constexpr (kStride == 1) {
-    vector_at<kLanes<V>>(first) = vector;
+    vector_at<kLanes<V>>(first).vector = vector;
   } else {
     for (int lane = 0; lane < kLanes<V>; ++lane) first[lane * kStride] = lane_of<T>(vector, lane);
   }
@@ -326,6 +346,12 @@ TC_VECTOR Vector<To, kLanes<V>> convert(V x) {
         __builtin_convertvector(select((x >= From(-0x1p31)) & (x < From(0x1p31)), x, V{}), Result);
     return select(x >= From(0x1p31), splat<Result>(0x7FFFFFFF),
                   select(x < From(-0x1p31), splat<Result>(~0x7FFFFFFF), inside));
+  } else if constexpr (tc_is_same<From, tc_float8_e5m2>) {
+    return convert<To, tc_half>(convert<unsigned short, unsigned char>(x) << 8);
+  } else if constexpr (tc_is_same<From, tc_float8_e4m3>) {
+    const auto bits = convert<unsigned short, unsigned char>(x);
+    const auto halves = (bits & 0x7F) == 0x7F ? bits | 0x7FFF : (bits & 0x80) << 8 | (bits & 0x7F) << 7;
+    return convert<To, float>(256 * convert<float, tc_half>(halves));
   } else if constexpr (tc_is_same<From, tc_bfloat16>) {
     return convert<To, float>((Floats)(__builtin_convertvector(x, Words) << 16));
   } else if constexpr (tc_is_same<From, float> && tc_is_same<To, tc_bfloat16>) {
@@ -405,6 +431,11 @@ TC_VECTOR V add_word_products(V total, Words a, Words b) {
 
 template <class V>
 TC_VECTOR V sqrt(V x) {
+#ifdef __aarch64__
+  if constexpr (sizeof(V) == 16 && kIsSingle<V>) return (V)vsqrtq_f32((float32x4_t)x);
+  if constexpr (sizeof(V) == 16 && !kIsSingle<V>) return (V)vsqrtq_f64((float64x2_t)x);
+#endif
+
   if constexpr (kHasAvx<V>) {
     TC_X86("vsqrtp", "%1, %0", "v"(x));
   } else {
@@ -438,6 +469,38 @@ TC_VECTOR V max(V x, V y) {
 template <class V>
 TC_VECTOR V min(V x, V y) {
   return x != x ? y : smaller(y, x);
+}
+
+template <class V>
+TC_VECTOR V maximum(V x, V y) {
+  return y != y ? y : larger(y, x);
+}
+template <class V>
+TC_VECTOR V minimum(V x, V y) {
+  return y != y ? y : smaller(y, x);
+}
+
+/// Of 64-bit numbers below 2^32. GCC 12 would multiply by a constant with a long chain of shifts.
+template <class V>
+TC_VECTOR V multiply_words(V x, V y) {
+  if constexpr (kHasAvx<V>) {
+    TC_ASM("vpmuludq %2, %1, %0" : "=v"(x) : "v"(x), "v"(y));
+    return x;
+  } else {
+    return x * y;
+  }
+}
+
+template <class V>
+TC_VECTOR V shift_left(V x, V count) {
+  constexpr int kLastBit = 8 * sizeof(Element<V>) - 1;
+  return (Bits<V>)count <= kLastBit ? (V)((Bits<V>)x << (Bits<V>)(count & kLastBit)) : V{};
+}
+
+template <class V>
+TC_VECTOR V shift_right(V x, V count) {
+  constexpr int kLastBit = 8 * sizeof(Element<V>) - 1;
+  return (Bits<V>)count <= kLastBit ? x >> (count & kLastBit) : x >> kLastBit >> 1;
 }
 
 /// `kMode` is x86's: to nearest, down, up, or toward zero.

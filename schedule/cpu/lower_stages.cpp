@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "dsl/algebra/floating.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
@@ -101,7 +101,9 @@ class StageLowerer {
       nest.live = masks_.live_terms(nest, context_.target.is_strict);
       nest.tile = fastest_of(register_tiles_of(context_, nest, true));
       const Expr reduction = long_tuples(values_of(stages)).front();
-      if (progress != Progress::cut && cut_into_pieces(stages, reduction, nest)) return;
+      if (progress != Progress::cut && !has_ragged_reduction(reduction) &&
+          cut_into_pieces(stages, reduction, nest))
+        return;
       if (crowds_the_tile(nest)) {
         std::vector<Expr> order = nest.indices;
         std::erase_if(order,
@@ -135,7 +137,7 @@ class StageLowerer {
   bool rewrite_product(const Stage& stage) {
     constexpr double kLargeProduct = 1 << 16;
     const std::optional<Product> product = find_product(context_, stage);
-    if (!product) return false;
+    if (!product || has_ragged_reduction(product->reduction)) return false;
     if (const OrDeclined<FactoredStages> factored = factor_stage(context_, stage, *product)) {
       context_.enter_phase(stage.tensor, factored->phase);
       for (const Stage& step : factored->stages) add_maps({step}, Progress::multiplied_out);

@@ -9,6 +9,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
 #include "kernel/emitter.h"
+#include "schedule/cpu/reductions.h"
 #include "schedule/cpu/register_tiles.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
@@ -28,20 +29,6 @@ std::vector<Expr> with_short_reductions_unrolled(const std::vector<Expr>& roots)
                           instruction_estimate({node}) <= kMostInstructions;
     return is_short ? unroll(node) : nullptr;
   });
-}
-
-/// The condition without which a term is the identity.
-Expr own_condition(const Expr& reduction) {
-  std::vector<Expr> common;
-  const std::vector<Member> members = members_of(reduction);
-  for (const Member& member : members) {
-    const bool is_masked = is_apply(member.term, Op::select) &&
-                           member.term->operands[2] == identity(member.op, member.term->type);
-    const std::vector<Expr> own = is_masked ? conjuncts(member.term->operands[0]) : std::vector<Expr>{};
-    if (&member == members.data()) common = own;
-    std::erase_if(common, [&](const Expr& conjunct) { return std::ranges::count(own, conjunct) == 0; });
-  }
-  return all_of(common);
 }
 
 /// The read of what the nest wrote one step of `time` before, if it makes one and writes at every step.

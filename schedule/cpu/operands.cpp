@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
@@ -37,7 +38,9 @@ class TableFinder {
 
   std::vector<Table> find(double fixed_costs) && {
     constexpr double kLeastPoints = 2048;
-    if (along_.empty() || points_of(loops_) < kLeastPoints * fixed_costs) return {};
+    if (along_.empty() || (nest_.reduction && has_ragged_reduction(nest_.reduction)) ||
+        points_of(loops_) < kLeastPoints * fixed_costs)
+      return {};
     if (nest_.reduction) search(nest_.reduction->operands.back());
     for (const Write& write : nest_.writes) {
       if (!nest_.reduction) search(write.value);

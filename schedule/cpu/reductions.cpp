@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
@@ -56,12 +57,32 @@ void choose_reduction(const Flow& flow, Nest& nest) {
   for (auto next = variables.begin(); next != variables.end(); ++next) {
     const Expr whole = *next;
     const std::optional<int64_t> divisor = divisor_in(body, whole);
-    if (!divisor) continue;
+    if (!divisor || has_ragged_reduction(written)) continue;
     *next = variable_of(whole->bounds.size() / *divisor);
     next = variables.insert(next + 1, variable_of(*divisor)) - 1;
     body = substitute(body, {whole}, {plus(times(next[0], *divisor), next[1])});
   }
   replace_reduction(nest, written, variables, body);
+}
+
+Expr own_condition(const Expr& reduction) {
+  std::vector<Expr> common;
+  const std::vector<Member> members = members_of(reduction);
+  for (const Member& member : members) {
+    const bool is_masked = is_apply(member.term, Op::select) &&
+                           member.term->operands[2] == identity(member.op, member.term->type);
+    const std::vector<Expr> own = is_masked ? conjuncts(member.term->operands[0]) : std::vector<Expr>{};
+    if (&member == members.data()) common = own;
+    std::erase_if(common, [&](const Expr& conjunct) { return std::ranges::count(own, conjunct) == 0; });
+  }
+  return all_of(common);
+}
+
+std::vector<Expr> indices_of_ends(const Nest& nest) {
+  if (!nest.reduction) return {};
+  std::vector<Expr> ends = conjuncts(own_condition(nest.reduction));
+  std::erase_if(ends, [](const Expr& condition) { return !is_apply(condition, Op::is_before); });
+  return used_by(all_of(ends), nest.indices);
 }
 
 void pair_terms(Context& context, Nest& nest) {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
@@ -19,6 +20,7 @@
 #include "kernel/ir.h"
 #include "plan/processor.h"
 #include "schedule/cpu/operands.h"
+#include "schedule/cpu/reductions.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 
@@ -103,7 +105,7 @@ class WorkCounter {
     }
     if (node->kind == Kind::read) return add_access(node, repeats);
     if (node->kind == Kind::reduce)
-      return add_terms(node, repeats * points_of(bound_variables(node)),
+      return add_terms(node, repeats * static_cast<double>(point_count(node)),
                        loops.empty() ? loops : joined(loops, bound_variables(node)));
     if (node->kind == Kind::apply) add_operations(node, repeats, operations_of(node));
     for (const Expr& operand : node->operands) add(operand, repeats, loops);
@@ -180,12 +182,14 @@ class TileLister {
   }
 
  private:
-  /// The innermost few that are not `in_turn`.
+  /// The innermost few of which a tile may take several values.
   [[nodiscard]] std::vector<Expr> free_indices() const {
     constexpr size_t kMostIndices = 8;
+    const std::vector<Expr> fixed = indices_of_ends(nest_);
     std::vector<Expr> indices;
     for (size_t k = nest_.indices.size(); k-- > 0 && indices.size() < kMostIndices;) {
-      if (nest_.orders[k] != Order::in_turn) indices.push_back(nest_.indices[k]);
+      if (nest_.orders[k] != Order::in_turn && std::ranges::count(fixed, nest_.indices[k]) == 0)
+        indices.push_back(nest_.indices[k]);
     }
     return indices;
   }
@@ -334,7 +338,12 @@ class TileLister {
     };
     const int64_t whole_tiles = count_of(tile.along) / tile.step();
     const int64_t tail_vectors = dsl::ceil_quotient(count_of(tile.along) % tile.step(), tile.lanes);
-    const double steps = points_beside(reduced_);
+    // A ragged reduction typically has fewer terms than its range.
+
+    const double share = nest_.reduction ? static_cast<double>(point_count(nest_.reduction)) /
+                                               static_cast<double>(count_of(reduced_))
+                                         : 1;
+    const double steps = points_beside(reduced_) * share;
     const double least_cycles = waits_for_itself() && !nest_.reduction ? kRoundTripCycles : 0;
     double cycles = 0;
     double instructions = 0;
@@ -354,6 +363,8 @@ class TileLister {
     if (reduces_lanes) {
       cycles += cycles_of(total_of(rest_work, 1, tile.rows), 1) + kLoopCycles +
                 static_cast<double>(tile.rows) * (kCyclesAcrossLanes + static_cast<double>(tile.vectors));
+      if (has_ragged_reduction(nest_.reduction))
+        cycles += cycles_of(total_of(step_work, tile.vectors, tile.rows), tile.lanes) / 2;
     }
     tile.cycles = cycles * points_beside(nest_.indices) *
                       (tile.row ? tiles_in(tile.row->bounds.size(), tile.rows) : 1) +

@@ -18,8 +18,8 @@ Expr clamp(const Expr& value, Interval range) {
 /// What is at least 0 where `condition` holds, if that compares integers, else null. A bound from data is
 /// brought near the other side first, so that the difference cannot wrap.
 Expr slack_of(const Expr& condition) {
-  if ((!is_apply(condition, Op::less) && !is_apply(condition, Op::less_equal)) ||
-      condition->operands[0]->type != Type::int64)
+  const bool is_strict = is_apply(condition, Op::less) || is_apply(condition, Op::is_before);
+  if ((!is_strict && !is_apply(condition, Op::less_equal)) || condition->operands[0]->type != Type::int64)
     return nullptr;
   std::vector<Expr> sides = condition->operands;
   for (const size_t side : {0, 1}) {
@@ -27,7 +27,7 @@ Expr slack_of(const Expr& condition) {
     if (!is_bounded(sides[side]) && is_bounded(other))
       sides[side] = clamp(sides[side], {other->bounds.min - 1, other->bounds.max + 1});
   }
-  const Expr slack = plus(minus(sides[1], sides[0]), condition->op == Op::less ? -1 : 0);
+  const Expr slack = plus(minus(sides[1], sides[0]), is_strict ? -1 : 0);
   return is_bounded(slack) ? slack : nullptr;
 }
 
@@ -47,7 +47,9 @@ Greatest greatest_in(const Box& box, const Expr& expr) {
   Sum sum = as_sum(expr);
   bool is_only_value = true;
   for (auto& [atom, coefficient] : sum.terms) {
-    if (used_by(atom, fixed).size() == atom->variables.size() && dsl::collect({atom}, Kind::reduce).empty()) {
+    // Those that a kernel holds have negative ids.
+    const auto free_count = std::ranges::count_if(atom->variables, [](int id) { return id >= 0; });
+    if (std::ssize(used_by(atom, fixed)) == free_count) {
       atom = substitute(atom, fixed, values);
       continue;
     }

@@ -12,6 +12,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
 #include "plan/processor.h"
+#include "transform/analysis/traffic.h"
 
 namespace tc::schedule::cpu {
 namespace {
@@ -196,7 +197,10 @@ class TaskTimer {
     for (const Axis& axis : tasks_.axes) {
       if (axis.indices[nest].variable == variable) return axis.indices[nest].tile(axis.tile);
     }
-    return variable->bounds.size();
+    const Nest& own = *tasks_.nests[nest];
+    const bool is_reduced = own.reduction && std::ranges::count(own.reduction->operands, variable) > 0;
+    return is_reduced ? std::min(variable->bounds.size(), point_count(own.reduction))
+                      : variable->bounds.size();
   }
 
   [[nodiscard]] double share_of(size_t n) const {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <string>
+#include <vector>
 
 #include "api/device.h"
 #include "plan/processor.h"
@@ -68,6 +69,10 @@ TEST(RegisterTiles, TakeAnyOperatorAndType) {
   EXPECT_TRUE(matches_reference(
       kCpu, {"def f(float(M,N) X) -> (Any, All) { Any(m) max=! X(m,n) > 0.99  All(n) min=! X(m,n) > 0.02 }",
              {{37, 53}}}));
+}
+
+TEST(RegisterTiles, MayBeAllTail) {
+  EXPECT_TRUE(matches_reference(kCpu, {"def f(float(N) X) -> (O) { O(i) = X(i) + 1 }", {{3}}}));
 }
 
 TEST(RegisterTiles, LieAlongSeveralShortIndices) {
@@ -174,6 +179,43 @@ TEST(Masks, BoundTheLoopsOfAReduction) {
       {{67, 67}, {67}}};
   for (const int64_t along : {-1, 0, 1})
     EXPECT_TRUE(matches_reference(kCpu, {sums.source, sums.inputs, {{"s2.along", along}}}));
+}
+
+TEST(Additions, RunInVectors) {
+  EXPECT_TRUE(matches_reference(
+      kCpu, {R"(def f(float(M,N) X, int(M,N) I, float8_e4m3(M,N) E) -> (Place, Bits, Wide, Narrow, Noise) {
+    Place(m) argmax=! X(m,n)
+    Bits(m,n) = popcount((I(m,n) << n - 3) ^ (bitcast(int32, X(m,n)) >> I(m,n) * 5) | ~n & 6)
+    Wide(m,n) = maximum(float(E(m,n)), sqrt(X(m,n)))
+    Narrow(m,n) = float8_e5m2(X(m,n) * 99)
+    Noise(m,n) = random(m, n)
+  })",
+             {signed_values({19, 43}), {19, 43}, random_between(-300, 300, Type::float8_e4m3, {19, 43})}}));
+  const Tensor waves = Tensor::random(Type::float32, {21, 35});
+  EXPECT_TRUE(matches_reference(kCpu, {R"(def f(float(M,N) X) -> (Power, Near, Place, Last) {
+    F(m,k) +=! X(m,n) * exp(complex(0, -k * n / 8.0)) where k in 0:19
+    Power(m,k) = abs(F(m,k))
+    Near, Place = topk(X, 3)
+    Last(m,n) = X(m,n)
+    for t in 0:5 { Last(m,n) = tanh(Last(m,n) + t) }
+  })",
+                                       {waves},
+                                       {},
+                                       false,
+                                       1e-4}));
+}
+
+// A loop over the longest row that there could be would take hours.
+TEST(Additions, StopAtTheEndOfEachRaggedRow) {
+  constexpr int kRows = 1 << 20;
+  std::vector<int> starts(kRows + 1);
+  for (int r = 0; r < kRows; ++r) starts[r + 1] = starts[r] + r % 3 * 10;
+  const Example sums{
+      "def f(int(R) Start, float(P) X) -> (O) { O(r) +=! X(p) where p in Start(r):Start(r+1) }",
+      {Tensor::from(starts, {kRows + 1}),
+       Tensor::from(std::vector<float>(starts.back(), 1), {starts.back()})}};
+  const std::vector<float> totals = run(kCpu, sums).front().to_vector<float>();
+  for (int r = 0; r < kRows; ++r) ASSERT_EQ(totals[r], starts[r + 1] - starts[r]) << r;
 }
 
 TEST(Pieces, KeepALongSumAccurate) {

@@ -264,7 +264,9 @@ class Narrower {
     const Exprs own = take_invariant(window.rest, inner);
     const Expr inside = masked_by(op, own, narrowed(op, inner, masked_by(op, window.rest, term)));
     if (outer.empty()) window.end = select(all_of(gates), window.end, window.first);
-    const bool has_blocks = !is_check_ && window.variable->bounds.size() >= kLeastForBlocks &&
+    // A core takes any task that is free, so long rows need no sharing there.
+    const bool has_blocks = !is_check_ && context_.target.processor == nullptr &&
+                            window.variable->bounds.size() >= kLeastForBlocks &&
                             window.variable->bounds.size() < std::numeric_limits<int32_t>::max() &&
                             used_by(inside, variables_in({window.first, window.end})).empty();
     const Expr total = has_blocks ? by_blocks(op, window, inside) : along(op, window, inside);
