@@ -217,7 +217,11 @@ class Former {
         std::optional<Readout::Sum> sum = as_readout_sum(node, kept);
         fits = fits && sum;
         if (!sum) return node;
-        const bool is_whole = node == value && count_of(kept) == count_of(stage.indices);
+        const Expr total = own_member(0, node->type);
+        const Expr rest = replace({value}, {node}, {total}).front();
+        const bool is_whole = !has_track(rest) && dsl::collect({rest}, Kind::reduce).empty() &&
+                              count_of(kept) == count_of(stage.indices);
+        sum->result = is_whole ? shorten_math(substitute(rest, kept, sum->subscripts)) : total;
         if (is_whole) {
           sum->subscripts = substitute(simplify_all(stage.indices), kept, sum->subscripts);
           stage.form = Swept{};

@@ -250,11 +250,11 @@ class ReadoutKernel {
       guard = all_of({guard, middle_.is_valid});
     }
     std::vector<Store> stores;
-    for (const Expr& value : emitter_.hold(values))
-      stores.push_back(
-          {targets_[s],
-           at(emitter_.offset_of(targets_[s], sum.subscripts), step, plus(place, std::ssize(stores))), value,
-           guard});
+    for (const Expr& value : emitter_.hold(values)) {
+      const auto here = [&](const Expr& expr) { return at(expr, step, plus(place, std::ssize(stores))); };
+      const Expr result = is_contended(sum, layout_) ? value : with_members(here(sum.result), {value}, {});
+      stores.push_back({targets_[s], here(emitter_.offset_of(targets_[s], sum.subscripts)), result, guard});
+    }
     if (!is_contended(sum, layout_)) return emitter_.store(std::move(stores));
     emitter_.will_write(targets_[s]);
     emitter_.when(guard, [&] {
@@ -333,10 +333,18 @@ Parts map_readout(Context& context, const Readout& readout) {
   part.scopes = {context.scope_of(readout.tracks.front().tensor)};
   for (size_t k = 0; k < targets.size(); ++k) {
     if (targets[k] == readout.sums[k].tensor) continue;
-    const std::vector<Expr> elements = element_variables(context.flow.tensors[targets[k]].shape);
-    parts =
-        joined(std::move(parts), map_stage(context, {readout.sums[k].tensor, elements,
-                                                     simplify(read_of(context.flow, targets[k], elements))}));
+    const Readout::Sum& sum = readout.sums[k];
+    const std::vector<Expr> elements = element_variables(context.flow.tensors[sum.tensor].shape);
+    Variables used;
+    std::vector<Expr> places;
+    for (size_t d = 0; d < elements.size(); ++d) {
+      if (sum.subscripts[d]->kind != Kind::variable) continue;
+      used.push_back(sum.subscripts[d]);
+      places.push_back(elements[d]);
+    }
+    const Expr value = with_members(substitute(sum.result, used, places),
+                                    {simplify(read_of(context.flow, targets[k], elements))}, {});
+    parts = joined(std::move(parts), map_stage(context, {sum.tensor, elements, value}));
   }
   return parts;
 }

@@ -24,6 +24,7 @@ struct Readout {
     TensorId tensor = 0;
     Expr term;
     std::vector<Expr> subscripts;
+    Expr result;  ///< What is stored, in terms of those and of the total as member 0.
   };
 
   std::vector<Expr> indices;
