@@ -188,7 +188,7 @@ TEST(Additions, RunInVectors) {
     Bits(m,n) = popcount((I(m,n) << n - 3) ^ (bitcast(int32, X(m,n)) >> I(m,n) * 5) | ~n & 6)
     Wide(m,n) = maximum(float(E(m,n)), sqrt(X(m,n)))
     Narrow(m,n) = float8_e5m2(X(m,n) * 99)
-    Noise(m,n) = random(m, n)
+    Noise(m,n) = random(m, n) where exists X(m,n)
   })",
              {signed_values({19, 43}), {19, 43}, random_between(-300, 300, Type::float8_e4m3, {19, 43})}}));
   const Tensor waves = Tensor::random(Type::float32, {21, 35});
