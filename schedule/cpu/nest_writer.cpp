@@ -251,6 +251,9 @@ class NestWriter {
     variables.erase(variables.begin());
     Solution live = solve_for(variable, term_condition_, box_);
     if (live.certain.empty() && variable->bounds.size() <= kShortReduction) live.span = whole_span(variable);
+    // Which lane takes which term must not depend on where a task's rows start.
+    if (is_along(variable) && tile_.row && live.span.first != integer(0))
+      live = {{aligned(live.span, tile_.step(), variable->bounds.size()).first, live.span.end}};
     const Expr rest =
         replace({term}, live.certain, std::vector(live.certain.size(), dsl::make_boolean(true))).front();
     const Span span = intersection(span_of(variable), live.span);

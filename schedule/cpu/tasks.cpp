@@ -172,8 +172,16 @@ class TaskTimer {
     constexpr double kTaskCycles = 150;
     constexpr double kWakingCycles = 12'000;
     constexpr double kRoundCycles = 3000;
-    double task = kTaskCycles * processor_.fixed_costs + memory_cycles();
-    for (size_t n = 0; n < tasks_.nests.size(); ++n) task += tasks_.nests[n]->tile.cycles * share_of(n);
+    constexpr double kUnhiddenShare = 0.5;  // Of the lesser of arithmetic and traffic.
+    const double live = live_share();
+    double arithmetic = 0;
+    for (size_t n = 0; n < tasks_.nests.size(); ++n) {
+      const Nest& nest = *tasks_.nests[n];
+      const bool is_trimmed = nest.live || tasks_.local.contains(nest.writes.front().tensor);
+      arithmetic += nest.tile.cycles * share_of(n) * (is_trimmed ? live : 1);
+    }
+    const auto [less, more] = std::minmax({arithmetic, memory_cycles() * live});
+    const double task = kTaskCycles * processor_.fixed_costs + more + kUnhiddenShare * less;
     double rounds = 1;
     double together = 1;  // The last tile of an axis may be short.
     for (const Axis& axis : tasks_.axes)
@@ -208,10 +216,22 @@ class TaskTimer {
     double share = 1;
     for (const Expr& index : nest.indices) {
       const int64_t rows = index == nest.tile.row ? nest.tile.rows : 1;
-      const double own = static_cast<double>(dsl::round_up(extent_in_task(n, index), rows)) /
-                         static_cast<double>(dsl::round_up(index->bounds.size(), rows));
-      // A task computes the terms that are live anywhere in its tile.
-      share *= own * (nest.live && dsl::uses(nest.live->condition, index) ? (1 + own) / 2 : 1);
+      share *= static_cast<double>(dsl::round_up(extent_in_task(n, index), rows)) /
+               static_cast<double>(dsl::round_up(index->bounds.size(), rows));
+    }
+    return share;
+  }
+
+  /// A task computes the terms that are live anywhere in its tile. A mask is taken to be a triangle.
+  [[nodiscard]] double live_share() const {
+    double share = 1;
+    for (const Axis& axis : tasks_.axes) {
+      for (size_t n = 0; n < tasks_.nests.size(); ++n) {
+        const std::optional<LiveTerms>& live = tasks_.nests[n]->live;
+        if (live && dsl::uses(live->condition, axis.indices[n].variable))
+          share =
+              std::min(share, (1 + static_cast<double>(axis.tile) / static_cast<double>(axis.extent)) / 2);
+      }
     }
     return share;
   }
@@ -249,8 +269,8 @@ class TaskTimer {
 
   [[nodiscard]] double memory_cycles() const {
     constexpr double kCachedCyclesPerByte = 0.015;
-    constexpr double kSpilledCyclesPerByte = 0.05;
-    constexpr double kFarCyclesPerByte = 0.08;
+    constexpr double kSharedCyclesPerByte = 0.04;
+    constexpr double kFarCyclesPerByte = 0.12;
     constexpr double kRunBytes = 256;       // What starting a run costs.
     constexpr double kLastCacheShare = 16;  // A core's, in second caches.
     std::map<TensorId, Traffic> all;
@@ -267,16 +287,22 @@ class TaskTimer {
     double kept = 0;
     for (const auto& [tensor, traffic] : all) kept += traffic.nests > 1 ? traffic.bytes / cache_bytes : 0;
     const double again = kCachedCyclesPerByte +
-                         std::clamp(kept - 0.5, 0.0, 1.0) * (kSpilledCyclesPerByte - kCachedCyclesPerByte) +
-                         std::min(kept / kLastCacheShare, 2.0) * kFarCyclesPerByte;
+                         std::clamp(kept - 0.5, 0.0, 1.0) * (kSharedCyclesPerByte - kCachedCyclesPerByte) +
+                         std::min(kept / kLastCacheShare, 4.0) * kSharedCyclesPerByte;
     double cycles = 0;
     for (const auto& [tensor, traffic] : all) {
-      const bool is_small = 2 * bytes_of(flow_.tensors[tensor]) <= cache_bytes;
+      const double bytes = bytes_of(flow_.tensors[tensor]);
+      const bool is_written = written_.contains(tensor);
+      // What several tasks read comes from memory once, and then from the last cache.
+      const double reuse = is_written || traffic.bytes > kLastCacheShare * cache_bytes
+                               ? 1
+                               : std::max(1.0, traffic.bytes * static_cast<double>(tasks_.count()) / bytes);
+      const double outside = 2 * bytes <= cache_bytes
+                                 ? kCachedCyclesPerByte
+                                 : kSharedCyclesPerByte + (kFarCyclesPerByte - kSharedCyclesPerByte) / reuse;
       const double first = tasks_.local.contains(tensor)
                                ? again
-                               : (is_small ? kCachedCyclesPerByte : kFarCyclesPerByte) *
-                                     (written_.contains(tensor) ? 2 : 1) *
-                                     (1 + kRunBytes / traffic.run_bytes);
+                               : outside * (is_written ? 2 : 1) * (1 + kRunBytes / traffic.run_bytes);
       cycles += traffic.bytes * (first + (traffic.nests - 1) * again);
     }
     return cycles;
