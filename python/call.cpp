@@ -87,9 +87,9 @@ DLTensor Call::tensor_of(nb::handle value, std::string_view name) {
     return static_cast<DLManagedTensor*>(PyCapsule_GetPointer(value.ptr(), kCapsuleName))->dl_tensor;
   }
   if (PyTuple_Check(value.ptr())) {
-    const dsl::TensorView view{nullptr, static_cast<Type>(nb::cast<int>(value[0])),
-                               nb::cast<Shape>(value[1])};
-    return described_.emplace_back(std::make_unique<Tensor>(view, device_numbered(nb::cast<int>(value[2]))))
+    const dsl::TensorView view{nullptr, static_cast<Type>(nb::cast<int>(value[0])), nb::cast<Shape>(value[1]),
+                               nb::cast<Strides>(value[2])};
+    return described_.emplace_back(std::make_unique<Tensor>(view, device_numbered(nb::cast<int>(value[3]))))
         ->dl_tensor();
   }
   nb::ndarray<nb::ro>& array = arrays_.emplace_back();
@@ -111,7 +111,8 @@ nb::list Call::output_types() const {
   const dsl::Graph& graph = specialization_->problem().graph;
   nb::list types;
   for (const dsl::Output& output : graph.outputs) {
-    types.append(nb::make_tuple(static_cast<int>(output.type), graph.tensors[output.tensor].shape));
+    const dsl::TensorInfo passed = as_passed(graph, output);
+    types.append(nb::make_tuple(static_cast<int>(passed.type), passed.shape));
   }
   return types;
 }

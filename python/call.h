@@ -22,8 +22,8 @@ namespace nb = nanobind;
 /// outputs in the caller's framework and, the first time, chooses the options.
 class Call {
  public:
-  /// An input is a number, a tensor that DLPack exports, or the `(type, shape, device)` of one without data.
-  /// `outputs` is `None`, or has per output a `(request, buffer)`: see `_core.pyi`.
+  /// An input is a number, a tensor that DLPack exports, or the `(type, shape, strides, device)` of one
+  /// without data. `outputs` is `None`, or has per output a `(request, buffer)`: see `_core.pyi`.
   Call(Function function, const nb::list& inputs, nb::handle outputs, uintptr_t stream);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <deque>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -64,22 +65,26 @@ class XlaAllocator : public runtime::Allocator {
 
   void* allocate(int64_t bytes, Stream /*stream*/) override {
     constexpr size_t kAlignmentBytes = 256;
-    bytes_ = static_cast<size_t>(bytes);
+    constexpr size_t kXlasAlignmentBytes = 16;  // It refuses to promise more.
+    bytes_ = static_cast<size_t>(bytes) + kAlignmentBytes;
     XLA_FFI_DeviceMemory_Allocate_Args request{XLA_FFI_DeviceMemory_Allocate_Args_STRUCT_SIZE, nullptr,
-                                               frame_.ctx, bytes_, kAlignmentBytes};
+                                               frame_.ctx, bytes_, kXlasAlignmentBytes};
     check(frame_.api->XLA_FFI_DeviceMemory_Allocate(&request));
-    return request.data;
+    block_ = request.data;
+    size_t room = bytes_;
+    return std::align(kAlignmentBytes, static_cast<size_t>(bytes), request.data, room);
   }
 
-  void release(void* block, Stream /*stream*/) noexcept override {
+  void release(void* /*aligned*/, Stream /*stream*/) noexcept override {
     XLA_FFI_DeviceMemory_Free_Args request{XLA_FFI_DeviceMemory_Free_Args_STRUCT_SIZE, nullptr, frame_.ctx,
-                                           bytes_, block};
+                                           bytes_, block_};
     frame_.api->XLA_FFI_DeviceMemory_Free(&request);
   }
 
  private:
   const XLA_FFI_CallFrame& frame_;
-  size_t bytes_ = 0;  ///< A call takes one block.
+  void* block_ = nullptr;  ///< A call takes one.
+  size_t bytes_ = 0;
 };
 
 void* address_in(void* buffer) { return static_cast<XLA_FFI_Buffer*>(buffer)->data; }

@@ -6,7 +6,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _cupy, _frameworks, _jax, _numpy, _torch
+from . import _core, _cupy, _frameworks, _jax, _layers, _numpy, _torch
+from ._backend import Backend, backend
 from ._core import (
     ArgumentError,
     DeviceError,
@@ -18,8 +19,10 @@ from ._core import (
 )
 from ._einsum import einsum
 from ._frameworks import synchronize
+from ._layer_database import database
+from ._layers import Layer, autotuner_settings, define, small_sizes_autotuner_settings
 from ._options import MappingOptions, make_naive_options_factory
-from ._program import Function, OutputType, Program, compile, define, library
+from ._program import Function, OutputType, Program, compile, library
 from ._requests import SKIP, add_to, overwrite
 from ._testing import assert_almost_equal
 from ._training import make_autograd, make_torch_op
@@ -30,6 +33,7 @@ from ._tuning import (
     make_autotuned_options_factory,
     make_load_from_cache_options_factory,
 )
+from .mapping_options import Options
 
 if TYPE_CHECKING:
     from ._gram.matrix import gram
@@ -38,7 +42,7 @@ else:
     def __getattr__(name: str) -> Any:
         """Imports `gram` on first use, since it alone needs NumPy."""
         if name != "gram":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            return _layers.attribute(name)
         from ._gram.matrix import gram
 
         return gram
@@ -54,11 +58,14 @@ __version__ = _core.version
 __all__ = [
     "SKIP",
     "ArgumentError",
+    "Backend",
     "DeviceError",
     "Error",
     "Function",
     "InternalError",
+    "Layer",
     "MappingOptions",
+    "Options",
     "OutOfMemoryError",
     "OutputType",
     "Program",
@@ -68,8 +75,11 @@ __all__ = [
     "assert_almost_equal",
     "autotune",
     "autotune_and_compile",
+    "autotuner_settings",
+    "backend",
     "compile",
     "cuda_device_count",
+    "database",
     "define",
     "einsum",
     "gram",
@@ -80,5 +90,6 @@ __all__ = [
     "make_naive_options_factory",
     "make_torch_op",
     "overwrite",
+    "small_sizes_autotuner_settings",
     "synchronize",
 ]

@@ -26,6 +26,7 @@ class Function:
     parameter_names: list[str]
     output_names: list[str]
     scalar_flags: list[bool]
+    defaults: dict[str, int | float]
     comment: str
     header: str
     def declaration(self, position: int, /) -> tuple[int | None, int | None]:
@@ -56,7 +57,7 @@ class TuneResult:
 
 class Call:
     """A request in `outputs` is "new" or "skip", or with a buffer "write", "overwrite" or "add". In place of
-    a tensor may stand its type's number, its shape and its device."""
+    a tensor may stand its type's number, its shape, its strides and its device."""
 
     function: Function
     is_loaded: bool

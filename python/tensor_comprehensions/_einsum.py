@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from . import _dynamo
@@ -34,21 +35,26 @@ def _result_labels(term: str | None, operands: list[list[str]]) -> list[str]:
     return labels
 
 
+def labels_of(subscripts: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+    """A label for each dimension of each operand, and of the result."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    if len(terms) != len(ranks):
+        raise ArgumentError(f"`{subscripts}` is for {len(terms)} operands, but {len(ranks)} were given")
+    operands = [_labels(term, rank) for term, rank in zip(terms, ranks, strict=True)]
+    return operands, _result_labels(output if arrow else None, operands)
+
+
 @functools.lru_cache(maxsize=1024)
 def _function_for(subscripts: str, units: tuple[tuple[bool, ...], ...], has_one_type: bool) -> Function:
     """`units` tells for each operand's dimensions whether their extent is 1, so that they are broadcast."""
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    if len(terms) != len(units):
-        raise ArgumentError(f"`{subscripts}` is for {len(terms)} operands, but {len(units)} were given")
-    operands = [_labels(term, len(flags)) for term, flags in zip(terms, units, strict=True)]
-    result = _result_labels(output if arrow else None, operands)
+    operands, result = labels_of(subscripts, [len(flags) for flags in units])
     dimensions = [
         list(zip(labels, flags, strict=True)) for labels, flags in zip(operands, units, strict=True)
     ]
     wide = {label for operand in dimensions for label, is_unit in operand if not is_unit}
 
-    types = ["T" if has_one_type else f"T{position}" for position in range(len(terms))]
+    types = ["T" if has_one_type else f"T{position}" for position in range(len(units))]
     parameters, reads = [], []
     for position, operand in enumerate(dimensions):
         sizes = ",".join("1" if is_unit else f"N_{label}" for label, is_unit in operand)

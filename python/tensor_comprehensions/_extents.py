@@ -94,7 +94,9 @@ def _fit(sizes: Sizes, moves: dict[int, list[Sizes]], extents: dict[Sizes, int])
 def find_formulas(infer: Infer, sizes: Sizes, answer: Sequence[int]) -> Formulas:
     """`answer` is that for `sizes`. If some extent fits no formula, no size is free."""
     alone = {position: _moves(infer, sizes, [position]) for position in range(len(sizes))}
-    found = {(position,): moves for position, moves in alone.items() if len(moves) > 1}
+    found: dict[Sizes, dict[Sizes, Sequence[int]]] = {
+        (position,): moves for position, moves in alone.items() if len(moves) > 1
+    }
     tied = [position for position in alone if (position,) not in found]
     for group in sorted({tuple(other for other in tied if sizes[other] == sizes[one]) for one in tied}):
         if len(group) > 1 and len(moves := _moves(infer, sizes, group)) > 1:

@@ -91,11 +91,11 @@ class Function(Signature, _dynamo.Published):
         return self._strict_twin
 
     def _prepare_described(
-        self, inputs: Sequence[Any], requests: Sequence[Request] | None = None
+        self, inputs: Sequence[Any], requests: Sequence[Request] | None = None, device: int = HOST
     ) -> _core.Call:
-        """For numbers and `Described` arrays. It cannot be run."""
+        """For numbers and `Described` arrays. It can be compiled, but not run."""
         kind, _, ordinal = (self._program._arguments[2] or "").partition(":")
-        device = int(ordinal or 0) if kind == "cuda" else HOST
+        device = int(ordinal or 0) if kind == "cuda" else device
 
         def placed(value: Any) -> Any:
             return (*value, device) if isinstance(value, Described) else value
@@ -197,11 +197,6 @@ def define(
     device: str | None = None,
     strict: bool = False,
 ) -> Program:
-    """Parses and checks the source text `tc`, whose definitions may call those of the library.
-
-    The factory chooses the options whenever a call needs compiling. Calls run where their arrays lie;
-    `device="reference"` runs host arrays through the interpreter instead.
-    """
     return Program(checked_source(tc), mapping_options_factory, device, strict)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -176,6 +177,39 @@ def test_describes_its_definitions() -> None:
     assert OPS.moments.infer(X) == [("Sum", "float32", (2,)), ("Squares", "float32", (2,))]
     with pytest.raises(AttributeError, match=r"`momments`.*moments"):
         OPS.momments(X)
+
+
+def test_takes_inputs_by_name() -> None:
+    assert (
+        INTERPRETED.scale(factor=2, X=X[0]).tolist()
+        == INTERPRETED.scale(X[0], factor=2).tolist()
+        == [2, 4, 6]
+    )
+    for named, message in [({"X": X}, "`X` is given twice"), ({"gain": 1}, "`gain` is none of them")]:
+        with pytest.raises(tc.ArgumentError, match=message):
+            INTERPRETED.scale(X[0], **named)
+    with pytest.raises(tc.ArgumentError, match="not given X"):
+        INTERPRETED.scale(factor=2)
+
+
+def test_explains_a_call_as_tcc_does(tcc: Callable[..., Any]) -> None:
+    source = (
+        "def f<T>(T(N,N) A) -> (O) { Square(i,j) +=! A(i,k) * A(k,j)  O(i,j) +=! Square(i,k) * Square(k,j) }"
+    )
+    f, a = tc.define(source).f, np.empty((2048, 2048), np.float16)
+    for emit, text in (("schedule", f.explain(A=a, arch="sm_90")), ("cuda", f.cuda(a))):
+        shown = tcc(
+            "compile", "-", "--in=A=half:2048x2048", "--arch=sm_90", "--emit", emit, input=source
+        ).stdout
+        assert text.partition("notes:")[0] == shown.partition("notes:")[0]
+    lead = f.explain(a, arch="sm_90").partition("notes:")[0]
+    assert re.search(r"stored temporaries:\n  Square\S*, a \w+\(2048,2048\): \w", lead)
+    assert "tensor cores: in step" in lead
+    # Neither product can be faster than the card's peak of 1e9 operations in a microsecond.
+    assert 34 < float(re.search(r"estimated time: (\S+) us", lead)[1]) < 500
+    assert "tensor cores: not used" in f.explain(a.astype(np.float32), arch="sm_70")
+    with pytest.raises(tc.ArgumentError, match="sm_90"):
+        f.explain(a, arch="hopper")
 
 
 def test_functions_survive_pickling_and_copying() -> None:

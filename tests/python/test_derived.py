@@ -158,6 +158,44 @@ def test_two_orders_in_both_modes_match_finite_differences(name: str) -> None:
     check_derivatives(function(*text), learning(*values))
 
 
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_batch_of_any_input_gives_the_values_and_gradients_of_its_items(name: str) -> None:
+    text, values = PROGRAMS[name]
+    f = function(*text)
+    for position in (p for p, value in enumerate(values) if torch.is_tensor(value)):
+        value = values[position]
+        batch = torch.stack([value, value * 1.25 if value.is_floating_point() else value.flip(0)])
+
+        def item(x: torch.Tensor, *others: Any, position: int = position) -> torch.Tensor:
+            results = f(*others[:position], x, *others[position + 1 :])
+            return results[0] if isinstance(results, tuple) else results
+
+        def at_once(xs: torch.Tensor, *others: Any) -> torch.Tensor:
+            return torch.vmap(lambda x: item(x, *others))(xs).sin()
+
+        def in_turn(xs: torch.Tensor, *others: Any) -> torch.Tensor:
+            return torch.stack([item(x, *others) for x in xs]).sin()
+
+        torch.testing.assert_close(at_once(batch, *values), in_turn(batch, *values))
+        torch.testing.assert_close(gradients(at_once, batch, *values), gradients(in_turn, batch, *values))
+
+
+def test_a_batch_has_a_name_in_programs() -> None:
+    ops = tc.define(
+        """def f(double(N) X, double s) -> (O, Same) { O +=! s * X(i) * X(i)  Same = 2 * s }
+           def g(double(B,N) X) -> (dX) { dX = vmap(grad(f, X, O), X)(X, 3, 1) }""",
+        device="reference",
+    )
+    x = real(2, 3)
+    torch.testing.assert_close(ops.g(x), 6 * x)
+    torch.testing.assert_close(ops["vmap(f)"](x, 3), (3 * x.square().sum(1), torch.full((2,), 6.0).double()))
+    assert [one.shape for one in ops["vmap(f)"](x[:0], 3)] == [(0,), (0,)]
+    with pytest.raises(tc.ArgumentError, match=r"`batch of f` is 2 in `X`.* 3 in `s`"):
+        ops["vmap(f, X, s)"](x, x[0])
+    with pytest.raises(tc.ArgumentError, match="`O` is no input of `f`"):
+        ops["vmap(f, O)"]
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("name", ["attention", "padded_gather", "product", "best_path", "broadcast"])
 def test_the_kernels_give_the_interpreters_gradients(name: str, device: str) -> None:
@@ -327,7 +365,7 @@ TRANSFORMS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo does not know", "ignore:The .grad attribute")
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transforms_give_pytorchs_derivatives(name: str) -> None:
     f, x = function("T(N) X", "S +=! exp(X(i))  O(i) = sin(X(i)) / S"), real(2)

@@ -1,0 +1,106 @@
+"""What Dynamo has found out about each node's value, for the nodes that cannot be run without data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map
+
+UNKNOWN = object()
+"""A value that comes from data, or a tensor that is more than strided memory."""
+
+
+class _Tensor:
+    """Sizes and strides are numbers, or expressions of Dynamo's symbols."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.shape, self.strides = ([*map(_expression, sizes)] for sizes in (tensor.shape, tensor.stride()))
+        self.dtype, self.device = tensor.dtype, tensor.device
+
+
+class _Example(NamedTuple):
+    value: Any
+    requires_grad: bool
+    has_result: bool
+
+
+def _expression(size: Any) -> Any:
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def _summary(leaf: Any) -> Any:
+    if type(leaf) is FakeTensor and leaf.layout == torch.strided and not (leaf.is_conj() or leaf.is_nested):
+        return _Tensor(leaf)
+    return _expression(leaf) if isinstance(leaf, torch.SymInt) else UNKNOWN
+
+
+class Examples:
+    def __init__(self, graph: torch.fx.Graph) -> None:
+        self._examples = {}
+        self.floats: dict[Node, int] = {}
+        """The nodes that give a Python number which Dynamo passes in a tensor, with that input's position."""
+        self._inputs = [node for node in graph.nodes if node.op == "placeholder"]
+        for node in graph.nodes:
+            value = node.meta.get("example_value")
+            learns = any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(value))
+            self._examples[node] = _Example(tree_map(_summary, value), learns, value is not None)
+            is_backed = isinstance(value, float) or (
+                isinstance(value, torch.SymFloat) and value.node.has_hint()
+            )
+            if node.target == "item" and node.args[0] in self._inputs and is_backed:
+                self.floats[node] = self._inputs.index(node.args[0])
+        self.dynamic_inputs = [p for p, node in enumerate(self._inputs) if self._has_symbols(node)]
+
+    def _has_symbols(self, node: Node) -> bool:
+        value = self._examples[node].value
+        sizes = [*value.shape, *value.strides] if isinstance(value, _Tensor) else [value]
+        return not all(size is UNKNOWN or isinstance(size, int) for size in sizes)
+
+    def requires_grad(self, node: Node) -> bool:
+        return self._examples[node].requires_grad
+
+    def has_result(self, node: Node) -> bool:
+        return self._examples[node].has_result
+
+    def symbols_for(self, inputs: Sequence[Any]) -> dict[Any, int]:
+        symbols: dict[Any, int] = {}
+        for position in self.dynamic_inputs:
+            example, given = self._examples[self._inputs[position]].value, inputs[position]
+            if isinstance(example, _Tensor):
+                symbols.update(
+                    zip([*example.shape, *example.strides], [*given.shape, *given.stride()], strict=True)
+                )
+            else:
+                symbols[example] = given
+        return {symbol: value for symbol, value in symbols.items() if getattr(symbol, "is_symbol", False)}
+
+    def like_input(self, node: Node, given: Any) -> Any:
+        if isinstance(given, torch.Tensor) and isinstance(self._examples[node].value, _Tensor):
+            return torch.empty_strided(given.shape, given.stride(), dtype=given.dtype, device=given.device)
+        return given if isinstance(given, int) else UNKNOWN
+
+    def value_of(self, node: Node, symbols: Mapping[Any, int]) -> Any:
+        def make(leaf: Any) -> Any:
+            if not isinstance(leaf, _Tensor):
+                return UNKNOWN
+            sizes = [
+                size if isinstance(size, int) else size.subs(symbols) for size in (*leaf.shape, *leaf.strides)
+            ]
+            if not all(isinstance(size, int) or size.is_Integer for size in sizes):
+                return UNKNOWN
+            numbers, rank = [*map(int, sizes)], len(leaf.shape)
+            return torch.empty_strided(numbers[:rank], numbers[rank:], dtype=leaf.dtype, device=leaf.device)
+
+        return tree_map(make, self._examples[node].value)
+
+    @staticmethod
+    def differs(expected: Any, actual: Any) -> bool:
+        """As it would under some switch of PyTorch that the graph sets."""
+        pairs = zip(tree_leaves(expected), tree_leaves(actual), strict=False)
+        return any(
+            one is UNKNOWN or (one.dtype, one.shape, one.device) != (other.dtype, other.shape, other.device)
+            for one, other in pairs
+            if isinstance(other, torch.Tensor)
+        )

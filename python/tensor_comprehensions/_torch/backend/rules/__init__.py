@@ -1,0 +1,1 @@
+"""How each of PyTorch's operators is written in the language."""

@@ -1,0 +1,147 @@
+"""Operators in terms of simpler ones, where PyTorch's own decomposition would hide their structure.
+
+Values of 16 bits are held in `float` between statements, so nothing here needs to widen them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .table import decomposition
+
+
+def _affine(x: Tensor, like: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Any = None) -> Tensor:
+    if weight is not None:
+        x = x * (weight if shape is None else weight.view(shape))
+    if bias is not None:
+        x = x + (bias if shape is None else bias.view(shape))
+    return x.to(like.dtype)
+
+
+def _standardised(x: Tensor, dimensions: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    variance, mean = torch.var_mean(x, list(dimensions), correction=0, keepdim=True)
+    return (x - mean) * torch.rsqrt(variance + eps), mean, variance
+
+
+def _per_channel(x: Tensor) -> list[int]:
+    return [-1] + [1] * (x.dim() - 2)
+
+
+@decomposition("linear")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _affine(torch.matmul(x, weight.t()), x, None, bias)
+
+
+@decomposition("addmm.default", "baddbmm.default", "addmv.default")
+def add_product(addend: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    if not left.is_floating_point():
+        alpha, beta = int(alpha), int(beta)
+    product = torch.matmul(left, right)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else torch.add(product, addend, alpha=beta)
+
+
+@decomposition("layer_norm")
+def layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    return _affine(_standardised(x, range(-len(shape), 0), eps)[0], x, weight, bias)
+
+
+@decomposition("rms_norm")
+def rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Tensor:
+    eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
+    power = x.square().mean(list(range(-len(shape), 0)), keepdim=True)
+    return _affine(x * torch.rsqrt(power + eps), x, weight, None)
+
+
+@decomposition("group_norm")
+def group_norm(
+    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    grouped = x.unflatten(1, (groups, -1))
+    return _affine(
+        _standardised(grouped, range(2, grouped.dim()), eps)[0].flatten(1, 2),
+        x,
+        weight,
+        bias,
+        _per_channel(x),
+    )
+
+
+@decomposition("instance_norm")
+def instance_norm(
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    means: Any,
+    variances: Any,
+    _uses_own: bool,
+    _momentum: float,
+    eps: float,
+    *_: Any,
+) -> Any:
+    if means is not None or variances is not None:
+        return NotImplemented
+    return _affine(_standardised(x, range(2, x.dim()), eps)[0], x, weight, bias, _per_channel(x))
+
+
+@decomposition("batch_norm")
+def batch_norm(
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    means: Any,
+    variances: Any,
+    is_training: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
+) -> Tensor:
+    shape = _per_channel(x)
+    if not is_training:
+        return _affine(
+            (x - means.view(shape)) * torch.rsqrt(variances.view(shape) + eps), x, weight, bias, shape
+        )
+    result, mean, variance = _standardised(x, [0, *range(2, x.dim())], eps)
+    count = x.numel() // x.shape[1]
+    for running, current, scale in ((means, mean, 1), (variances, variance, count / max(count - 1, 1))):
+        if running is not None:
+            running.copy_(
+                running * (1 - momentum) + current.detach().view(-1).to(running.dtype) * (momentum * scale)
+            )
+    return _affine(result, x, weight, bias, shape)
+
+
+@decomposition("adaptive_avg_pool2d", "adaptive_avg_pool3d")
+def global_pool(x: Tensor, sizes: Sequence[int]) -> Any:
+    return x.mean(list(range(-len(sizes), 0)), keepdim=True) if set(sizes) == {1} else NotImplemented
+
+
+@decomposition("cross_entropy_loss")
+def cross_entropy(
+    x: Tensor,
+    target: Tensor,
+    weight: Any = None,
+    reduction: int = 1,
+    ignored: int = -100,
+    smoothing: float = 0.0,
+) -> Any:
+    """Picks from the scores themselves, so that no table of logarithms is made."""
+    if target.dtype != torch.int64 or weight is not None or smoothing or x.dim() < 2:
+        return NotImplemented
+    counts = target != ignored
+    top = x.amax(1, keepdim=True).detach()
+    spread = (x - top).exp().sum(1).log()
+    picked = x.gather(1, target.masked_fill(target == ignored, 0).unsqueeze(1))
+    losses = torch.where(counts, spread - (picked - top).squeeze(1), 0)
+    if reduction == 0:
+        return losses
+    return losses.sum() if reduction == 2 else (losses.sum() / counts.sum().float()).to(x.dtype)
+
+
+@decomposition("broadcast_in_dim")
+def broadcast_in_dim(x: Tensor, shape: Sequence[int], kept: Sequence[int]) -> Tensor:
+    return x.reshape([x.shape[kept.index(d)] if d in kept else 1 for d in range(len(shape))]).expand(shape)
