@@ -12,16 +12,18 @@
 namespace tc::kernel {
 
 Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts, const Workspace& workspace,
-                       int64_t tasks_per_round, int64_t vector_bytes) {
+                       const std::set<TensorId>& streamed, int64_t tasks_per_round, int64_t vector_bytes) {
   Part whole{.blocks = parts.front().blocks / tasks_per_round};
   std::vector<std::string> functions;
   std::vector<std::string> arguments;
   for (const Part& part : parts) {
     std::string& function = functions.emplace_back("(int block, bool (*is_abandoned)(), tc_fault* fault");
     std::string& passed = arguments.emplace_back();
+    std::set<int> own_streamed;
     for (size_t k = 0; k < part.parameters.size(); ++k) {
       const Part::Parameter& parameter = part.parameters[k];
       const std::string type = parameter_type(flow, parameter);
+      if (streamed.contains(parameter.tensor)) own_streamed.insert(static_cast<int>(k));
       function += fmt::format(", {} p{}", type, k);
       if (workspace.offset_bytes.contains(parameter.tensor)) {
         passed += fmt::format(", ({})(workspace + {})", type, workspace.offset_bytes.at(parameter.tensor));
@@ -33,7 +35,7 @@ Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts, const W
       whole.parameters[position].is_written |= parameter.is_written;
       passed += fmt::format(", *({} const*)parameters[{}]", type, position);
     }
-    function += ") {\n" + print_for_host(part.body, part.threads, vector_bytes) + "}\n";
+    function += ") {\n" + print_for_host(part.body, part.threads, vector_bytes, own_streamed) + "}\n";
   }
   const auto text_for = [&](const std::string& name) {
     std::string text;

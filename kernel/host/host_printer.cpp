@@ -32,14 +32,18 @@ Condition both(const Condition& left, const Condition& right) {
 
 class HostPrinter {
  public:
-  HostPrinter(const ir::Function& function, int lanes, int64_t vector_bytes)
+  HostPrinter(const ir::Function& function, int lanes, int64_t vector_bytes, const std::set<int>& streamed)
       : function_(function),
         lanes_(lanes),
         spreads_(function, lanes),
-        spelling_(function, spreads_, lanes, vector_bytes) {}
+        spelling_(function, spreads_, lanes, vector_bytes) {
+    for (const int number : streamed)
+      streamed_.insert(spelling_.held({ir::Value::Source::parameter, number}));
+  }
 
   std::string print() && {
     print(function_.body);
+    if (!streamed_.empty()) text_ += "  tc::simd::end_streaming();\n";
     return std::move(text_);
   }
 
@@ -88,6 +92,7 @@ class HostPrinter {
 
   /// Where the lanes' addresses follow no rule, the local holds their base, and `offsets_` the rest.
   void operator()(const ir::Offset& offset) {
+    if (streamed_.contains(spelling_.held(offset.base))) streamed_.insert(name_of(function_, offset.result));
     const int scale = scale_of(offset.base);
     std::string index = fmt::format(" + {} * {}ll", spelling_.held(offset.index), scale);
     if (is_vector(offset.result)) {
@@ -143,6 +148,8 @@ class HostPrinter {
     if (!stride) {
       line(fmt::format("tc::simd::scatter_where({}, {}, {}, {});", text(store.address),
                        offsets_.at(store.address.base.number), value, active_mask()));
+    } else if (active_.empty() && stride == 1 && streamed_.contains(spelling_.held(store.address.base))) {
+      line(fmt::format("tc::simd::stream({}, {});", text(store.address), value));
     } else if (active_.empty()) {
       line(fmt::format("tc::simd::store<{}>({}, {});", *stride, text(store.address), value));
     } else {
@@ -311,6 +318,8 @@ class HostPrinter {
   VectorSpelling spelling_;
   std::map<ir::LocalId, Condition> conditions_;
   std::map<ir::LocalId, std::string> offsets_;
+  std::set<std::string> streamed_;  ///< The names of addresses.
+
   std::map<ir::LocalId, int64_t> most_;  ///< Upper bounds of integers.
   std::string active_;                   ///< The mask of the lanes that run, if some may not.
   int mask_depth_ = 0;
@@ -321,8 +330,9 @@ class HostPrinter {
 
 }  // namespace
 
-std::string print_for_host(const ir::Function& function, int lanes, int64_t vector_bytes) {
-  return HostPrinter(function, lanes, vector_bytes).print();
+std::string print_for_host(const ir::Function& function, int lanes, int64_t vector_bytes,
+                           const std::set<int>& streamed) {
+  return HostPrinter(function, lanes, vector_bytes, streamed).print();
 }
 
 }  // namespace tc::kernel

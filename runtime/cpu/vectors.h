@@ -307,6 +307,20 @@ TC_VECTOR void store(T* first, V vector) {
   }
 }
 
+/// Stores past the caches if that fills a whole line of them. Other threads see it after `end_streaming`.
+template <class T, class V>
+TC_VECTOR void stream(T* first, V vector) {
+  if constexpr (kHasMaskedAccess<V> && sizeof(V) == 64) {
+    if ((unsigned long long)first % sizeof(V) == 0) {
+      TC_ASM("vmovntps %1, %0" : "=m"(vector_at<kLanes<V>>(first)) : "v"(vector));
+      return;
+    }
+  }
+  store<1>(first, vector);
+}
+
+TC_VECTOR void end_streaming() { TC_ASM("sfence" ::: "memory"); }
+
 template <long long kStride, class T, class V, class M>
 TC_VECTOR void store_where(T* first, V vector, M mask) {
   if constexpr (kStride != 1 || !kHasMaskedAccess<V>) {

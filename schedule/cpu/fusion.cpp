@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <set>
+#include <string>
 #include <utility>
 
 #include "plan/processor.h"
@@ -62,6 +63,9 @@ class Fuser {
         by_size.emplace(bytes, n);
     }
     for (const auto& [bytes, writer] : by_size) join_readers(writer);
+    for (const auto& [tensor, users] : users_) {
+      if (bytes_of(flow_.tensors[tensor]) > static_cast<double>(context_.target.l2_bytes)) share_reads(users);
+    }
     return std::move(*this).in_order();
   }
 
@@ -95,6 +99,21 @@ class Fuser {
     for (const size_t other : all) {
       if (all.size() > 2 && all.size() <= kMostNests) attempts.push_back({kernel_of_[writer], other});
     }
+    join_best(attempts, nests_[writer].owner, "fuse");
+  }
+
+  /// Kernels that read one large tensor need not depend on each other to gain from one pass over it.
+  void share_reads(const Numbers& readers) {
+    for (auto next = readers.begin(); next != readers.end() && readers.size() <= kMostNests; ++next) {
+      std::vector<Numbers> attempts;
+      for (auto earlier = readers.begin(); earlier != next; ++earlier)
+        attempts.push_back({kernel_of_[*earlier], kernel_of_[*next]});
+      join_best(attempts, nests_[*next].owner, "shared");
+    }
+  }
+
+  /// Of sets of kernels, joins the one that gains most, if the decision called `knob` agrees.
+  void join_best(const std::vector<Numbers>& attempts, TensorId owner, const std::string& knob) {
     std::optional<std::pair<double, Kernel>> best;
     for (const Numbers& attempt : attempts) {
       if (attempt.size() == 1) continue;
@@ -105,7 +124,7 @@ class Fuser {
       for (const size_t number : joining) gain += kernels_.at(number).tasks.cycles;
       if (!best || gain > best->first) best = {gain, *std::move(kernel)};
     }
-    if (!best || !context_.pick_flag(nests_[writer].owner, "fuse", best->first > 0)) return;
+    if (!best || !context_.pick_flag(owner, knob, best->first > 0)) return;
     const Numbers& members = best->second.nests;
     for (const size_t n : members) kernels_.erase(std::exchange(kernel_of_[n], *members.begin()));
     kernels_[*members.begin()] = best->second;

@@ -1,7 +1,9 @@
 #include "schedule/cpu/map_for_cpu.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
@@ -23,6 +25,22 @@ Expr as_product(const Expr& node) {
   const std::optional<double> exponent = is_apply(node, Op::pow) ? as_real(node->operands[1]) : std::nullopt;
   if (exponent != 2 && exponent != 3) return nullptr;
   return rounded(fold(Op::multiply, std::vector(static_cast<size_t>(*exponent), node->operands[0])));
+}
+
+/// An output that nothing here reads, and that would fill the last cache, need not be fetched to be
+/// overwritten.
+void pick_streamed_outputs(Context& context, const std::vector<std::set<size_t>>& readers, Tasks& tasks) {
+  const auto cache_bytes = static_cast<double>(context.target.l2_bytes);
+  for (const Nest* nest : tasks.nests) {
+    for (const Write& write : nest->writes) {
+      if (!nest->is_map || !context.flow.tensors[write.tensor].slot || !readers[write.tensor].empty())
+        continue;
+      const double bytes = bytes_of(context.flow.tensors[write.tensor]);
+      if (bytes > cache_bytes &&
+          context.pick_flag(write.tensor, "past_caches", bytes >= kLastCacheShare * cache_bytes))
+        tasks.streamed.insert(write.tensor);
+    }
+  }
 }
 
 /// Plain reductions share their data in the cache anyway.
@@ -78,7 +96,11 @@ Parts map_for_cpu(Context& context) {
   const std::vector<Nest> nests = nests_of(
       context, update_in_place(context, join_siblings(context, std::move(groups), gains_from_siblings)));
   std::vector<Tasks> kernels = fuse_nests(context, nests);
-  for (Tasks& tasks : kernels) pick_tiles(context, tasks);
+  const std::vector<std::set<size_t>> readers = readers_of(context.flow);
+  for (Tasks& tasks : kernels) {
+    pick_tiles(context, tasks);
+    pick_streamed_outputs(context, readers, tasks);
+  }
   // The lanes make the vectors, so the emitter is to join no neighbouring accesses.
   for (Tensor& tensor : context.flow.tensors) tensor.alignment_bytes = 1;
   Parts parts;

@@ -81,7 +81,7 @@ class ShareFinder {
     Box box;
     for (size_t a = 0; a < tasks_.axes.size(); ++a) {
       const Axis::Index& index = tasks_.axes[a].indices[nest];
-      const int64_t tile = index.tile(tasks_.axes[a].tile);
+      const int64_t tile = tasks_.axes[a].tile_in(nest);
       const Expr first = times(tile_numbers_[a], tile);
       if (tile < index.variable->bounds.size())
         box.emplace_back(index.variable,
@@ -176,7 +176,7 @@ Part write_tasks(Context& context, const Tasks& tasks) {
   const std::vector<Share> shares = ShareFinder(flow, tasks).find();
   std::vector<Part> parts;
   for (const Nest* nest : tasks.nests) parts.push_back(write_nest(flow, *nest, shares[parts.size()]));
-  Part part = write_host_kernel(flow, parts, workspace, tasks.count_per_round(),
+  Part part = write_host_kernel(flow, parts, workspace, tasks.streamed, tasks.count_per_round(),
                                 context.target.processor->vector_bytes);
   part.estimate_us = tasks.cycles / kCyclesPerUs;
   part.description = fmt::format(

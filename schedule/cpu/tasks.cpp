@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -20,12 +22,11 @@ namespace {
 constexpr double kMostWorkspaceBytes = 64 << 20;
 constexpr double kMostTasks = 1 << 30;
 
-/// A read by one nest of what another writes.
+/// Accesses by two nests to one tensor.
 struct Link {
-  size_t writer = 0;
-  const Write* write = nullptr;
-  size_t reader = 0;
-  Expr read;
+  std::array<size_t, 2> nests{};
+  std::array<Expr, 2> accesses;
+  bool is_dependence = false;  ///< The first writes it. Two reads only suggest which indices go together.
 };
 
 /// The index that `subscript` stays with, tile for tile, if the tensor has `extent` elements that way: `i`,
@@ -49,23 +50,49 @@ Axis::Index scaled(const Expr& variable, const Axis::Index& base, int64_t times,
   return {variable, base.times * times / common, base.per * per / common};
 }
 
-/// Gives an index to the end of `link` that has none. False if the link crosses the axis.
-bool follow(const Link& link, const std::vector<const Nest*>& nests, std::vector<Axis::Index>& indices) {
-  Axis::Index& writer = indices[link.writer];
-  Axis::Index& reader = indices[link.reader];
-  for (size_t d = 0; d < link.read->operands.size(); ++d) {
-    const Expr& written = link.write->subscripts[d];
-    const std::optional<Axis::Index> pace =
-        pace_of(link.read->operands[d], written->bounds.size(), *nests[link.reader]);
-    if (!pace || written->kind != Kind::variable) continue;
-    if (reader.variable == pace->variable && !writer.variable)
-      writer = scaled(written, reader, pace->times, pace->per);
-    if (writer.variable == written && !reader.variable)
-      reader = scaled(pace->variable, writer, pace->per, pace->times);
-    if (reader.variable == pace->variable && writer == scaled(written, reader, pace->times, pace->per))
+/// Gives an index to the end of `link` that has none. False if a dependence crosses the axis.
+bool follow(const Flow& flow, const Link& link, const std::vector<const Nest*>& nests,
+            std::vector<Axis::Index>& indices) {
+  const Shape& shape = flow.tensors[link.accesses[0]->id].shape;
+  Axis::Index& first = indices[link.nests[0]];
+  Axis::Index& second = indices[link.nests[1]];
+  for (size_t d = 0; d < shape.size(); ++d) {
+    const auto pace = [&](size_t end) {
+      return pace_of(link.accesses[end]->operands[d], shape[d], *nests[link.nests[end]]);
+    };
+    const std::optional<Axis::Index> early = pace(0);
+    const std::optional<Axis::Index> late = pace(1);
+    if (!early || !late) continue;
+    const int64_t times = late->times * early->per;
+    const int64_t per = late->per * early->times;
+    if (second.variable == late->variable && !first.variable)
+      first = scaled(early->variable, second, times, per);
+    if (first.variable == early->variable && !second.variable)
+      second = scaled(late->variable, first, per, times);
+    if (second.variable == late->variable && first == scaled(early->variable, second, times, per))
       return true;
   }
-  return !writer.variable && !reader.variable;
+  return !link.is_dependence || (!first.variable && !second.variable);
+}
+
+/// The dependences, and then the first reads of each tensor that several nests read.
+std::vector<Link> links_among(const Flow& flow, const std::vector<const Nest*>& nests) {
+  std::vector<Link> links;
+  std::map<TensorId, Link> first_accesses;
+  for (size_t n = 0; n < nests.size() && nests.size() > 1; ++n) {
+    for (const Expr& read : reads_in(flow, *nests[n])) {
+      Link link = first_accesses.try_emplace(read->id, Link{{n}, {read}}).first->second;
+      link.nests[1] = n;
+      link.accesses[1] = read;
+      if (link.nests[0] != n) links.push_back(std::move(link));
+    }
+    for (const Write& write : nests[n]->writes)
+      first_accesses[write.tensor] = {{n}, {target_of(flow, write)}, true};
+  }
+  std::ranges::stable_sort(links, std::greater(), [&](const Link& link) {
+    return link.is_dependence ? HUGE_VAL : bytes_of(flow.tensors[link.accesses[0]->id]);
+  });
+  return links;
 }
 
 /// What the tiles of `index` must be multiples of, for the register tile of `nest`.
@@ -87,15 +114,7 @@ int64_t widened_unit(const Axis& axis, const Axis::Index& index, int64_t unit) {
 }
 
 std::vector<Axis> band_of(const Flow& flow, const std::vector<const Nest*>& nests, bool has_rounds) {
-  std::vector<Link> links;
-  for (size_t reader = 1; reader < nests.size(); ++reader) {
-    for (const Expr& read : reads_in(flow, *nests[reader])) {
-      for (size_t writer = 0; writer < reader; ++writer) {
-        const auto write = std::ranges::find(nests[writer]->writes, read->id, &Write::tensor);
-        if (write != nests[writer]->writes.end()) links.push_back({writer, &*write, reader, read});
-      }
-    }
-  }
+  const std::vector<Link> links = links_among(flow, nests);
   std::vector<Axis> axes;
   for (const Expr& index : nests.back()->indices) {
     const Order order = nests.back()->order_of(index);
@@ -105,8 +124,10 @@ std::vector<Axis> band_of(const Flow& flow, const std::vector<const Nest*>& nest
     bool is_parallel = has_rounds || order == Order::independent;
     for (std::vector<Axis::Index> before; is_parallel && before != axis.indices;) {
       before = axis.indices;
-      is_parallel =
-          std::ranges::all_of(links, [&](const Link& link) { return follow(link, nests, axis.indices); });
+      // A suggestion counts only once the dependences say no more.
+      is_parallel = std::ranges::all_of(links, [&](const Link& link) {
+        return (!link.is_dependence && before != axis.indices) || follow(flow, link, nests, axis.indices);
+      });
     }
     for (size_t n = 0; n < nests.size() && is_parallel; ++n) {
       const Expr& own = axis.indices[n].variable;
@@ -203,7 +224,7 @@ class TaskTimer {
 
   [[nodiscard]] int64_t extent_in_task(size_t nest, const Expr& variable) const {
     for (const Axis& axis : tasks_.axes) {
-      if (axis.indices[nest].variable == variable) return axis.indices[nest].tile(axis.tile);
+      if (axis.indices[nest].variable == variable) return axis.tile_in(nest);
     }
     const Nest& own = *tasks_.nests[nest];
     const bool is_reduced = own.reduction && std::ranges::count(own.reduction->operands, variable) > 0;
@@ -242,7 +263,8 @@ class TaskTimer {
     if (const std::optional<int64_t> divisor = divisor_of(subscript, Op::divide))
       return std::ceil(reach_of(nest, subscript->operands[0]) / static_cast<double>(*divisor));
     double reach = 1;
-    for (size_t k = 0; k < subscript->operands.size(); ++k) {
+    // A condition adds no values, and a search's conditions share so much that a walk of them would not end.
+    for (size_t k = is_apply(subscript, Op::select) ? 1 : 0; k < subscript->operands.size(); ++k) {
       const double own = reach_of(nest, subscript->operands[k]);
       reach = subscript->kind == Kind::linear
                   ? reach + (own - 1) * std::abs(static_cast<double>(subscript->coefficients[k]))
@@ -271,8 +293,7 @@ class TaskTimer {
     constexpr double kCachedCyclesPerByte = 0.015;
     constexpr double kSharedCyclesPerByte = 0.04;
     constexpr double kFarCyclesPerByte = 0.12;
-    constexpr double kRunBytes = 256;       // What starting a run costs.
-    constexpr double kLastCacheShare = 16;  // A core's, in second caches.
+    constexpr double kRunBytes = 256;  // What starting a run costs.
     std::map<TensorId, Traffic> all;
     for (size_t n = 0; n < accesses_.size(); ++n) {
       std::set<TensorId> seen;
@@ -340,8 +361,10 @@ std::optional<Tasks> with_best_tiles(const Context& context, Tasks tasks) {
 
 }  // namespace
 
-int64_t Axis::Index::tile(int64_t of_axis) const {
-  return std::min(dsl::ceil_quotient(of_axis * times, per), variable->bounds.size());
+int64_t Axis::tile_in(size_t nest) const {
+  const Index& index = indices[nest];
+  const int64_t whole = index.variable->bounds.size();
+  return tile < extent ? std::min(tile * index.times / index.per, whole) : whole;
 }
 
 int64_t Tasks::count() const {
@@ -360,7 +383,7 @@ Shape Tasks::tile_of(const Flow& flow, TensorId tensor) const {
   Shape shape = flow.tensors[tensor].shape;
   for (size_t n = 0; n < nests.size(); ++n) {
     if (std::ranges::count(nests[n]->writes, tensor, &Write::tensor) == 0) continue;
-    for (const Axis& axis : axes) shape[axis.indices[n].variable->id] = axis.indices[n].tile(axis.tile);
+    for (const Axis& axis : axes) shape[axis.indices[n].variable->id] = axis.tile_in(n);
   }
   return shape;
 }

@@ -6,10 +6,13 @@
 
 #include "schedule/cpu/nest.h"
 
-// Nests that feed each other share a kernel if they have a *band*: indices along which each reads only what
+// Nests share a kernel if they have a *band*: indices along which each reads only what
 // the others write at the same place. A *task* runs all of them on one tile of the band, so what passes
 // between them stays in one core's cache, and no task waits for another.
 namespace tc::schedule::cpu {
+
+/// How much of the last cache a core can count on, in multiples of its second cache.
+inline constexpr double kLastCacheShare = 16;
 
 /// One dimension of a band.
 struct Axis {
@@ -19,7 +22,6 @@ struct Axis {
     int64_t times = 1;
     int64_t per = 1;
 
-    [[nodiscard]] int64_t tile(int64_t of_axis) const;
     bool operator==(const Index&) const = default;
   };
   std::vector<Index> indices;  ///< Per nest.
@@ -27,6 +29,9 @@ struct Axis {
   int64_t unit = 1;  ///< A tile is a multiple of this, or the whole axis.
   int64_t tile = 1;
   bool is_in_turn = false;  ///< Its tiles have one point, and are rounds.
+
+  /// Along the index of that nest.
+  [[nodiscard]] int64_t tile_in(size_t nest) const;
 };
 
 /// The work of one kernel.
@@ -34,6 +39,7 @@ struct Tasks {
   std::vector<const Nest*> nests;  ///< In order.
   std::vector<Axis> axes;          ///< Those that are in turn first.
   std::set<TensorId> local;        ///< The tensors of which each task keeps just its tile, in its workspace.
+  std::set<TensorId> streamed;     ///< Outputs that are stored past the caches.
   double cycles = 0;               ///< Estimated, on all cores.
 
   [[nodiscard]] int64_t count() const;

@@ -151,6 +151,30 @@ TEST(Tasks, KeepTemporariesOutOfMemory) {
       matches_for_each_choice(kCpu, {layers.source, {signed_values({203, 20}), {70, 20}, {19, 70}}}, "tile"));
 }
 
+TEST(Tasks, SumColumnsInThePassOverTheRows) {
+  const Example both{"def f(float(M,N) X) -> (Rows, Columns) { Rows(m) +=! X(m,n)  Columns(n) +=! X(m,n) }",
+                     {{2048, 1030}}};
+  EXPECT_THAT(plan_for_cpu(both).steps.front().description,
+              testing::AllOf(HasSubstr("Rows"), HasSubstr("Columns")));
+  EXPECT_TRUE(matches_reference(kCpu, both));
+}
+
+TEST(Tasks, StoreLargeOutputsPastTheCaches) {
+  EXPECT_TRUE(matches_reference(
+      kCpu, {"def f(float(M,N) X) -> (O) { O(m,n) = X(m,n) + 1 }", {{1100, 1000}}, {{"s1.past_caches", 1}}}));
+}
+
+TEST(Tasks, CoverReadersOfDifferentLengths) {
+  const Example spread{R"(def f(float(N,K) X) -> (Long, Short) {
+    A(n) +=! X(n,k)
+    Long(i) = A(i/4) where i in 0:4*N
+    Short(i) = A(i/4) where i in 0:4*N-3
+  })",
+                       {{70, 20}},
+                       {{"s1.fuse", 1}}};
+  EXPECT_TRUE(matches_for_each_choice(kCpu, spread, "tile"));
+}
+
 TEST(Tasks, FollowIndicesThatAreScaled) {
   const Example pooled{R"(def f(float(H,W,C) X, float(C) S) -> (O, Wide) {
     A(h,w) +=! X(h,w,c) * S(c)
