@@ -8,6 +8,8 @@
 #include "schedule/assembly/assemble.h"
 #include "schedule/cpu/map_for_cpu.h"
 #include "schedule/gpu/map_groups.h"
+#include "schedule/gpu/products/map_matrix_product.h"
+#include "schedule/gpu/recurrence/selection.h"
 #include "schedule/groups/group.h"
 #include "schedule/trace.h"
 #include "transform/fusion/demand.h"
@@ -107,12 +109,20 @@ constexpr auto kFusionPasses = std::to_array<Pass<Section>>({
      },
      Mode::any,
      Devices::gpus},
+    {{"selections", "computes the keys of a selection where it compares them"},
+     [](Section& section) { feed_selections(section); },
+     Mode::any,
+     Devices::gpus},
     {{"readouts", "keeps the states of recurrences on chip, where only sums read them"},
      [](Section& section) { section.readouts = form_readouts(section); },
      Mode::not_strict,
      Devices::gpus},
     {{"sweeps", "keeps matrix products on chip, with the maps, reductions and products that follow them"},
-     [](Section& section) { section.sweeps = form_sweeps(section, members_in(section.streams)); },
+     [](Section& section) {
+       std::set<TensorId> taken = members_in(section.streams);
+       taken.merge(eight_bit_products(section));
+       section.sweeps = form_sweeps(section, taken);
+     },
      Mode::not_strict,
      Devices::gpus},
     {{"inline", "inlines the temporaries that cost less to compute again than to store"},

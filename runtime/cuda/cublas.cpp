@@ -35,6 +35,7 @@ constexpr int kComputesInFloat = 68;
 constexpr int kComputesInDouble = 70;
 
 int code_of(Type type) {
+  if (dsl::size_in_bytes(type) == 1) return type == Type::float8_e4m3 ? 28 : 29;
   return type == Type::float32 ? 0 : type == Type::float64 ? 1 : type == Type::half ? 2 : 14;
 }
 

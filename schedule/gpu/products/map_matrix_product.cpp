@@ -11,6 +11,7 @@
 #include "schedule/cost/shortlist.h"
 #include "schedule/gpu/products/library_step.h"
 #include "schedule/gpu/products/matrix_form.h"
+#include "transform/analysis/readers.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/guards.h"
 
@@ -139,6 +140,23 @@ void pick_algorithm(Context& context, TensorId tensor, MatrixProduct& call,
 }
 
 }  // namespace
+
+std::set<TensorId> eight_bit_products(const Context& context) {
+  constexpr int64_t kLeastDepth = 512;
+  std::set<TensorId> tensors;
+  if (context.target.architecture < 89) return tensors;
+  const auto is_narrow = [&](const Expr& factor) {
+    return exact_type(context.flow, factor) == Type::float8_e4m3;
+  };
+  for (const Stage& stage : context.flow.stages) {
+    if (!is_map(stage) || !std::ranges::any_of(dsl::collect({stage.value}, Kind::read), is_narrow)) continue;
+    const std::optional<Product> product = find_product(context, stage);
+    if (product && count_of(product->reduced) >= kLeastDepth &&
+        std::ranges::all_of(product->factors, is_narrow))
+      tensors.insert(stage.tensor);
+  }
+  return tensors;
+}
 
 Mapped map_matrix_product(Context& context, const Stage& stage, const Product& product) {
   constexpr size_t kOfferedForms = 4;

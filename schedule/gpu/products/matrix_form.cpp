@@ -73,6 +73,8 @@ bool is_vectored(const MatrixForm& form) {
          is_aligned(form.result, form.call.result_type);
 }
 
+bool is_eight_bits(Type type) { return dsl::size_in_bytes(type) == 1; }
+
 bool is_padded(const MatrixOperand& operand) {
   return operand.rows != count_of(operand.axes.rows) || operand.columns != count_of(operand.axes.columns);
 }
@@ -126,7 +128,10 @@ std::optional<MatrixForm> with_epilogue(MatrixForm form, const Context& context,
   const Type type = flow.tensors[stage.tensor].type;
   const std::optional<Matrices> own =
       strides_of(flow, simplify(read_of(flow, stage.tensor, stage.indices)), type, form.result.axes);
-  if ((type != form.call.factor_type && type != product.type()) || !own || is_padded(form.result) ||
+  const Type factors = form.call.factor_type;
+  const bool is_narrowed =
+      is_eight_bits(factors) ? dsl::is_floating(type) && dsl::size_in_bytes(type) == 2 : type == factors;
+  if ((!is_narrowed && type != product.type()) || !own || is_padded(form.result) ||
       !is_column_major(*own, form.result.axes))
     return std::nullopt;
   form.result.tensor = stage.tensor;
@@ -160,6 +165,7 @@ double call_us(const MatrixForm& form, const Target& target) {
 
   const double speed = type == Type::float32   ? 1
                        : type == Type::float64 ? rates.double_speed
+                       : is_eight_bits(type)   ? 2 * rates.narrow_speed
                        : is_vectored(form)     ? rates.narrow_speed
                                                : rates.unaligned_narrow_speed;
   const auto tiles = [&](int64_t side) {
@@ -210,7 +216,9 @@ std::vector<MatrixProduct> calls_for(Type type, const Product& product, const Ma
 void add_forms(std::vector<MatrixForm>& forms, const Flow& flow, const Product& product,
                const std::vector<Expr>& factors, const MatrixAxes& axes) {
   const Type exact = exact_type(flow, factors[0]);
-  const Type type = exact == exact_type(flow, factors[1]) ? exact : product.type();
+  // The library multiplies no two `float8_e5m2`.
+  const Type type =
+      exact == exact_type(flow, factors[1]) && exact != Type::float8_e5m2 ? exact : product.type();
   const Variables depth = in_read_order(flow, factors, product.reduced);
   for (MatrixProduct& call : calls_for(type, product, axes)) {
     const MatrixOperand result = packed({kNoTensor, {}, axes, call.rows, call.columns}, true);
@@ -220,10 +228,17 @@ void add_forms(std::vector<MatrixForm>& forms, const Flow& flow, const Product& 
                                call.depth, call.columns, factors[1]};
     for (const MatrixOperand& left : operands_for(flow, first, type)) {
       for (const MatrixOperand& right : operands_for(flow, second, type)) {
-        call.left = left.matrices;
-        call.right = right.matrices;
-        call.result = result.matrices;
-        forms.push_back({call, left, right, result});
+        MatrixForm form{call, left, right, result};
+        if (is_eight_bits(type)) {  // Both factors must be contiguous along the depth, in whole vectors.
+          if (left.tensor == kNoTensor) form.left = packed(left, false);
+          if (right.tensor == kNoTensor) form.right = packed(right, true);
+          if (form.left.matrices.row_stride == 1 || form.right.matrices.row_stride != 1 || !is_vectored(form))
+            continue;
+        }
+        form.call.left = form.left.matrices;
+        form.call.right = form.right.matrices;
+        form.call.result = result.matrices;
+        forms.push_back(std::move(form));
       }
     }
   }
@@ -276,6 +291,13 @@ OrDeclined<std::vector<MatrixForm>> matrix_forms(const Context& context, const S
   const bool is_whole = count_of(product.indices) == count_of(stage.indices);
   for (size_t k = 0, count = is_whole ? forms.size() : 0; k < count; ++k) {
     if (auto whole = with_epilogue(forms[k], context, stage, product)) forms.push_back(std::move(*whole));
+  }
+  // A result that is only copied to the stage's tensor may as well be rounded at once.
+  const bool is_bare = stage.value == product.reduction && !product.needs_guard;
+  for (MatrixForm& form : forms) {
+    if (is_bare && form.result.tensor == kNoTensor &&
+        context.flow.tensors[stage.tensor].type == form.call.factor_type)
+      form.call.result_type = form.call.factor_type;
   }
   std::erase_if(forms, [&](const MatrixForm& form) {
     return temporary_bytes(form) > static_cast<double>(context.target.scratch_bytes);

@@ -1,12 +1,16 @@
 #include "schedule/gpu/recurrence/map_recurrence.h"
 
 #include "schedule/gpu/recurrence/scan.h"
+#include "schedule/gpu/recurrence/selection.h"
 #include "schedule/gpu/recurrence/staircase.h"
 #include "schedule/gpu/recurrence/wavefront.h"
 
 namespace tc::schedule {
 
 Parts map_recurrence(Context& context, const Stage& stage, const std::vector<Stage>& followers) {
+  if (followers.empty()) {
+    if (Mapped selection = map_selection(context, stage)) return std::move(*selection);
+  }
   std::vector<Stage> stages{stage};
   stages.insert(stages.end(), followers.begin(), followers.end());
   const OrDeclined<Chain> chain = as_chain(context.flow, stages);
