@@ -112,6 +112,26 @@ std::vector<Statement> with_zeros(const dsl::Graph& graph, const std::vector<Sta
   return all;
 }
 
+/// A gradient copies loops with their counters. Gives each copy a counter of its own, which then names it.
+void separate_counters(dsl::Graph& graph, std::vector<Statement>& statements) {
+  std::vector<dsl::Loop> open;
+  std::map<TensorId, TensorId> counters;
+  for (Statement& statement : statements) {
+    const auto first_new = std::ranges::mismatch(statement.loops, open).in1;
+    for (const dsl::Loop& loop : std::span(first_new, statement.loops.end())) {
+      counters[loop.counter] = static_cast<TensorId>(graph.tensors.size());
+      graph.tensors.push_back(dsl::TensorInfo(graph.tensors[loop.counter]));
+    }
+    open = statement.loops;
+    dsl::Rewriter rename([&](const Expr& node) {
+      const bool is_counter = node->kind == Kind::read && counters.contains(node->id);
+      return is_counter ? dsl::make_read(counters.at(node->id), node->type, {}) : node;
+    });
+    for (Expr* part : {&statement.condition, &statement.target, &statement.value}) *part = rename(*part);
+    for (dsl::Loop& loop : statement.loops) loop.counter = counters.at(loop.counter);
+  }
+}
+
 /// One phase on its way to a flow.
 class PhaseGraph {
  public:
@@ -371,7 +391,9 @@ Phases build_phases(const dsl::Graph& graph, std::span<const Request> requests) 
   std::vector<Statement> statements;
   for (const Statement* statement : needed) statements.push_back(*statement);
   statements = with_zeros(graph, statements);
-  return Divider(graph, requests, statements).run();
+  dsl::Graph own = graph;
+  separate_counters(own, statements);
+  return Divider(own, requests, statements).run();
 }
 
 std::string to_string(const Phases& phases) {

@@ -40,7 +40,7 @@ class Function(Signature, _dynamo.Published):
         `add_to(buffer)`, `overwrite(buffer)`, `SKIP`, or `None` for a new array. `unchecked` changes nothing,
         since a repeated call costs no checks.
         """
-        if named:
+        if named or self.defaults:
             inputs = self._in_order(inputs, named)
         if _dynamo.is_tracing():
             return self._call_in_graph(inputs, outputs)

@@ -55,7 +55,7 @@ TEST(Convert, SaturatesRealsAndWrapsIntegers) {
 
 template <class Format>
 void expect_nearest_even() {
-  for (int bits = 0; bits + 1 < Format::kInfinity; ++bits) {
+  for (int bits = 0; bits + 1 < Format::encode(INFINITY); ++bits) {
     const double low = Format::decode(bits);
     const double middle = (low + Format::decode(bits + 1)) / 2;
     ASSERT_EQ(Format::encode(-low), bits | 0x8000);

@@ -254,7 +254,7 @@ TEST(Errors, InNamesAndTypesAreMarked) {
       {"O = a where @a = b, b = a", "circle"},
       {"O = a where a = 1, @a = 2", "twice"},
       {"O +=! 1 where @N in 0:2", "already the name"},
-      {"O(n) +=! 1 where j in 0:@K(n)", "not a constant"},
+      {"O(n) +=! 1 where j in 0:@X(n)", "integer"},
       {"O = 1 + @...", "is not a value"},
       {"O = 1", "already the name of a parameter", "O, K"},
       {"O(i) = 1", "does not name a parameter", "float(O...) O"},

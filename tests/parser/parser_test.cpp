@@ -90,11 +90,11 @@ TEST(Parser, KeepsTheCommentJustAboveADefinition) {
 TEST(Parser, MarksThePlaceInCharactersWhateverTheLineEndings) {
   for (const std::string end : {"\n", "\r\n", "\r"}) {
     EXPECT_EQ(
-        refusal_of("\uFEFF# Größe" + end + "def f(float a) -> (O) {" + end + "\tO = a ^ 2 # 倍" + end + "}"),
-        "a.tc:3:8: error: expected a statement or `}`, found `^`\n"
-        "   O = a ^ 2 # 倍\n"
+        refusal_of("\uFEFF# Größe" + end + "def f(float a) -> (O) {" + end + "\tO = a @ 2 # 倍" + end + "}"),
+        "a.tc:3:8: error: expected a statement or `}`, found `@`\n"
+        "   O = a @ 2 # 倍\n"
         "         ^\n"
-        "help: write a power as `pow(x, y)`");
+        "help: a matrix product is a sum over an index: `O(i,j) +=! A(i,k) * B(k,j)`");
   }
 }
 
@@ -114,7 +114,7 @@ TEST(Parser, SaysWhatToDoAboutAMistakeInAValue) {
       {"\u03B1", "the character `\u03B1` (U+03B1)"},
       {"\xE9", "the byte 0xE9, which is not UTF-8"},
       {"X[i]", "round brackets"},
-      {"X(i) ** 2", "pow(x, y)"},
+      {"X(i) @ X(i)", "+=!"},
       {"X(i) /* twice */", "a comment starts with"},
       {"X(i) and X(i)", "`&&`"},
       {"X(i) wher i in 0:N", "did you mean `where`?"},

@@ -65,7 +65,9 @@ def _input_gradients(context: Any, backward: Callable[..., Any], gradients: Sequ
     pairing: Pairing = context.pairing
     forms = context.input_forms
     results = as_tuple(backward(*_backward_arguments(context, gradients)))
-    floating = (position for position, (_, dtype, _) in forms.items() if dtype.is_floating_point or dtype.is_complex)
+    floating = (
+        position for position, (_, dtype, _) in forms.items() if dtype.is_floating_point or dtype.is_complex
+    )
     found = dict(zip(pairing.receivers(len(results), forms, floating), results, strict=True))
     entries = [None] * len(pairing.inputs)
     for position, is_needed in enumerate(context.needs_input_grad[-len(entries) :]):
