@@ -22,6 +22,11 @@ def cosine<T>(T(N,D) X, T(M,D) Y) -> (G) {
     G(n,m) = XY(n,m) / sqrt(XX(n,n) * YY(m,m))
 }
 
+def powers<T>(T(N,D) X, T(M,D) Y, T shift = 1) -> (Plain, Square) {
+    Plain = dot(X, Y)
+    Square(n,m) = (Plain(n,m) + shift) ** 2
+}
+
 def lookup(float(N,D) X, float(M,D) Y) -> (G) { G(n,m) = Y(m, int(X(n,0))) }
 """
 

@@ -21,6 +21,26 @@ def test_myrtle_agrees_with_neural_tangents(network: str) -> None:
     assert_allclose(actual, expected[network], rtol=1e-9)
 
 
+RESIDUAL = """def residual<T>(T(N,H,W,C) X, T(M,H,W,C) Y) -> (G, NTK) {
+    K, Kxx, Kyy = embed(X, Y)
+    Tangent = full_like(K, 0)
+    K, Tangent = conv_layer_ntk(K, Tangent, 3, 2, 1.5, 0.25)
+    Kxx = conv_layer(Kxx, 3, 2, 1.5, 0.25)
+    Kyy = conv_layer(Kyy, 3, 2, 1.5, 0.25)
+    K, Kxx, Kyy, Tangent = residual_block_ntk(K, Kxx, Kyy, Tangent)
+    K, Tangent = conv_layer_ntk(K, Tangent, 4, 3, 0.5, 0.125)
+    G, NTK = read_out_ntk(K, Tangent)
+}"""
+
+
+@pytest.mark.parametrize("name", [*(f"{network}_ntk" for network in NETWORKS), "residual"])
+def test_tangent_kernels_agree_with_neural_tangents(name: str) -> None:
+    expected = np.load(Path(__file__).parent / "data/neural_tangents.npz")
+    network = tc.define(RESIDUAL).residual if name == "residual" else name
+    actual = tc.gram(network, expected["x"], expected["y"], device="cuda" if HAS_GPU else "reference")
+    assert_allclose(actual, expected[name], rtol=1e-9, strict=True)
+
+
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_any_tiling_gives_the_whole_matrix(kernels: Any, points: Any, tmp_path: Path, on_disk: bool) -> None:
     for case, (rows, columns, tile) in enumerate(np.random.default_rng(1).integers(1, 12, (20, 3)).tolist()):
@@ -208,7 +228,7 @@ def test_the_bar_counts_pairs_and_shows_the_time_left(kernels: Any, points: Any,
         (") -> (G) { G(m,n) = X(n,0) * Y(m,0) }", "cannot be computed in tiles"),
         (") -> (G) { S +=! X(n,0)  G(n,m) = X(n,0) * Y(m,0) / S }", "cannot be computed in tiles"),
         (") -> (G) { G(n) = X(n,0) }", r"one value for each pair.*\(4,\)"),
-        (") -> (G, H) { G(n,m) = X(n,0) * Y(m,0)  H = X(0,0) }", "one output"),
+        (") -> (G, H) { G(n,m) = X(n,0) * Y(m,0)  H = X(0,0) }", "one value for each pair.*`H`"),
         (", float s) -> (G) { G(n,m) = s * X(n,0) * Y(m,0) }", r"takes \(s\), not \(\)"),
     ],
 )
@@ -242,3 +262,15 @@ def test_a_nan_in_the_matrix_names_its_pair(kernels: Any, points: Any) -> None:
 def test_a_wrong_setting_is_named(kernels: Any, points: Any, settings: dict[str, Any], message: str) -> None:
     with pytest.raises(tc.ArgumentError, match=message):
         tc.gram(**{"network": kernels.dot, "x": points(3, 3), **settings})
+
+
+def test_both_kernels_share_their_streams() -> None:
+    x, y = np.random.default_rng(0).standard_normal((2, 2, 8, 8, 3), np.float32)
+    fused = tc.library(device="cuda:0" if HAS_GPU else "emulator").myrtle7_ntk
+    assert (
+        tc.library()
+        .myrtle7_ntk.explain(*np.empty((2, 8, 32, 32, 3), np.float32), arch="sm_90")
+        .count(": a stream")
+        == 3
+    )
+    assert_allclose(tc.gram(fused, x, y), tc.library(device="reference").myrtle7_ntk(x, y), rtol=1e-4)

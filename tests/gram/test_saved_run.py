@@ -157,7 +157,7 @@ def test_other_data_or_another_network_is_refused(
 @pytest.mark.parametrize(
     ("suffix", "damage", "message"),
     [
-        (".run", lambda data: data.replace(b'"version": 1', b'"version": 2'), "a later release"),
+        (".run", lambda data: data.replace(b'"version": 1', b'"version": 3'), "a later release"),
         (".run", lambda data: data[:-1], "damaged"),
         (".run", lambda data: data[:-1] + b"?", "damaged"),
         (".run", lambda data: data[9:], "damaged"),

@@ -156,6 +156,7 @@ def add_image_kernels() -> None:
     layer("patch_products_instance_norm", lambda v: centred(patches(v, 3)), x, y, 3)
     layer("conv_valid", lambda v: patches(v, 2, False), k, 2)
     layer("conv", lambda v: patches(v, 4), k, 4)
+    layer("conv_layer", lambda v: 2 * patches(v, 3)[:, 1::2, ::2], k, 3, 2, 4.0, 0.0)
     layer("conv_instance_norm", lambda v: centred(patches(v, 5)), k, 5)
     layer("instance_norm", centred, k)
     layer("group_norm", scaled, k, kxx, kyy)
@@ -163,6 +164,7 @@ def add_image_kernels() -> None:
     ENTRIES["mean_over_pixels"] = Entry((k,), lambda: x.mean((1, 2)) @ y.mean((1, 2)).T)
     ENTRIES["cosines"] = Entry((k, kxx, kyy), partial(angles, x, y))
     forward("relu_dual", relu_dual, real(9))
+    forward("relu_dual_slope", lambda c: 0.5 + np.arcsin(c) / np.pi, real(9))
     duals: dict[str, tuple[Any, ...]] = {
         "arccos_relu": (relu_dual,),
         "quadratic": (lambda c: c**2,),
@@ -173,6 +175,10 @@ def add_image_kernels() -> None:
     for (name, (dual, *scalars)), suffix in product(duals.items(), ("", "_projected")):
         ENTRIES[name + suffix] = Entry((k, kxx, kyy, *scalars), partial(activated, dual, bool(suffix), x, y))
 
+    def residual(v: Array) -> Array:
+        return np.concatenate([v, patches(through_dual(relu_dual, patches(v, 3)), 3)], -1)
+
+    triple("residual_block", residual, k, kxx, kyy)
     triple("embed", lambda v: v, x, y)
     triple("halve", lambda v: pooled(v, 2), k, kxx, kyy)
     for suffix, dual in (("", relu_dual), ("_gaussian", lambda c: np.exp(c - 1))):
@@ -448,7 +454,7 @@ add_signals_and_photos()
 
 def run(tcc: Tcc, folder: Path, name: str, inputs: tuple[Any, ...], device: str, dtype: Any) -> list[Array]:
     shown = re.sub(r"#.*", "", tcc("library", "show", name).stdout)
-    parameters = re.findall(r"[\w)] (\w+)[,)]", shown.split("->")[0])
+    parameters = re.findall(r"[\w)] (\w+)(?: = [^,)]+)?[,)]", shown.split("->")[0])
     call = [f"library:{name}", "--device", device]
     for parameter, value in zip(parameters, inputs, strict=True):
         if isinstance(value, np.ndarray):
@@ -473,9 +479,36 @@ def check(tcc: Tcc, folder: Path, label: str, device: str, dtype: Any, tolerance
         )
 
 
+LAYER_TESTS = "test_layers_against_pytorch.py"
+# By tests/gram/test_matrix.py against Neural Tangents, and by tests/python/test_additions.py against Random123.
+TESTED_IN_NETWORKS = [
+    *(f"myrtle{depth}{suffix}_ntk" for depth in (5, 7, 10) for suffix in ("", "_gaussian")),
+    *(
+        f"{name}_ntk"
+        for name in (
+            "conv_layer",
+            "first_conv",
+            "conv",
+            "relu",
+            "gaussian",
+            "conv_relu",
+            "conv_gaussian",
+            "halve",
+            "residual_block",
+            "read_out",
+        )
+    ),
+    *("philox_round", "random_bits", "random", "dropout_factor"),
+]
+
+
 def test_every_definition_is_tested_and_described(tcc: Tcc) -> None:
     lines = [line.split(maxsplit=1) for line in tcc("library", "list").stdout.splitlines()]
-    assert {line[0] for line in lines} == {label.partition(":")[0] for label in ENTRIES}
+    elsewhere = re.findall(
+        r'^    "(\w+)": \(', Path(__file__).with_name(LAYER_TESTS).read_text(), re.MULTILINE
+    )
+    tested = {*(label.partition(":")[0] for label in ENTRIES), *elsewhere, *TESTED_IN_NETWORKS}
+    assert {line[0] for line in lines} == tested
     assert all(len(line) == 2 for line in lines)
 
 

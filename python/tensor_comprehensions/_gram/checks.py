@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core import ArgumentError
-from .tiling import Tile
+from .tiling import Tile, mirrored
 
 Compute = Callable[[Any, Any], Any]
 
@@ -18,7 +18,7 @@ _SHARE_OF_A_STEP = 1 / 32
 
 def check_no_nan(name: str, tile: Tile, values: Any) -> None:
     if np.isnan(values).any():
-        row, column = np.argwhere(np.isnan(values))[0]
+        row, column = np.argwhere(np.isnan(values))[0, -2:]
         pair = int(tile.rows.computed.start + row), int(tile.columns.computed.start + column)
         raise ArgumentError(f"`{name}` gives a NaN for the pair {pair}, though both items are finite")
 
@@ -40,11 +40,12 @@ class Checks:
     def __init__(self, name: str, compute: Compute) -> None:
         self._name = name
         self._compute = compute
-        self._largest = 0.0
+        self._largest: Any = 0.0
 
     def note_magnitude(self, values: Any) -> None:
-        """Learns how large the matrix's values get, which a small tile does not show."""
-        self._largest = max(self._largest, float(np.abs(values[np.isfinite(values)] * 1.0).max(initial=0)))
+        """Learns how large each output's values get, which a small tile does not show."""
+        sizes = np.abs(np.where(np.isfinite(values), values, 0).astype(np.float64))
+        self._largest = np.maximum(self._largest, sizes.max((-2, -1), keepdims=True, initial=0))
 
     def _differ_by_rounding(
         self, blocks: Sequence[Any], first: Any, second: Any, again: Callable[..., Sequence[Any]]
@@ -64,7 +65,7 @@ class Checks:
             gap = np.abs(first - second)
             allowed = epsilon**0.5 * np.minimum(np.abs(first), np.abs(second)) + np.finfo(first.dtype).tiny
             is_open = ~((first == second) | (gap <= allowed) | (np.isnan(first) & np.isnan(second)))
-            if not (gap[is_open] <= epsilon ** (1 / 3) * self._largest).all():
+            if not (gap <= epsilon ** (1 / 3) * self._largest)[is_open].all():
                 return False
             random = np.random.default_rng(0)
             for _ in range(_TRIALS):
@@ -81,23 +82,27 @@ class Checks:
 
     def check_symmetric(self, items: Any, values: Any, compute: Compute) -> None:
         """`values` is what `compute` gives for `items` with themselves."""
-        self._check_orders([items], values, values.T, lambda x: (again := compute(x, x), again.T))
+        self._check_orders(
+            [items], values, mirrored(values), lambda x: (again := compute(x, x), mirrored(again))
+        )
 
     def check_mirrored(self, x: Any, y: Any, values: Any) -> None:
-        compute = self._compute
-        self._check_orders([x, y], values, compute(y, x).T, lambda x, y: (compute(x, y), compute(y, x).T))
+        def swapped(x: Any, y: Any) -> Any:
+            return mirrored(self._compute(y, x))
+
+        self._check_orders([x, y], values, swapped(x, y), lambda x, y: (self._compute(x, y), swapped(x, y)))
 
     def _check_orders(
-        self, blocks: Sequence[Any], values: Any, mirrored: Any, again: Callable[..., Sequence[Any]]
+        self, blocks: Sequence[Any], values: Any, others: Any, again: Callable[..., Sequence[Any]]
     ) -> None:
-        if not self._differ_by_rounding(blocks, values, mirrored, again):
+        if not self._differ_by_rounding(blocks, values, others, again):
             raise ArgumentError(f"`{self._name}` is not symmetric: give the data as both `x` and `y`")
 
     def check_pairwise(self, x: Any, y: Any, values: Any) -> None:
         """Moves some items of `x` and `y` and drops others. The `values` of their pairs must follow."""
         rows, columns = np.arange(len(x))[::-1] // 2, (np.arange(len(y)) // 2 - 1) % len(y)
         moved = self._compute(x[rows], y[columns])
-        places = np.ix_(rows, columns)
+        places = (..., *np.ix_(rows, columns))
         if not self.agree((x, y), values[places], moved, lambda matrix: matrix[places]):
             raise ArgumentError(
                 f"`{self._name}` cannot be computed in tiles: its value at (n, m) must depend on nothing but "

@@ -11,6 +11,7 @@ import ray
 from .._core import ArgumentError, DeviceError, Error
 from .devices import LANES_PER_GPU, LocalWorkers, is_gpu
 from .network import Network
+from .tiling import Entries
 
 # Besides these, a tile may be handed to each worker once before that worker is known to be lost.
 _ATTEMPTS = 3
@@ -40,7 +41,7 @@ class ClusterWorkers:
     that Ray itself restarts would hold its tiles for as long as its machine is away.
     """
 
-    def __init__(self, network: Network, dtype: Any, device: str) -> None:
+    def __init__(self, network: Network, entries: Entries, device: str) -> None:
         resource = "GPU" if is_gpu(device) else "CPU"
         self._count = int(ray.cluster_resources().get(resource, 0))
         if self._count == 0:
@@ -50,7 +51,7 @@ class ClusterWorkers:
         self._actor_class = ray.remote(
             num_gpus=int(is_gpu(device)), num_cpus=int(not is_gpu(device)), max_concurrency=self._lanes
         )(LocalWorkers)
-        self._actor_arguments = (network, dtype, [device])
+        self._actor_arguments = (network, entries, [device])
         self._lock = threading.Lock()
         self._calls = threading.Semaphore(self.width)
         self._actors: set[Any] = set()

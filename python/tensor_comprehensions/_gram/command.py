@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add("x", metavar="X.npy", help="the items of the rows")
     add("y", metavar="Y.npy", nargs="?", help="the items of the columns; by default those of the rows")
     add("-o", "--out", metavar="PATH.npy", required=True, help="appears when the matrix is finished")
+    add("--extends", metavar="PATH.npy", help="a finished matrix of the data's first items, to take over")
     add("--def", dest="name", help="the definition, if FILE has several")
     add(
         "--in",
@@ -85,6 +86,7 @@ def _run(flags: argparse.Namespace) -> None:
         flags.x,
         flags.y,
         out=flags.out,
+        extends=flags.extends,
         arguments=dict(flags.arguments),
         layout=flags.layout,
         dtype=flags.dtype,
@@ -93,7 +95,7 @@ def _run(flags: argparse.Namespace) -> None:
         ray=flags.ray,
         progress=not flags.quiet,
     )
-    print(f"{flags.out}: {matrix.dtype}({matrix.shape[0]},{matrix.shape[1]})")
+    print(f"{flags.out}: {matrix.dtype}({','.join(map(str, matrix.shape))})")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

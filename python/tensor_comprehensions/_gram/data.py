@@ -114,17 +114,18 @@ class DataSet:
             block = np.ascontiguousarray(widened(self._array[items]), self.dtype)
         return block / self.dtype.type(255) if self.is_scaled else block
 
-    def scan(self) -> dict[str, object]:
-        """Checks that all values are finite. Returns what tells this data from any other."""
+    def scan(self, count: int | None = None) -> dict[str, object]:
+        """Checks that the first `count` items, or all, are finite. Returns what tells them from any others."""
+        count = len(self) if count is None else min(count, len(self))
         digest = hashlib.sha256()
         step = max(_SCAN_ELEMENTS // math.prod(self.item_shape), 1)
-        for start in range(0, len(self), step):
-            block = self[start : start + step]
+        for start in range(0, count, step):
+            block = self[start : min(start + step, count)]
             if not np.isfinite(block).all():
                 item, *place = np.argwhere(~np.isfinite(block))[0].tolist()
                 raise self._not_finite(start + item, tuple(place))
             digest.update(block.data)
-        return {"shape": list(self._array.shape), "dtype": self.dtype.name, "sha256": digest.hexdigest()}
+        return {"shape": [count, *self.item_shape], "dtype": self.dtype.name, "sha256": digest.hexdigest()}
 
     def _not_finite(self, item: int, place: tuple[int, ...]) -> ArgumentError:
         value = widened(self._array[item : item + 1])[(0, *place)]

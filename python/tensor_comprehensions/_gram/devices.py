@@ -11,7 +11,7 @@ from .._frameworks import HOST, TYPE_NAMES, Own
 from .._program import Function
 from .._requests import overwrite
 from .network import Network
-from .tiling import compute_in_tiles
+from .tiling import Entries, compute_in_tiles
 
 # While one lane copies, the other keeps the GPU busy.
 LANES_PER_GPU = 2
@@ -49,9 +49,9 @@ def is_gpu(device: str) -> bool:
 class _Lane:
     """Buffers on one device, for one tile at a time. The calling thread's own stream does the work."""
 
-    def __init__(self, function: Function, arguments: Sequence[Any], dtype: Any, device: str) -> None:
+    def __init__(self, function: Function, arguments: Sequence[Any], entries: Entries, device: str) -> None:
         self._function = function
-        self._dtype = dtype
+        self._entries = entries
         self._ordinal = int(device.removeprefix("cuda:")) if is_gpu(device) else HOST
         self._arguments = [self._resident(value) for value in arguments]
         self._buffers: list[_core.Tensor] = []
@@ -79,25 +79,27 @@ class _Lane:
             self._piece_side, self._buffers = (side + 1) // 2, []
 
     def _run(self, x: Any, y: Any) -> Any:
-        values = np.empty((len(x), len(y)), self._dtype)
-        self._buffers = self._buffers or [self._allocate(like) for like in (x, y, values)]
-        x_buffer, y_buffer, output = self._buffers
+        values = np.empty(self._entries.shape_for(len(x), len(y)), self._entries.dtype)
+        matrices = values.reshape(-1, len(x), len(y))
+        self._buffers = self._buffers or [self._allocate(like) for like in (x, y, *matrices)]
+        x_buffer, y_buffer, *outputs = self._buffers
         x_buffer.write(x, Own.STREAM_PER_THREAD)
         y_buffer.write(y, Own.STREAM_PER_THREAD)
-        self._function(x_buffer, y_buffer, *self._arguments, outputs=overwrite(output))
-        output.read(values, Own.STREAM_PER_THREAD)
+        self._function(x_buffer, y_buffer, *self._arguments, outputs=[overwrite(one) for one in outputs])
+        for output, matrix in zip(outputs, matrices, strict=True):
+            output.read(matrix, Own.STREAM_PER_THREAD)
         return values
 
 
 class LocalWorkers:
     """All tiles must have one shape."""
 
-    def __init__(self, network: Network, dtype: Any, devices: Sequence[str]) -> None:
+    def __init__(self, network: Network, entries: Entries, devices: Sequence[str]) -> None:
         self._idle: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
         for device in devices:
             function = network.on(device)
             for _ in range(LANES_PER_GPU if is_gpu(device) else 1):
-                self._idle.put(_Lane(function, list(network.arguments.values()), dtype, device))
+                self._idle.put(_Lane(function, list(network.arguments.values()), entries, device))
         self.width = self._idle.qsize()
 
     def compute(self, x: Any, y: Any) -> Any:

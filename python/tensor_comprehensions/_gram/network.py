@@ -12,6 +12,7 @@ from .._core import ArgumentError, describe_syntax
 from .._frameworks import TYPE_NAMES
 from .._program import Function, Program, library
 from .data import DataSet, as_images, load_array, widened
+from .tiling import Entries
 
 _IMAGE_RANK = 4
 
@@ -60,8 +61,9 @@ class Network:
         self.function = library()[network] if isinstance(network, str) else network
         self.name = self.function.__name__
         names = self.function.parameter_names
-        if len(names) < 2 or 0 in (self._rank(0), self._rank(1)) or len(self.function.output_names) != 1:
-            raise ArgumentError(f"`{self.name}` must take two data sets first, and have one output")
+        if len(names) < 2 or 0 in (self._rank(0), self._rank(1)):
+            raise ArgumentError(f"`{self.name}` must take two data sets first")
+        arguments = {**self.function.defaults, **arguments}
         if set(arguments) != set(names[2:]):
             raise ArgumentError(
                 f"besides the data, `{self.name}` takes ({', '.join(names[2:])}), "
@@ -115,15 +117,21 @@ class Network:
             raise ArgumentError(f"`{name}` has the shape {array.shape}, but `{self.name}` takes rank {rank}")
         return DataSet(array, name, _numpy_type(self._declared_type(position) or dtype), rank == _IMAGE_RANK)
 
-    def output_type(self, x: Any, y: Any) -> Any:
-        """The type of the matrix for these blocks. Checks that there is one value for each pair."""
-        (output,) = self.on("reference").infer(x, y, *self.arguments.values())
-        if output.shape != (len(x), len(y)):
-            raise ArgumentError(
-                f"`{self.name}` must give one value for each pair, but for {len(x)} and {len(y)} items "
-                f"`{output.name}` has the shape {output.shape}"
-            )
-        return _numpy_type(output.dtype)
+    def entries(self, x: Any, y: Any) -> Entries:
+        """Checks, on these blocks, that each output has one value for each pair."""
+        first, *others = self.on("reference").infer(x, y, *self.arguments.values())
+        for output in (first, *others):
+            if output.shape != (len(x), len(y)):
+                raise ArgumentError(
+                    f"`{self.name}` must give one value for each pair, but for {len(x)} and {len(y)} items "
+                    f"`{output.name}` has the shape {output.shape}"
+                )
+            if output.dtype != first.dtype:
+                raise ArgumentError(
+                    f"the outputs of `{self.name}` share one array, but `{first.name}` is {first.dtype} "
+                    f"and `{output.name}` is {output.dtype}: declare one type for both"
+                )
+        return Entries(_numpy_type(first.dtype), 1 + len(others))
 
     def describe(self) -> dict[str, object]:
         """What tells this network from another. One from the library is known by its name."""

@@ -12,8 +12,9 @@ from tqdm import tqdm
 from .checks import Checks, check_no_nan
 from .data import DataSet
 from .devices import Workers
+from .extension import Corner
 from .saved_run import SavedRun
-from .tiling import Tile, Tiling, compute_in_tiles
+from .tiling import Entries, Tile, Tiling, compute_in_tiles, mirrored
 
 _LOG_INTERVAL_S = 30
 _LEAST_SAMPLE = 16  # Items whose pairs are all computed in both orders.
@@ -23,16 +24,16 @@ _TILES_AHEAD = 4  # Per worker, to go on with while the disk is busy.
 class InMemory:
     """Stands in for a `SavedRun`."""
 
-    def __init__(self, tiling: Tiling, dtype: Any) -> None:
+    def __init__(self, tiling: Tiling, entries: Entries) -> None:
         self.tiling = tiling
-        self._values = np.empty(tiling.shape, dtype)
+        self._values = np.empty(entries.shape_for(*tiling.shape), entries.dtype)
         self._finished: set[int] = set()
 
     def is_finished(self, tile: Tile) -> bool:
         return tile.number in self._finished
 
     def write(self, rows: slice, columns: slice, values: Any) -> None:
-        self._values[rows, columns] = values
+        self._values[..., rows, columns] = values
 
     def mark(self, tiles: Iterable[Tile]) -> None:
         self._finished.update(tile.number for tile in tiles)
@@ -43,12 +44,19 @@ class InMemory:
 
 class Run:
     def __init__(
-        self, name: str, x: DataSet, y: DataSet, store: SavedRun | InMemory, workers: Workers
+        self,
+        name: str,
+        x: DataSet,
+        y: DataSet,
+        store: SavedRun | InMemory,
+        workers: Workers,
+        corner: Corner | None,
     ) -> None:
         self.name = name
         self.x, self.y = x, y
         self.store = store
         self.workers = workers
+        self._corner = corner
         self._checks = Checks(name, workers.compute)
 
     def _compute(self, tile: Tile) -> Any:
@@ -64,8 +72,8 @@ class Run:
         check_no_nan(self.name, tile, computed)
         if tiling.is_diagonal(tile):
             self._checks.check_symmetric(blocks[0], computed, self.workers.compute)
-            computed = np.where(np.tri(len(computed), dtype=bool), computed.T, computed)
-        elif tiling.is_symmetric and computed.size == 1 and tile.rows.own.stop == tile.columns.own.start:
+            computed = np.where(np.tri(computed.shape[-1], dtype=bool), mirrored(computed), computed)
+        elif tiling.is_symmetric and computed.shape[-1] == 1 and tile.rows.own.stop == tile.columns.own.start:
             # A diagonal tile of one item holds no pair, so each item is tested with its neighbour.
             self._checks.check_mirrored(*blocks, computed)
         return tile.crop(computed)
@@ -88,6 +96,8 @@ class Run:
             self._checks.check_pairwise(*blocks, computed)
         if sample is not None:
             self._checks.check_symmetric(*sample, self._compute_all_pairs)
+        if self._corner is not None:
+            self._compare_corner(self._corner, tile, values)
         if not (isinstance(store, SavedRun) and store.is_finished(tile)):
             self._save([(tile, values)])
         elif store.is_source_in_doubt:
@@ -110,15 +120,38 @@ class Run:
             if not self._checks.agree(self._blocks(tile), values, store.read(tile), tile.crop):
                 raise store.refusal(f"`{self.name}` now gives other values than those saved")
 
+    def _compare_corner(self, corner: Corner, tile: Tile, values: Any) -> None:
+        part, known = corner.part_of(tile)
+        is_alike = (known.shape, known.dtype) == (values[part].shape, values.dtype)
+        if not is_alike or not self._checks.agree(
+            self._blocks(tile), values[part], known, lambda computed: tile.crop(computed)[part]
+        ):
+            raise corner.refusal(f"`{self.name}` now gives other values than those saved")
+
+    def _copy_corner(self, corner: Corner) -> None:
+        tiles = [
+            tile for tile in self.store.tiling if corner.holds(tile) and not self.store.is_finished(tile)
+        ]
+        if tiles:
+            for stripe in corner.stripes():
+                self.store.write(*stripe)
+            self.store.mark(tiles)
+
     def _save(self, batch: Sequence[tuple[Tile, Any]]) -> None:
         for tile, values in batch:
+            if self._corner is not None:  # What was known keeps its bits.
+                part, known = self._corner.part_of(tile)
+                values = values.copy()
+                values[part] = known
             self.store.write(tile.rows.own, tile.columns.own, values)
             if self.store.tiling.is_symmetric and tile.rows != tile.columns:
-                self.store.write(tile.columns.own, tile.rows.own, values.T)
+                self.store.write(tile.columns.own, tile.rows.own, mirrored(values))
         self.store.mark(tile for tile, _ in batch)
 
     def finish(self, shows_progress: bool) -> None:
         tiling = self.store.tiling
+        if self._corner is not None:
+            self._copy_corner(self._corner)
         with tqdm(
             desc=self.name,
             total=sum(map(tiling.pairs_in, tiling)),

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from .._core import ArgumentError
-from .tiling import Tile, Tiling
+from .tiling import Entries, Tile, Tiling
 
 _FORMAT = "tc-gram"
-_VERSION = 1
+_VERSION = 2
 _HEADER_BYTES = 128
 _FINISHED, _UNFINISHED = b"#", b"."
 
 
-def _npy_header(dtype: Any, shape: tuple[int, int]) -> bytes:
+def _npy_header(dtype: Any, shape: tuple[int, ...]) -> bytes:
     """NumPy's own writer does not promise a length."""
     fields = repr({"descr": dtype.str, "fortran_order": False, "shape": shape}).encode()
     start = np.lib.format.magic(1, 0)
@@ -41,11 +41,20 @@ def _sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
+def record_path_of(path: Path) -> Path:
+    return path.with_name(path.name + ".run")
+
+
 class SavedRun:
     """Only the finished matrix is ever at `path`. A tile is marked only after its values are on the disk."""
 
     def __init__(
-        self, path: Path, identity: Mapping[str, object], short_digest: str | None, tiling: Tiling, dtype: Any
+        self,
+        path: Path,
+        identity: Mapping[str, object],
+        short_digest: str | None,
+        tiling: Tiling,
+        entries: Entries,
     ) -> None:
         """A run that is resumed keeps its own tile shape. If it knows its source only by `short_digest`, the
         source is in doubt, and only the saved values can show that it has not changed."""
@@ -53,10 +62,12 @@ class SavedRun:
         self.is_source_in_doubt = False
         self._short_digest = short_digest
         self._path = path
-        self._record_path = path.with_name(path.name + ".run")
+        self._record_path = record_path_of(path)
         self._partial_path = path.with_name(path.name + ".partial")
-        self._identity = {**identity, "dtype": dtype.name}
-        self._dtype = dtype
+        self._identity = {**identity, "dtype": entries.dtype.name}
+        if entries.outputs > 1:
+            self._identity["outputs"] = entries.outputs
+        self._entries = entries
         self._marks = bytearray()
 
     @contextlib.contextmanager
@@ -79,7 +90,7 @@ class SavedRun:
             name, mode = (self._path, os.O_RDONLY) if self._is_published else (self._partial_path, os.O_RDWR)
             self._values = os.open(name, mode)
             stack.callback(os.close, self._values)
-            if os.fstat(self._values).st_size != self._offset(self.tiling.shape[0], 0):
+            if os.fstat(self._values).st_size != self._size():
                 raise self.refusal(f"{name} has the wrong size")
             yield self
 
@@ -136,14 +147,15 @@ class SavedRun:
         os.fdatasync(self._record)
 
     def _start(self) -> None:
-        record = {"format": _FORMAT, "version": _VERSION, **self._identity, "tile": self.tiling.tile_shape}
+        version = _VERSION if "outputs" in self._identity else 1
+        record = {"format": _FORMAT, "version": version, **self._identity, "tile": self.tiling.tile_shape}
         line = json.dumps(record).encode() + b"\n"
         self._marks, self._marks_offset = bytearray(_UNFINISHED * len(self.tiling)), len(line)
         self._partial_path.unlink(missing_ok=True)
         os.ftruncate(self._record, 0)
         _write_at(self._record, line + self._marks, 0)
         os.fsync(self._record)
-        size = self._offset(self.tiling.shape[0], 0)
+        size = self._size()
         with self._partial_path.open("xb") as values:
             try:
                 os.posix_fallocate(values.fileno(), 0, size)  # A full disk shows now, and not hours later.
@@ -158,19 +170,30 @@ class SavedRun:
             self._record_path.unlink()
 
     def _offset(self, row: int, column: int) -> int:
-        return int(_HEADER_BYTES + (row * self.tiling.shape[1] + column) * self._dtype.itemsize)
+        """The rows of each output follow those of the one before."""
+        return int(_HEADER_BYTES + (row * self.tiling.shape[1] + column) * self._entries.dtype.itemsize)
+
+    def _size(self) -> int:
+        return self._offset(self._entries.outputs * self.tiling.shape[0], 0)
+
+    def _line_offsets(self, rows: slice, columns: slice) -> Iterator[int]:
+        for output in range(self._entries.outputs):
+            for row in range(rows.start, rows.stop):
+                yield self._offset(output * self.tiling.shape[0] + row, columns.start)
 
     def is_finished(self, tile: Tile) -> bool:
         return self._marks[tile.number] == ord(_FINISHED)
 
     def read(self, tile: Tile) -> Any:
-        rows, size = tile.rows.own, tile.columns.size * self._dtype.itemsize
-        starts = (self._offset(row, tile.columns.own.start) for row in range(rows.start, rows.stop))
-        return np.stack([np.frombuffer(os.pread(self._values, size, at), self._dtype) for at in starts])
+        dtype, shape = self._entries.dtype, self._entries.shape_for(tile.rows.size, tile.columns.size)
+        offsets = self._line_offsets(tile.rows.own, tile.columns.own)
+        lines = (os.pread(self._values, shape[-1] * dtype.itemsize, offset) for offset in offsets)
+        return np.frombuffer(b"".join(lines), dtype).reshape(shape)
 
     def write(self, rows: slice, columns: slice, values: Any) -> None:
-        for row, line in enumerate(np.ascontiguousarray(values), rows.start):
-            _write_at(self._values, line.tobytes(), self._offset(row, columns.start))
+        lines = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
+        for line, offset in zip(lines, self._line_offsets(rows, columns), strict=True):
+            _write_at(self._values, line.tobytes(), offset)
 
     def mark(self, tiles: Iterable[Tile]) -> None:
         """A mark that a power cut loses only has its tile computed again."""
@@ -184,7 +207,8 @@ class SavedRun:
             if self._path.exists():
                 raise ArgumentError(f"{self._path} appeared during the run: move it, and run again to finish")
             os.fdatasync(self._record)
-            _write_at(self._values, _npy_header(self._dtype, self.tiling.shape), 0)
+            header = _npy_header(self._entries.dtype, self._entries.shape_for(*self.tiling.shape))
+            _write_at(self._values, header, 0)
             os.fdatasync(self._values)
             self._partial_path.rename(self._path)
             _sync_folder(self._path.parent)

@@ -13,6 +13,20 @@ _LARGEST_BLOCK_BYTES = 64 << 20
 _SIDE_STEP = 8
 
 
+class Entries(NamedTuple):
+    """What a definition gives for a pair. The matrices of several outputs lie along a first axis."""
+
+    dtype: Any
+    outputs: int
+
+    def shape_for(self, rows: int, columns: int) -> tuple[int, ...]:
+        return (rows, columns) if self.outputs == 1 else (self.outputs, rows, columns)
+
+
+def mirrored(values: Any) -> Any:
+    return values.swapaxes(-1, -2)
+
+
 def _count(extent: int, side: int) -> int:
     return -(-extent // side)
 
@@ -47,7 +61,7 @@ class Tile(NamedTuple):
     columns: Block
 
     def crop(self, computed: Any) -> Any:
-        return computed[-self.rows.size :, -self.columns.size :]
+        return computed[..., -self.rows.size :, -self.columns.size :]
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,6 @@ def compute_in_tiles(compute: Callable[[Any, Any], Any], x: Any, y: Any, tile_sh
         rows, columns = tile.rows.computed, tile.columns.computed
         piece = compute(x[rows], y[columns])
         if values is None:
-            values = np.empty((len(x), len(y)), piece.dtype)
-        values[rows, columns] = piece
+            values = np.empty((*piece.shape[:-2], len(x), len(y)), piece.dtype)
+        values[..., rows, columns] = piece
     return values

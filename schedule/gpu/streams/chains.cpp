@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
+#include <utility>
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
@@ -49,7 +51,7 @@ class ChainFinder {
 
   std::vector<Chain> find() && {
     for (size_t position = 0; position < flow_.stages.size(); ++position) place(position);
-    std::erase_if(chains_, [&](const Chain& chain) { return !pays(chain); });
+    std::erase_if(chains_, [&](const Chain& chain) { return chain.links.empty() || !pays(chain); });
     return std::move(chains_);
   }
 
@@ -60,6 +62,7 @@ class ChainFinder {
     for (const TensorId tensor : tensors_read(stage)) {
       if (chain_of_.contains(tensor)) sources.insert(chain_of_.at(tensor));
     }
+    if (sources.size() > 1) merge(sources, position);
     std::optional<size_t> home;
     for (auto source = sources.rbegin(); source != sources.rend() && !home; ++source) {
       if (!closed_.contains(*source) && join(*source, position)) home = *source;
@@ -74,6 +77,26 @@ class ChainFinder {
       chains_.emplace_back();
       add(chains_.size() - 1, std::move(*link));
     }
+  }
+
+  /// Makes one chain of two `sources` that run side by side, if the stage that reads both fits in too.
+  void merge(std::set<size_t>& sources, size_t position) {
+    std::vector<size_t> alike;
+    std::ranges::copy_if(sources, std::back_inserter(alike), [&](size_t chain) {
+      return !closed_.contains(chain) && link_of(position, chain) &&
+             flow_.stages[chains_[chain].links.back().position].indices == flow_.stages[position].indices;
+    });
+    if (alike.size() != 2) return;
+    Chain both = chains_[alike[0]];
+    std::vector<Chain::Link> added = chains_[alike[1]].links;
+    added.push_back(link_of(position, alike[0]).value());
+    for (const Chain::Link& link : added) {
+      if (!overgrowth(both, link).empty()) return;
+      both.links.push_back(link);
+    }
+    for (Chain::Link& link : std::exchange(chains_[alike[1]].links, {})) add(alike[0], std::move(link));
+    std::ranges::sort(chains_[alike[0]].links, {}, &Chain::Link::position);
+    sources.erase(alike[1]);
   }
 
   bool join(size_t chain, size_t position) {

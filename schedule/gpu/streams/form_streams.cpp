@@ -110,7 +110,10 @@ class StreamFormer {
           link.box ? separate(context_, stage, *link.box, first) : std::vector{stage};
       for (const Stage& member : replacements_[link.position]) stream.members.push_back(member.tensor);
     }
-    if (pooling) fold_pooling(stream, chain.links.back().position, *pooling);
+    for (const Chain::Link& link : chain.links) {
+      const std::optional<Pooling> own = pooling ? pooling_after(flow_.stages[link.position]) : std::nullopt;
+      if (own) fold_pooling(stream, chain.links.back().position, *own);
+    }
     streams_.push_back(std::move(stream));
   }
 

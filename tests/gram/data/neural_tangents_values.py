@@ -9,6 +9,7 @@ JAX, so run this in an environment of its own:
 
 import sys
 import types
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,22 @@ def network(stax: Any, depths: tuple[int, ...], is_gaussian: bool) -> Any:
     layers = []
     for depth in depths:
         layers += [conv, activation] * depth + [stax.AvgPool((2, 2), strides=(2, 2))]
-    return stax.serial(*layers[:-1], stax.GlobalAvgPool())[2]
+    return stax.serial(*layers[:-1], stax.GlobalAvgPool(), stax.Dense(1))[2]
+
+
+def residual_network(stax: Any) -> Any:
+    """`residual` in test_matrix.py."""
+    same = partial(stax.Conv, 1, padding="SAME")
+    branch = stax.serial(same((3, 3), W_std=2**0.5), stax.Relu(), same((3, 3)))
+    return stax.serial(
+        same((3, 3), (2, 2), W_std=1.5**0.5, b_std=0.25**0.5),
+        stax.FanOut(2),
+        stax.parallel(stax.Identity(), branch),
+        stax.FanInSum(),
+        same((4, 4), (3, 3), W_std=0.5**0.5, b_std=0.125**0.5),
+        stax.GlobalAvgPool(),
+        stax.Dense(1),
+    )[2]
 
 
 def main() -> None:
@@ -41,6 +57,9 @@ def main() -> None:
             kernel = jax.jit(network(stax, depths, bool(suffix)), static_argnums=2)
             # Neural Tangents averages over the input's channels, and the library sums.
             values[name + suffix] = np.asarray(kernel(x, y, "nngp")) * x.shape[-1]
+            values[name + suffix + "_ntk"] = np.asarray(kernel(x, y, ("nngp", "ntk"))) * x.shape[-1]
+    scale = x.shape[-1] ** 0.5
+    values["residual"] = np.asarray(residual_network(stax)(x * scale, y * scale, ("nngp", "ntk")))
     np.savez(Path(__file__).with_name("neural_tangents.npz"), **values)
 
 
