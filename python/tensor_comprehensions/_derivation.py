@@ -23,11 +23,14 @@ def derive(
     kind: str, primal: Function, inputs: Iterable[int], outputs: Iterable[int] = (), saved: int | None = None
 ) -> Function:
     origin = Origin(kind, primal, tuple(inputs), tuple(outputs))
-    words = [primal.__name__] if saved is None else [primal.__name__, str(saved)]
-    words += [primal.parameter_names[position] for position in origin.inputs]
-    words += [primal.output_names[position] for position in origin.outputs]
-    function = primal._program[f"{kind}({', '.join(words)})"]
-    function._origin = origin
+    function = primal._derived.get((origin, saved))
+    if function is None:
+        words = [primal.__name__] if saved is None else [primal.__name__, str(saved)]
+        words += [primal.parameter_names[position] for position in origin.inputs]
+        words += [primal.output_names[position] for position in origin.outputs]
+        function = primal._program[f"{kind}({', '.join(words)})"]
+        function._origin = origin
+        primal._derived[origin, saved] = function
     return function
 
 

@@ -37,16 +37,20 @@ class Published:
     @while_tracing
     def _publish(self) -> bool:
         _published.setdefault(self._key, self)
-        sys.modules["torch"].compiler.allow_in_graph(call_published)
+        compiler = sys.modules["torch"].compiler
+        compiler.allow_in_graph(call_published)
+        self._call_untraced = compiler.disable(call_published)
         return True
 
     def _call_in_graph(self, inputs: Any, outputs: Any = None) -> Any:
         self._publish()
+        tensors = [value for value in inputs if isinstance(value, sys.modules["torch"].Tensor)]
+        call = call_published if tensors else self._call_untraced  # Other arrays break the graph.
         if outputs is None:
-            return call_published(self._key, *inputs)
+            return call(self._key, *inputs)
         requests = [request_of(one) for one in (outputs if isinstance(outputs, (tuple, list)) else [outputs])]
         kinds, buffers = [one.kind for one in requests], [one.buffer for one in requests]
-        return call_published(self._key, *inputs, kinds=kinds, buffers=buffers)
+        return call(self._key, *inputs, kinds=kinds, buffers=buffers)
 
 
 def call_published(key: str, *inputs: Any, kinds: Any = None, buffers: Any = None) -> Any:

@@ -30,6 +30,7 @@ class Function(Signature, _dynamo.Published):
         self.__doc__ = f"{self._native.header}\n\n{self._native.comment}".strip()
         self._key = f"{name} {program._key}"
         self._origin: Any = None  # What a framework's transform has derived it from.
+        self._derived: dict[Any, Function] = {}
         self._strict_twin: Function | None = None
         self._steps: dict[Any, Any] = {}  # What autograd has planned for recent calls.
 

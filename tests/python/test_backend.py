@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import tensor_comprehensions as tc
 
@@ -213,6 +214,14 @@ def test_values_gradients_and_strides_are_pytorchs(name: str) -> None:
     assert check(*PROGRAMS[name]).fallbacks == []
 
 
+def test_second_derivatives_are_right() -> None:
+    def model(x: torch.Tensor) -> Any:
+        return F.batch_norm(x, None, None, x[0], training=True).logsumexp(1), x.var(1), x.max(0).values ** 2
+
+    compiled = torch.compile(model, backend=tc.Backend(device="reference"))
+    assert torch.autograd.gradgradcheck(compiled, [X.clone().requires_grad_()])
+
+
 def test_nan_and_infinity_go_where_pytorch_sends_them() -> None:
     def spread(x: torch.Tensor) -> Any:
         extremes = x.amax(1), *x.min(1), x.argmax(1), F.max_pool1d(x, 2)
@@ -244,6 +253,36 @@ def test_dropout_follows_the_seed_and_keeps_its_mask_for_the_gradient() -> None:
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
     torch.manual_seed(0)
     assert torch.equal(compiled(x)[0], first)
+
+
+def test_a_checkpoint_is_lowered_and_draws_the_same_numbers_again() -> None:
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return checkpoint(lambda y: F.dropout(y * y, 0.5) * y, x + 0, use_reentrant=False)
+
+    backend, x = tc.Backend(device="reference"), torch.ones(100, requires_grad=True)
+    y = torch.compile(model, backend=backend, fullgraph=True)(x)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 3 * y)
+    assert (backend.fallbacks, any("random(" in source for source in backend.sources)) == ([], True)
+
+
+class Stack(torch.nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x).tanh()
+
+
+def test_the_buckets_of_distributed_training_are_lowered(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        eager = Stack(*(torch.nn.Linear(600, 600) for _ in range(3)))
+        ours, backend, x = copy.deepcopy(eager), tc.Backend(device="reference"), torch.randn(1, 600)
+        wrapped = torch.nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=1)
+        for function in (eager, torch.compile(wrapped, backend=backend)):
+            function(x).sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(*([weight.grad for weight in one.parameters()] for one in (ours, eager)))
+    assert (backend.fallbacks, bool(backend.sources)) == ([], True)
 
 
 class Reversing(torch.autograd.Function):

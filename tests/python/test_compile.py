@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -80,6 +81,17 @@ def test_a_call_breaks_no_graph(ops: tc.Program, name: str) -> None:
     torch.testing.assert_close(step(compiled, x, w), step(dense, x, w, 2))
 
 
+def test_forward_mode_and_other_arrays_work_in_compiled_code(ops: tc.Program) -> None:
+    x = torch.tensor([1.0, 2])
+    tangents = torch.compile(
+        lambda x: torch.func.jvp(ops.powers, (x,), (x,))[1], backend="aot_eager", fullgraph=True
+    )
+    torch.testing.assert_close(tangents(x), (x, 2 * x**2, 3 * x**3))
+    array = np.float32([1, 2])
+    result = torch.compile(lambda x: (x + 1, ops.first(array, 2)), backend="eager")(x)[1]
+    assert (type(result), result.tolist()) == (np.ndarray, [1, 4])
+
+
 def test_a_layer_with_its_own_backward_breaks_no_graph(ops: tc.Program) -> None:
     layer = tc.make_autograd(ops.dense, ops.dense_backward)
     compiled = torch.compile(lambda *inputs: layer(*inputs), backend="aot_eager", fullgraph=True)
@@ -115,6 +127,16 @@ def test_a_shape_that_fits_no_formula_gets_a_graph_for_each_size(ops: tc.Program
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
     for n, k in [(4, 7), (5, 7)]:
         assert len(compiled(torch.ones(n), torch.ones(k))) == n * n % k + 1
+
+
+def test_one_graph_serves_all_values_of_a_number(ops: tc.Program) -> None:
+    counter, x = CompileCounterWithBackend("aot_eager"), torch.randn(2, 3)
+    compiled = torch.compile(
+        lambda x, gain: ops.dense(x, x, gain), backend=counter, fullgraph=True, dynamic=True
+    )
+    for gain in (0.5, 1.5, 2.5):
+        torch.testing.assert_close(step(compiled, x, gain), step(lambda x, gain: dense(x, x, gain), x, gain))
+    assert counter.frame_count == 1
 
 
 def test_a_symbolic_scalar_may_decide_a_shape(ops: tc.Program) -> None:

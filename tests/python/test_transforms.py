@@ -163,8 +163,9 @@ def test_deterministic_algorithms_switch_strict_mode_on_and_off(x: torch.Tensor,
     """The values are those of a program in each mode, on a definition that tells the modes apart."""
     source = """def f(float(N) X) -> (O) { O(i) = exp(acos(X(i)) / sqrt(X(i) + 3)) }
                 def g(float(N) X, float(N) dO) -> (dX) { dX(i) = dO(i) * exp(acos(X(i)) / sqrt(X(i) + 3)) }"""
-    ops, values = tc.define(source), torch.linspace(-1, 1, 1000, device=x.device)
-    by_mode = {strict: tc.define(source, strict=strict).f(values) for strict in (False, True)}
+    device = None if x.is_cuda else "emulator"
+    ops, values = tc.define(source, device=device), torch.linspace(-1, 1, 1000, device=x.device)
+    by_mode = {strict: tc.define(source, device=device, strict=strict).f(values) for strict in (False, True)}
     assert not torch.equal(*by_mode.values())
     layer = ROUTES[route](f"transforms::f_{x.device.type}", ops.f, ops.g)
     for is_on in (False, True, False, True):

@@ -17,7 +17,7 @@ from .._derivation import Step, backward_of, derive, plan_step
 from .._program import Function, as_tuple
 from .._requests import Request
 from .operators import Operator
-from .shapes import describe, has_symbols
+from .shapes import describe, has_symbols, without_float_symbols
 from .tensors import TENSORS
 
 KEPT_STEPS = 256
@@ -33,6 +33,7 @@ def _call_as_operator(function: Function, inputs: Sequence[Any], requests: list[
     """Registers the operator on first use. Its name stands for all that decides its results, so that a saved
     graph can never call another definition."""
     requests = requests or [Request("new")] * len(function.output_names)
+    inputs = without_float_symbols(function, inputs, requests)
     are_tensors = tuple(isinstance(value, torch.Tensor) for value in inputs)
     kinds = tuple(request.kind for request in requests)
     key = (function._key, are_tensors, kinds)
@@ -123,7 +124,7 @@ class Recomputing(torch.autograd.function._SingleLevelFunction):  # type: ignore
             return (None,) * len(outputs)
         with forward_ad._set_fwd_grad_enabled(True):
             inputs = [
-                forward_ad.unpack_dual(value).primal if position in given else value
+                forward_ad.unpack_dual(value, level=0).primal if position in given else value
                 for position, value in enumerate(_restore(context))
             ]
             device = TENSORS.devices[function._place(inputs, None)[1]]
@@ -137,9 +138,13 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        context: Any, step: Step, stand_ins: dict[int, torch.Tensor], *inputs: Any
+        context: Any,
+        run: Callable[..., tuple[Any, ...]],
+        step: Step,
+        stand_ins: dict[int, torch.Tensor],
+        *inputs: Any,
     ) -> tuple[Any, ...]:
-        results = step.forward._dispatch(inputs)
+        results = run(inputs)
         _save(context, [*inputs, *step.saved_of(results)], stand_ins)
         context.function = step.function
         return results[: len(step.function.output_names)]
@@ -152,11 +157,8 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
         starts_anew = torch.is_grad_enabled() or context.function._in_mode(TENSORS) is not context.function
         saved = () if starts_anew else values[count:]
         given = _present(gradients, range(len(gradients)))
-        return (
-            None,
-            None,
-            *_gradients(context.function, values[:count], context.needs_input_grad[2:], given, saved),
-        )
+        needed = context.needs_input_grad[3:]
+        return None, None, None, *_gradients(context.function, values[:count], needed, given, saved)
 
 
 def _stand_ins(step: Step, inputs: Sequence[Any]) -> dict[int, torch.Tensor]:
@@ -170,26 +172,56 @@ def _stand_ins(step: Step, inputs: Sequence[Any]) -> dict[int, torch.Tensor]:
     }
 
 
-def _train(function: Function, inputs: Sequence[Any], is_recorded: bool) -> tuple[Any, ...]:
+def _learning(inputs: Sequence[Any]) -> tuple[int, ...]:
+    return tuple([p for p, value in enumerate(inputs) if getattr(value, "requires_grad", False)])
+
+
+def _train_recorded(function: Function, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """A tracer must see the stand-ins being made, so they are not kept."""
     function = function._in_mode(TENSORS)
-    if is_recorded and any(map(TENSORS.needs_operators, inputs)):
+    if any(map(TENSORS.needs_operators, inputs)):
         call = function._prepare_described([describe(value) for value in inputs])
     else:
         call = function._prepare_inputs(inputs)
-    learning = tuple(p for p, value in enumerate(inputs) if getattr(value, "requires_grad", False))
-    key = (call.problem_number, learning, is_recorded)
+    step = _remembered(
+        function,
+        (call.problem_number, _learning(inputs), None),
+        lambda: plan_step(function, call, _learning(inputs)),
+    )
+    return as_tuple(Saving.apply(step.forward._dispatch, step, _stand_ins(step, inputs), *inputs))
+
+
+def _remembered(function: Function, key: Any, make: Callable[[], Any]) -> Any:
     known = function._steps.get(key)
     if known is None:
         if len(function._steps) >= KEPT_STEPS:
             function._steps.clear()
-        step = plan_step(function, call, learning)
-        function._steps[key] = known = step, None if is_recorded else _stand_ins(step, inputs)
-    step, stand_ins = known
-    return as_tuple(Saving.apply(step, _stand_ins(step, inputs) if is_recorded else stand_ins, *inputs))
+        known = function._steps[key] = make()
+    return known
+
+
+def train(
+    function: Function, device: int, inputs: Sequence[Any], has_one_form: bool = False
+) -> tuple[Any, ...]:
+    """For a call that nothing records. A definition that fixes all types and shapes `has_one_form`."""
+    function, learning = function._in_mode(TENSORS), _learning(inputs)
+
+    def plan() -> tuple[Any, ...]:
+        step = plan_step(function, function._prepare(TENSORS, device, inputs, None), learning)
+        return (
+            lambda values: as_tuple(step.forward._run(TENSORS, device, values, None)),
+            step,
+            _stand_ins(step, inputs),
+        )
+
+    form = None if has_one_form else function._prepare(TENSORS, device, inputs, None).problem_number
+    results: tuple[Any, ...] = Saving.apply(*_remembered(function, (form, learning, device), plan), *inputs)
+    return results
 
 
 def _differentiate(operator: Operator, keys: Any, *values: Any) -> Any:
-    if not TENSORS.tracks_gradient(values):
+    has_tangent = TENSORS.has_tangent(values, in_operator=True)
+    if not has_tangent and not TENSORS.tracks_gradient(values):
         return operator.below_autograd(keys, *values)
     if operator.buffers:
         raise _core.ArgumentError(
@@ -200,10 +232,10 @@ def _differentiate(operator: Operator, keys: Any, *values: Any) -> Any:
     if (
         len(operator.new) == len(operator.blanks)
         and not torch._C._are_functorch_transforms_active()
-        and not TENSORS.has_tangent(values)
+        and not has_tangent
         and not has_symbols(values)
     ):
-        return operator.packed(_train(operator.function, values, is_recorded=True))
+        return operator.packed(_train_recorded(operator.function, values))
     with enable_single_level_autograd_function():
         return operator.packed(
             Recomputing.apply(operator, lambda: operator.below_autograd(keys, *values), *values)
@@ -239,4 +271,4 @@ def call_in_sight(function: Function, inputs: Sequence[Any], requests: list[Requ
         return function._run(TENSORS, function._place(inputs, requests)[1], inputs, requests)
     if any(request.kind != "new" for request in requests or ()):
         return _call_as_operator(function, inputs, requests)
-    return Operator.packed(_train(function, inputs, is_recorded=False))
+    return Operator.packed(train(function, function._place(inputs, None)[1], inputs))

@@ -121,13 +121,40 @@ def _shapes(function: Function, values: Sequence[Any], kinds: tuple[str, ...]) -
     return [() if primal._is_scalar[position] else values[position].shape for position in inputs]
 
 
+def without_float_symbols(
+    function: Function, inputs: Sequence[Any], requests: Sequence[Request]
+) -> Sequence[Any]:
+    """An operator would tie the graph to the value of such a number, but not to that of a tensor."""
+    if not any(isinstance(value, torch.SymFloat) for value in inputs):
+        return inputs
+    given = [*inputs, *(request.buffer for request in requests)]
+    numbers = [
+        0.0 if isinstance(value, torch.SymFloat) else _map_sizes(_hint, describe(value)) for value in given
+    ]
+    types, like = (
+        _prepare(function, numbers, [request.kind for request in requests]).input_types,
+        _leading(given),
+    )
+    return [
+        (like.new_ones((), dtype=torch.float64) * value).to(getattr(torch, TYPE_NAMES[number]))
+        if isinstance(value, torch.SymFloat)
+        else value
+        for value, number in zip(inputs, types, strict=True)
+    ]
+
+
+def _leading(values: Sequence[Any]) -> torch.Tensor:
+    """A tensor on the call's device."""
+    return min((one for one in values if isinstance(one, torch.Tensor)), key=lambda one: one.is_cpu)
+
+
 def new_outputs(function: Function, inputs: Sequence[Any], requests: Sequence[Request]) -> list[torch.Tensor]:
     """Empty tensors like those that the call would make."""
     given = [*inputs, *(request.buffer for request in requests)]
     values, kinds = [describe(value) for value in given], tuple(request.kind for request in requests)
     types = _prepare(function, [_map_sizes(_hint, value) for value in values], kinds).output_types
     shapes = _shapes(function, values, kinds) if has_symbols(given) else [shape for _, shape in types]
-    like = min((one for one in given if isinstance(one, torch.Tensor)), key=lambda one: one.is_cpu)
+    like = _leading(given)
     return [
         like.new_empty(shape, dtype=getattr(torch, TYPE_NAMES[number]))
         for (number, _), shape, kind in zip(types, shapes, kinds, strict=True)

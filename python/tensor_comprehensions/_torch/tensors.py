@@ -77,10 +77,14 @@ class Tensors(Framework):
                     return True
         return self.has_tangent(values)
 
-    def has_tangent(self, values: Sequence[Any]) -> bool:
-        """The tangent of a tensor under `vmap` shows only once an operator has unwrapped it."""
-        return forward_ad._current_level >= 0 and any(
-            forward_ad.unpack_dual(value).tangent is not None
+    def has_tangent(self, values: Sequence[Any], in_operator: bool = False) -> bool:
+        """The tangent of a tensor under `vmap` shows only once an operator has unwrapped it. A graph of
+        `torch.compile` enters forward mode without telling Python."""
+        may_have = forward_ad._current_level >= 0 or (
+            in_operator and (torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling())
+        )
+        return may_have and any(
+            forward_ad.unpack_dual(value, level=0).tangent is not None
             for value in values
             if isinstance(value, self.array_type) and not torch._C._functorch.is_batchedtensor(value)
         )

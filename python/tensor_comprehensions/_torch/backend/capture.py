@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from ..._dynamo import call_published
+from .checkpoints import call_checkpointed
 from .examples import UNKNOWN, Examples
 from .recording import Call, Recorder, Reshaped, storage_of, tensors_in
 
@@ -133,7 +134,8 @@ class Capture:
             step.value = node.target(*arguments, **settings)
             return step
         has_result = self._examples.has_result(node) or node.target is operator.setitem
-        if has_result and node.target is not call_published:
+        is_ours = node.target in (call_published, call_checkpointed)
+        if has_result and node.op != "get_attr" and not is_ours:
             step.reason = f"{_name_of(node)}: it is no operator of PyTorch"
         if has_result and _is_pytorchs_own(node):
             step.reason = f"{_name_of(node)}: it depends on data, or on a tensor of another kind"
@@ -141,6 +143,8 @@ class Capture:
                 step, arguments, settings
             ):
                 return step
+        if not self._examples.has_tensor(node):
+            step.reason = None
         # It may write to any operand, or give a view of one.
         if node.op != "output":
             self._shared.update(map(storage_of, tensors_in((given, step.value))))

@@ -12,6 +12,7 @@ from ..._program import Function
 from ..._signature import Described
 from ..tensors import TENSORS
 from .capture import Capture, Kind
+from .checkpoints import restore_checkpoints
 from .examples import Examples
 from .graph import Rewriting
 from .recording import Reshaped
@@ -25,7 +26,7 @@ Report = Callable[[Sequence[Region], Sequence[str]], None]
 
 def passes_of(region: Region, trains: bool) -> list[Pass]:
     """The calls that a region makes if its arguments and gradients lie densely."""
-    device = -1 if region.device.type == "cpu" else region.device.index
+    device = region.ordinal
     function = region.function._in_mode(TENSORS)
     call = function._prepare_described(region.inputs, device=device)
     outputs = [o for o, one in enumerate(region.exits) if not one.is_detached]
@@ -80,6 +81,7 @@ class Compiled:
         self, module: torch.fx.GraphModule, define: Callable[[str], Function], report: Report
     ) -> None:
         self._module, self._define, self._report = module, define, report
+        restore_checkpoints(module, lambda part: Compiled(part, define, report))
         self._examples = Examples(module.graph)
         self._numbers: dict[torch.fx.Node, float] | None = (
             None  # The floating inputs that have never changed.

@@ -24,6 +24,7 @@ class _Example(NamedTuple):
     value: Any
     requires_grad: bool
     has_result: bool
+    has_tensor: bool
 
 
 def _expression(size: Any) -> Any:
@@ -45,7 +46,8 @@ class Examples:
         for node in graph.nodes:
             value = node.meta.get("example_value")
             learns = any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(value))
-            self._examples[node] = _Example(tree_map(_summary, value), learns, value is not None)
+            has_tensor = any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(value))
+            self._examples[node] = _Example(tree_map(_summary, value), learns, value is not None, has_tensor)
             is_backed = isinstance(value, float) or (
                 isinstance(value, torch.SymFloat) and value.node.has_hint()
             )
@@ -63,6 +65,9 @@ class Examples:
 
     def has_result(self, node: Node) -> bool:
         return self._examples[node].has_result
+
+    def has_tensor(self, node: Node) -> bool:
+        return self._examples[node].has_tensor
 
     def symbols_for(self, inputs: Sequence[Any]) -> dict[Any, int]:
         symbols: dict[Any, int] = {}

@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
+from ..._frameworks import HOST
 from ..._program import Function
 from ..._signature import Described
+from ..derived import train
 from ..tensors import TENSORS
 from .capture import Capture, Kind, Step
 from .constants import Constants
@@ -26,7 +29,7 @@ def _moves(shape: Sequence[int], order: Sequence[int]) -> bool:
 
 def _is_misaligned(tensor: torch.Tensor) -> bool:
     """As weights can be that are mapped from a file."""
-    return not TENSORS.is_recorded([tensor]) and tensor.data_ptr() % tensor.element_size() != 0
+    return bool(tensor.data_ptr() % tensor.element_size())
 
 
 class Entry(NamedTuple):
@@ -62,22 +65,33 @@ class Region:
     learning: list[int]
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        """Small layers leave the GPU waiting for this, so it skips the checks that Dynamo's guards have
+        made."""
+        is_plain = not TENSORS.has_recorder() and forward_ad._current_level < 0
+        tracks = torch.is_grad_enabled()
         inputs = []
         for tensor, (order, is_vector, is_copied) in zip(tensors, self.entries, strict=True):
-            if (is_copied and torch.is_grad_enabled()) or (tensor.is_cpu and _is_misaligned(tensor)):
+            if (is_copied and tracks) or (tensor.is_cpu and is_plain and _is_misaligned(tensor)):
                 tensor = tensor.clone()
             inputs.append(tensor.permute(order) if order else tensor.view(1) if is_vector else tensor)
         if self.draws:
             inputs.append(torch.randint(2**62, (1,), device=self.device))
+        inputs += self.anchors
+        if is_plain and tracks and any(tensor.requires_grad for tensor in inputs):
+            outputs = train(self.function, self.ordinal, inputs, has_one_form=True)
+        else:
+            outputs = self.function._dispatch(inputs)
         results = []
-        for tensor, (shape, order, is_detached, is_copied) in zip(
-            self.function._dispatch([*inputs, *self.anchors]), self.exits, strict=True
-        ):
+        for tensor, (shape, order, is_detached, is_copied) in zip(outputs, self.exits, strict=True):
             tensor = tensor.detach() if is_detached and tensor.requires_grad else tensor
             tensor = tensor if shape is None else tensor.view(shape)
             tensor = tensor.permute(order) if order else tensor
             results.append(tensor.clone() if is_copied and tensor.requires_grad else tensor)
         return results
+
+    @functools.cached_property
+    def ordinal(self) -> int:
+        return HOST if self.device.type == "cpu" else int(self.device.index)
 
 
 def _regroups(call: Call, result: torch.Tensor) -> bool:

@@ -20,9 +20,9 @@ def _affine(x: Tensor, like: Tensor, weight: Tensor | None, bias: Tensor | None,
     return x.to(like.dtype)
 
 
-def _standardised(x: Tensor, dimensions: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+def _standardised(x: Tensor, dimensions: Sequence[int], eps: float) -> Tensor:
     variance, mean = torch.var_mean(x, list(dimensions), correction=0, keepdim=True)
-    return (x - mean) * torch.rsqrt(variance + eps), mean, variance
+    return (x - mean) * torch.rsqrt(variance + eps)
 
 
 def _per_channel(x: Tensor) -> list[int]:
@@ -47,7 +47,7 @@ def add_product(addend: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alph
 def layer_norm(
     x: Tensor, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
 ) -> Tensor:
-    return _affine(_standardised(x, range(-len(shape), 0), eps)[0], x, weight, bias)
+    return _affine(_standardised(x, range(-len(shape), 0), eps), x, weight, bias)
 
 
 @decomposition("rms_norm")
@@ -63,7 +63,7 @@ def group_norm(
 ) -> Tensor:
     grouped = x.unflatten(1, (groups, -1))
     return _affine(
-        _standardised(grouped, range(2, grouped.dim()), eps)[0].flatten(1, 2),
+        _standardised(grouped, range(2, grouped.dim()), eps).flatten(1, 2),
         x,
         weight,
         bias,
@@ -85,7 +85,7 @@ def instance_norm(
 ) -> Any:
     if means is not None or variances is not None:
         return NotImplemented
-    return _affine(_standardised(x, range(2, x.dim()), eps)[0], x, weight, bias, _per_channel(x))
+    return _affine(_standardised(x, range(2, x.dim()), eps), x, weight, bias, _per_channel(x))
 
 
 @decomposition("batch_norm")
@@ -101,18 +101,20 @@ def batch_norm(
     *_: Any,
 ) -> Tensor:
     shape = _per_channel(x)
-    if not is_training:
-        return _affine(
-            (x - means.view(shape)) * torch.rsqrt(variances.view(shape) + eps), x, weight, bias, shape
-        )
-    result, mean, variance = _standardised(x, [0, *range(2, x.dim())], eps)
-    count = x.numel() // x.shape[1]
-    for running, current, scale in ((means, mean, 1), (variances, variance, count / max(count - 1, 1))):
-        if running is not None:
-            running.copy_(
-                running * (1 - momentum) + current.detach().view(-1).to(running.dtype) * (momentum * scale)
-            )
-    return _affine(result, x, weight, bias, shape)
+    if is_training:
+        variance, mean = torch.var_mean(x, [0, *range(2, x.dim())], correction=0, keepdim=True)
+        count = x.numel() // x.shape[1]
+        for running, current, share in ((means, mean, 1), (variances, variance, count / max(count - 1, 1))):
+            if running is not None:
+                news = current.detach().view(-1).to(running.dtype) * (momentum * share)
+                running.copy_(running * (1 - momentum) + news)
+    else:
+        variance, mean = variances.view(shape), means.view(shape)
+    scale = torch.rsqrt(variance + eps)
+    # With statements for the scale and the shift, all gradients follow from two sums over the batch.
+    scale = torch.alias_copy(scale if weight is None else scale * weight.view(shape))
+    shift = torch.alias_copy(_affine((mean.detach() - mean) * scale, scale, None, bias, shape))
+    return ((x - mean.detach()) * scale + shift).to(x.dtype)
 
 
 @decomposition("adaptive_avg_pool2d", "adaptive_avg_pool3d")

@@ -254,6 +254,11 @@ def convert(writer: Writer, result: torch.Tensor, x: Value, *_: Any, **_settings
     return x if x.dtype == result.dtype else apply(writer, result, "{0}", x, dtype=result.dtype)
 
 
+@rule("alias_copy")
+def own_statement(writer: Writer, result: torch.Tensor, x: Value) -> Value:
+    return writer.define(x.form, x.at)
+
+
 @rule("copy", "fill")
 def copy(
     writer: Writer, result: torch.Tensor, _old: Value, new: Any, _is_non_blocking: bool = False

@@ -125,7 +125,16 @@ def _variance(
     rows = Rows(writer, x, dimensions)
     average = rows.reduce("+", f"{{0}} / {rows.count}")
     freedom = max(rows.count - (1.0 if correction is None else correction), 0.0)
-    spread = rows.reduce("+", f"square({{0}} - {{1}}) / {literal(float(freedom))}", average)
+    squares = rows.reduce("+", f"square({{0}} - detach({{1}})) / {literal(float(freedom))}", average)
+
+    def text(indices: Indices) -> str:
+        """A variance is the same about any origin, less that origin's square distance from the mean. Written
+        so, its gradient needs no pass to find that the distances from the mean add up to 0."""
+        total, centre = squares.at(indices), average.at(indices)
+        distance = f"square({centre} - detach({centre})) * {rows.count / (freedom or 1)}"
+        return f"with_slope({total}, {total} - {distance}, 1)"
+
+    spread = writer.map(rows.form, text, [squares, average])
     if isinstance(results, torch.Tensor):
         return rows.finish(results, template, spread)
     return rows.finish(results[0], template, spread), rows.finish(results[1], "{0}", average)
