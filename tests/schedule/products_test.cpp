@@ -60,6 +60,14 @@ TEST_P(MatrixLibrary, TakesEveryOrderAndTypeWithoutACopy) {
   }
 }
 
+TEST_P(MatrixLibrary, RoundsAPaddedResultAtOnce) {
+  const Example product{"def f<T>(T(M,K) A, T(N,K) B) -> (C) { C(m,n) +=! A(m,k) * B(n,k) }",
+                        {signed_random({16, 24}, Type::bfloat16), signed_random({13, 24}, Type::bfloat16)}};
+  const Example padded = with("form_padding", with("form_copies", with("cublas", product), 6), 2);
+  EXPECT_EQ(std::get<MatrixProduct>(plan_of(padded).steps.at(1).action).result_type, Type::bfloat16);
+  EXPECT_TRUE(matches_reference(GetParam(), padded));
+}
+
 TEST_P(MatrixLibrary, FindsBatchesOffsetsAndLeadingDimensions) {
   const std::vector<Example> examples = {
       {"def f(float(B,M,K) X, float(B,N,K) Y) -> (Z) { Z(b,m,n) +=! X(b,m,k) * Y(b,n,k) }",
