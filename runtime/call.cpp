@@ -19,6 +19,7 @@ bool is_passed_by_value(const Operand& operand) {
 }  // namespace
 
 void check_limits(const plan::Plan& plan, const plan::Target& target) {
+  if (target.processor != nullptr) return;
   for (const plan::Step& step : plan.steps) {
     const auto* launch = std::get_if<plan::Launch>(&step.action);
     if (launch == nullptr) continue;

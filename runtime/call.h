@@ -14,7 +14,7 @@
 
 namespace tc::runtime {
 
-/// Throws `InternalError` for a launch that a GPU like `target` would refuse.
+/// Throws `InternalError` for a launch that a GPU like `target` would refuse. The cpu has no such limits.
 void check_limits(const plan::Plan& plan, const plan::Target& target);
 
 /// The prelude's `tc_fault`.

@@ -485,6 +485,7 @@ TC_VECTOR V min(V x, V y) {
   return x != x ? y : smaller(y, x);
 }
 
+/// These two keep a NaN.
 template <class V>
 TC_VECTOR V maximum(V x, V y) {
   return y != y ? y : larger(y, x);

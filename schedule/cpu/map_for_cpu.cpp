@@ -1,7 +1,6 @@
 #include "schedule/cpu/map_for_cpu.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -22,9 +21,9 @@ namespace {
 
 /// A square or a cube by multiplying, which is at least as accurate as `pow`.
 Expr as_product(const Expr& node) {
-  const std::optional<double> exponent = is_apply(node, Op::pow) ? as_real(node->operands[1]) : std::nullopt;
+  const double exponent = is_apply(node, Op::pow) ? as_real(node->operands[1]).value_or(0) : 0;
   if (exponent != 2 && exponent != 3) return nullptr;
-  return rounded(fold(Op::multiply, std::vector(static_cast<size_t>(*exponent), node->operands[0])));
+  return rounded(fold(Op::multiply, std::vector(static_cast<size_t>(exponent), node->operands[0])));
 }
 
 /// An output that nothing here reads, and that would fill the last cache, need not be fetched to be

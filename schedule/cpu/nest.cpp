@@ -197,6 +197,11 @@ std::optional<int64_t> exact_stride(const Flow& flow, const Expr& read, const Ex
   return dsl::uses(minus(offset, times(variable, stride)), variable) ? std::nullopt : std::optional(stride);
 }
 
+bool is_dense_along(const Flow& flow, const Expr& read, const Expr& variable) {
+  const int64_t stride = exact_stride(flow, read, variable).value_or(-1);
+  return stride == 0 || stride == 1;
+}
+
 bool is_plain_number(const Expr& part) {
   const bool is_value = part->kind == Kind::read || part->kind == Kind::apply || part->kind == Kind::reduce;
   const bool is_number =

@@ -92,6 +92,8 @@ struct Nest {
 /// tuple.
 [[nodiscard]] bool is_plain_number(const Expr& part);
 [[nodiscard]] bool has_fallback(const std::vector<Expr>& roots);
+/// Whether the lanes of a vector along `variable` all read one element, or neighbouring ones.
+[[nodiscard]] bool is_dense_along(const Flow& flow, const Expr& read, const Expr& variable);
 /// The element that `write` stores to.
 [[nodiscard]] Expr target_of(const Flow& flow, const Write& write);
 

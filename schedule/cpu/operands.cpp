@@ -152,8 +152,7 @@ class TableFinder {
         nest_.reduction && !used_by(part, reduced_).empty() && (!is_plain || jumps(part));
     if (!dsl::uses(part, along_.back())) return is_in_the_way && uses >= (is_plain ? kManyUses : kSomeUses);
     const bool is_scattered = std::ranges::any_of(dsl::collect({part}, Kind::read), [&](const Expr& read) {
-      const std::optional<int64_t> stride = exact_stride(flow_, read, along_.back());
-      return stride != 0 && stride != 1;
+      return !is_dense_along(flow_, read, along_.back());
     });
     return is_scattered || (instruction_estimate({part}) >= kLongFormula && uses >= kSomeUses) ||
            (is_in_the_way && uses >= kManyUses);

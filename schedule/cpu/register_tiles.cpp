@@ -119,7 +119,7 @@ class WorkCounter {
   }
 
   void add_access(const Expr& read, double repeats) {
-    const std::optional<int64_t> stride = lane_ ? exact_stride(context_.flow, read, lane_) : 0;
+    const int64_t stride = lane_ ? exact_stride(context_.flow, read, lane_).value_or(Interval{}.max) : 0;
 
     if (stride == 2 || stride == -1) return add_load(read, repeats, kShuffledLoadCycles);
     if (stride != 0 && stride != 1) {
@@ -216,8 +216,9 @@ class TileLister {
 
   [[nodiscard]] bool continues(const Expr& outer, const std::vector<Expr>& along) const {
     return std::ranges::all_of(accesses_, [&](const Expr& access) {
-      const std::optional<int64_t> stride = exact_stride(flow_, access, along.back());
-      return (stride == 0 || stride == 1) && exact_stride(flow_, access, outer) == *stride * count_of(along);
+      return is_dense_along(flow_, access, along.back()) &&
+             exact_stride(flow_, access, outer) ==
+                 *exact_stride(flow_, access, along.back()) * count_of(along);
     });
   }
 

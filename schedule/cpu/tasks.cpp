@@ -138,7 +138,7 @@ std::vector<Axis> band_of(const Flow& flow, const std::vector<const Nest*>& nest
     if (axis.is_in_turn) axis.tile = 1;
     if (is_parallel && axis.unit < axis.extent) axes.push_back(std::move(axis));
   }
-  std::ranges::stable_partition(axes, &Axis::is_in_turn);
+  std::ranges::stable_sort(axes, std::greater(), &Axis::is_in_turn);
   return axes;
 }
 

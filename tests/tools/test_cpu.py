@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -102,3 +103,12 @@ def test_tuning_serves_the_cpu_and_leaves_older_entries_whole(tcc: Tcc, tmp_path
     assert origins() == ["cache", "cache"]
     assert [entry for entry in entries() if entry["model"] == "cpu"] == older
     assert not any(entry["stale"] for entry in entries())
+
+
+def test_tuning_takes_tasks_that_no_gpu_could_launch(tcc: Tcc) -> None:
+    source = "def f(float(M,K) X, float(N,K) W) -> (O) { S(m,n) +=! X(m,k) * W(n,k)  O(m) max=! S(m,n) }"
+    call = ("-", "--in", "X=96x20", "--in", "W=20000x20", "--device", "cpu")
+    schedule = tcc("compile", *call, "--emit", "schedule", input=source).stdout
+    assert max(map(int, re.findall(r"(\d+) KiB of cache", schedule))) > 228  # A GPU's shared memory.
+    done = tcc("tune", *call, "--cache", "work", "--generations", 1, "--pop-size", 3, "--json", input=source)
+    assert len(json.loads(done.stdout)["trials"]) == 3
