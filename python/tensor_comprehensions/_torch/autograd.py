@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch._functorch.config
 from torch._library.autograd import make_autograd_impl
 
 from .. import _core
@@ -119,6 +120,9 @@ def register_with_backward(name: str, forward: Function, backward: Function | No
     are_tensors = [not flag for flag in forward._is_scalar]
     if backward is None:
         operator = with_derived_rules(Operator(name, forward, are_tensors))
+        # Its derivatives become operators while a graph is traced. That cache knows the graph by the name
+        # alone, and would let another process skip the tracing and call operators that it does not have.
+        torch._functorch.config.enable_autograd_cache = False
     else:
         operator = _with_backward(name, forward, backward, are_tensors)
     operator.follow_autocast()
