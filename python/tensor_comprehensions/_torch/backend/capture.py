@@ -1,5 +1,6 @@
 """Decides for each node of Dynamo's graph whether a definition can take its place."""
 
+import contextlib
 import dataclasses
 import enum
 import operator
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
@@ -20,18 +22,10 @@ from .recording import Call, Recorder, Reshaped, storage_of, tensors_in
 
 _PYTORCHS_OWN = {
     *("torch", "torch.functional", "torch.nn.functional", "torch._ops.aten", "torch._tensor"),
-    *(
-        "torch._C._nn",
-        "torch._C._linalg",
-        "torch._C._special",
-        "torch._C._fft",
-        "_operator",
-        "builtins",
-        "math",
-    ),
+    *("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft"),
+    *("_operator", "builtins", "math"),
 }
 """The modules whose functions do nothing but call operators. Any other may have a gradient of its own."""
-_AUTOCAST = (torch.amp.autocast_mode._enter_autocast, torch.amp.autocast_mode._exit_autocast)
 
 
 class Kind(enum.Enum):
@@ -90,6 +84,7 @@ class Capture:
         given = iter(inputs)
         with (
             _disable_current_modes(),
+            contextlib.ExitStack() as self._scopes,
             torch.inference_mode(False),
             FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False),
         ):
@@ -130,18 +125,19 @@ class Capture:
         step = Step(node, Kind.OPAQUE, expected, tensors_in(given))
         if node.target is torch._C._set_grad_enabled:
             self._tracks_gradients = arguments[0]
-        if node.target in _AUTOCAST:
-            step.value = node.target(*arguments, **settings)
-            return step
+        if node.target is _enter_autocast:
+            step.value = self._scopes.enter_context(contextlib.ExitStack())
+            step.value.callback(_exit_autocast, _enter_autocast(*arguments, **settings))
+        if node.target is _exit_autocast:
+            arguments[0].close()
         has_result = self._examples.has_result(node) or node.target is operator.setitem
         is_ours = node.target in (call_published, call_checkpointed)
         if has_result and node.op != "get_attr" and not is_ours:
             step.reason = f"{_name_of(node)}: it is no operator of PyTorch"
         if has_result and _is_pytorchs_own(node):
             step.reason = f"{_name_of(node)}: it depends on data, or on a tensor of another kind"
-            if not any(leaf is UNKNOWN for leaf in tree_leaves(given)) and self._run(
-                step, arguments, settings
-            ):
+            is_known = not any(leaf is UNKNOWN for leaf in tree_leaves(given))
+            if is_known and self._run(step, arguments, settings):
                 return step
         if not self._examples.has_tensor(node):
             step.reason = None
@@ -168,6 +164,8 @@ class Capture:
         if not all(isinstance(tensor, FakeTensor) and not tensor.requires_grad for tensor in results):
             return False
         if not results and node.target is not operator.setitem:
+            if not all(isinstance(leaf, int | float | torch.Size) for leaf in tree_leaves(value)):
+                return False
             step.kind, step.value, step.reason = Kind.NUMBER, value, None
             return True
         if results and self._examples.differs(step.value, value):

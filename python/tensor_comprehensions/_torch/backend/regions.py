@@ -105,14 +105,12 @@ def _regroups(call: Call, result: torch.Tensor) -> bool:
 def _views_to_pass(capture: Capture, calls: Sequence[Call]) -> set[int]:
     """The views of other regions' tensors that PyTorch is to make, at no cost. A product then has plain
     subscripts, such as one for the heads of attention, and so has its gradient."""
-    producers = {id(tensor): call for call in calls for tensor in tensors_in(call.result)}
+    producers = capture.makers | {id(tensor): call for call in calls for tensor in tensors_in(call.result)}
     written = {id(call.result) for call in calls if call.is_write}
     chosen = set()
     for tensor in (tensor for call in calls if call.depths for tensor in call.operands()):
         last = None
-        while (call := capture.makers.get(id(tensor)) or producers.get(id(tensor))) and id(
-            tensor
-        ) not in written:
+        while id(tensor) not in written and (call := producers.get(id(tensor))):
             if call.computes or len(call.operands()) != 1:
                 break
             if not call.is_view() or tensor.numel() > call.operands()[0].numel():
@@ -120,7 +118,7 @@ def _views_to_pass(capture: Capture, calls: Sequence[Call]) -> set[int]:
             elif last is None and _regroups(call, tensor):
                 last = tensor
             tensor = call.operands()[0]
-        if last is not None and call is None:
+        if last is not None and id(tensor) not in producers:
             chosen.add(id(last))
     return chosen
 
