@@ -1,5 +1,5 @@
-add_library(tc_fuzz OBJECT buffer.cpp draft.cpp gradients.cpp hard_steps.cpp main.cpp sample.cpp shrink.cpp
-                           steps.cpp term.cpp trial.cpp)
+add_library(tc_fuzz OBJECT buffer.cpp draft.cpp gradients.cpp hard_steps.cpp later_steps.cpp main.cpp sample.cpp
+                           shrink.cpp steps.cpp term.cpp trial.cpp)
 target_compile_options(tc_fuzz PRIVATE -O0)
 target_link_libraries(tc_fuzz PUBLIC tc_api tc_error_bounds)
 
@@ -17,6 +17,12 @@ add_test(NAME random_programs_on_cpu COMMAND fuzz_programs_asan --device cpu --s
 add_test(NAME random_gradients_on_cpu COMMAND fuzz_programs --gradients --device cpu --seed 75 --count 15 --shrink 0)
 foreach(theme ranges logits spikes quotients slopes transforms)
   add_test(NAME random_${theme} COMMAND fuzz_programs_asan --theme ${theme} --count 8 --shrink 0)
+endforeach()
+foreach(theme loops orders ragged numbers)
+  set(flags --theme ${theme} --seed 10000 --shrink 0)
+  add_test(NAME random_${theme} COMMAND fuzz_programs_asan ${flags} --count 6)
+  add_test(NAME random_${theme}_on_cpu COMMAND fuzz_programs ${flags} --device cpu --count 4)
+  add_test(NAME random_${theme}_gradients COMMAND fuzz_programs ${flags} --gradients --device reference --count 10)
 endforeach()
 # An input that is an output's own memory, under a stream's halos and a cascade's last tile; a growing scan.
 foreach(seed 3109 5207 5156)

@@ -17,7 +17,11 @@ using Rolls = std::vector<std::vector<int64_t>>;
 /// The generator's source of chance, which either records its rolls or replays them.
 class Dice {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed), groups_(3 + (*engine_)() % 6) {}
+  /// The seeds below this keep their programs, which tests name, when a theme is added.
+  static constexpr uint64_t kFirstOpenSeed = 10'000;
+
+  explicit Dice(uint64_t seed)
+      : engine_(seed), groups_(3 + (*engine_)() % 6), is_open_(seed >= kFirstOpenSeed) {}
   explicit Dice(Rolls rolls) : groups_(rolls.size()), given_(std::move(rolls)) {}
 
   /// False once the program is long enough.
@@ -28,6 +32,10 @@ class Dice {
 
   int64_t below(int64_t count) {
     return roll(count, [&] { return (*engine_)() % count; });
+  }
+  /// As `below(count)`, but a seed that is not open stays below `fixed`.
+  int64_t below_if_open(int64_t count, int64_t fixed) {
+    return roll(count, [&] { return (*engine_)() % (is_open_ ? count : fixed); });
   }
   int64_t between(int64_t least, int64_t most) { return least + below(most - least + 1); }
   bool chance(int64_t percent) {
@@ -73,6 +81,7 @@ class Dice {
 
   std::optional<std::mt19937_64> engine_;
   size_t groups_;
+  bool is_open_ = true;
   Rolls given_;
   Rolls rolled_;
 };

@@ -14,7 +14,8 @@ namespace {
 constexpr double kFineGrid = 0x1p-37;
 
 Sample in_double(Sample sample) {
-  sample.source = std::regex_replace(sample.source, std::regex(R"(\b(float|half|bfloat16)\b)"), "double");
+  sample.source = std::regex_replace(
+      sample.source, std::regex(R"(\b(float|half|bfloat16|float8_e4m3|float8_e5m2)\b)"), "double");
   for (Parameter& parameter : sample.parameters) {
     if (is_floating(parameter.type)) parameter.type = Type::float64;
     parameter.grid = kFineGrid;

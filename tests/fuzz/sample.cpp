@@ -2,6 +2,7 @@
 
 #include "dsl/text.h"
 #include "tests/fuzz/hard_steps.h"
+#include "tests/fuzz/later_steps.h"
 
 namespace tc::fuzz {
 namespace {
@@ -61,13 +62,18 @@ const std::vector<Theme> kThemes = {
     {"spikes", 1, 3, 8000, {add_spikes, window, recur, reduce, contract}, {add_spikes, window}},
     {"quotients", 0, 3, 8000, {invert_exactly, pointwise, reduce}, {invert_exactly}},
     {"slopes", 1, 2, 20'000, {recur_on_course, pointwise}, {recur_on_course}},
-    {"transforms", 1, 3, 8000, {filter, filter, add_spikes, pointwise}, {add_spikes, filter}, true}};
+    {"transforms", 1, 3, 8000, {filter, filter, add_spikes, pointwise}, {add_spikes, filter}, true},
+    {"loops", 1, 3, 4000, {loop, loop, pointwise, contract}},
+    {"orders", 1, 3, 4000, {order, order, take_extremes, pointwise}},
+    {"ragged", 1, 3, 8000, {reduce_ragged, reduce_ragged, pointwise}},
+    {"numbers", 0, 3, 8000, {mix_bits, mix_bits, multiply_complex, take_extremes}}};
+constexpr int64_t kFixedThemes = 18;
 
 class Generator {
  public:
   explicit Generator(Dice& dice)
       : dice_(dice),
-        theme_(dice.one_of(kThemes)),
+        theme_(kThemes[dice.below_if_open(std::ssize(kThemes), kFixedThemes)]),
         draft_(dice, !theme_.opening.empty(), theme_.takes_transforms) {}
 
   void start() {

@@ -78,13 +78,14 @@ class Shadowing {
     return static_cast<TensorId>(graph_.tensors.size()) - 1;
   }
 
-  TensorId define(const dsl::Shape& shape, const Expr& value) {
+  TensorId define(const dsl::Shape& shape, const Expr& value, const std::vector<dsl::Loop>& loops = {}) {
     const TensorId tensor = add_tensor(value->type, shape);
     const std::vector<Expr> indices = indices_over(shape);
     graph_.statements.push_back({.indices = indices,
                                  .condition = dsl::make_boolean(true),
                                  .target = dsl::make_read(tensor, value->type, indices),
                                  .value = value});
+    graph_.statements.back().loops = loops;
     return tensor;
   }
 
@@ -98,7 +99,7 @@ class Shadowing {
     };
     TensorId old = target->id;
     if (std::ranges::any_of(dsl::collect({statement.value}, Kind::read), sees_old))
-      old = define(shape, dsl::make_read(target->id, target->type, indices_over(shape)));
+      old = define(shape, dsl::make_read(target->id, target->type, indices_over(shape)), statement.loops);
     graph_.statements.push_back(statement);
 
     const auto [term, bound] = bounded(statement.value, [&](const Expr& read) {
