@@ -123,7 +123,7 @@ void Emitter::store(std::vector<Store> stores) {
     places.push_back(store.guard ? store.guard : dsl::make_boolean(true));
   }
   const std::vector<ir::Value> emitted = emit(values);
-  places = lower_reads(places);
+  places = resolve_reductions(lower_reads(places));
   Groups<Groups<std::map<int64_t, ir::Store::Element>>> runs_by_guard;
   for (size_t k = 0; k < stores.size(); ++k) {
     const ArrayId array = stores[k].array;

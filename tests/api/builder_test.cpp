@@ -317,6 +317,20 @@ TEST_P(Built, CallsTheDefinitionsOfAnotherProgram) {
   }
 }
 
+TEST_P(Built, HasLoopsBitsExtremesAndDefaults) {
+  Unary u;
+  const Tensor steps = u.f.optional_input("steps", Type::int32, int64_t{3});
+  const Tensor top("Top");
+  const Index t("t");
+  u.f.assign(u.o(u.i), u.x(u.i));
+  u.f.repeat(t, 0, steps, [&] {
+    u.f.reduce(Reduction::argmax, top, u.o(u.i));
+    u.f.accumulate(Reduction::sum, pad(u.o(top - 1)), (1 << t) | 8);
+  });
+  EXPECT_THAT(u.on({1, 2, 5}, GetParam()), ElementsAre(11, 11, 5));
+  EXPECT_EQ(digest_of(function_of(u.f)), digest_of(define(u.f.text())["f"]));
+}
+
 TEST_P(Built, SharesATunedEntryWithItsText) {
   const Twins twins = dense();
   const tc::Tensor x = tc::Tensor::random(kFloat, {8, 64}, GetParam());

@@ -189,6 +189,10 @@ class Inliner {
         return {"its reader would grow too long", true};
     }
     if (is_elementwise_chain(producer, uses)) return {};
+    const auto is_gather = [](const Expr& read) { return !dsl::collect(read->operands, Kind::read).empty(); };
+    if (std::ranges::any_of(dsl::collect({producer.value}, Kind::read), is_gather) &&
+        std::ranges::count_if(uses, is_gather, &Use::read) > 1)
+      return {"each of several gathers from it would become a chain of loads"};
     if (flow_.tensors[producer.tensor].slot && !can_share_a_kernel(producer, uses))
       return {"it is an output", true};
     if (reduces(producer, uses)) return judge_reduction(producer, principal_uses(uses));
