@@ -6,7 +6,7 @@ add_library(tc_polyhedral STATIC
   dataflow/build_flow.cpp dataflow/flow.cpp dataflow/preimage.cpp dataflow/prune.cpp dataflow/slices.cpp
   dataflow/updates.cpp
   dependences/distances.cpp dependences/recurrence.cpp
-  loops/phases.cpp loops/pinning.cpp orders/keys.cpp orders/places.cpp orders/sorting.cpp
+  loops/phases.cpp loops/pinning.cpp loops/unrolling.cpp orders/keys.cpp orders/places.cpp orders/sorting.cpp
   gradient/cycles.cpp gradient/gaps.cpp gradient/reverse.cpp gradient/saving.cpp gradient/shares.cpp gradient/symmetries.cpp
   gradient/transpose.cpp gradient/versions.cpp gradient/writer.cpp
   ranges/bindings.cpp ranges/derived_call.cpp ranges/draft.cpp ranges/elaborate.cpp ranges/exactness.cpp ranges/inference.cpp

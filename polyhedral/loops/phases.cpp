@@ -17,6 +17,7 @@
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
 #include "polyhedral/dataflow/build_flow.h"
+#include "polyhedral/loops/unrolling.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -390,7 +391,7 @@ Phases build_phases(const dsl::Graph& graph, std::span<const Request> requests) 
     return {{}, {{build_flow(graph, requests)}}};
   std::vector<Statement> statements;
   for (const Statement* statement : needed) statements.push_back(*statement);
-  statements = with_zeros(graph, statements);
+  statements = with_passes_joined(with_zeros(graph, statements));
   dsl::Graph own = graph;
   separate_counters(own, statements);
   return Divider(own, requests, statements).run();

@@ -59,7 +59,7 @@ def nested(x: Any) -> Any:
 
 
 @on_each_device
-@pytest.mark.parametrize("steps", [0, 1, 6])
+@pytest.mark.parametrize("steps", [0, 1, 6, 23])
 def test_a_loop_reads_the_pass_before(device: str, steps: int) -> None:
     source = """def f(double(N) Start, double(N) Rate, int steps) -> (U) {
         U(i) = Start(i)
@@ -204,15 +204,18 @@ def test_every_eight_bit_float(device: str, name: str, dtype: Any) -> None:
 
 
 @on_each_device
-def test_a_product_of_eight_bit_floats(device: str) -> None:
+@pytest.mark.parametrize("depth", [40, 512])
+def test_a_product_of_eight_bit_floats(device: str, depth: int) -> None:
     source = """def f(float8_e4m3(M,K) A, float8_e4m3(N,K) B, float(M) Sa, float(N) Sb) -> (float O) {
         P(m,n) +=! A(m,k) * B(n,k)
         O(m,n) = P(m,n) * Sa(m) * Sb(n)
     }"""
-    a, b = (real(rows, 64).to(torch.float8_e4m3fn) for rows in (128, 64))
+    a, b = (real(rows, depth).to(torch.float8_e4m3fn) for rows in (128, 64))
     scales = real(128).float(), real(64).float()
     expected = a.float() @ b.float().T * torch.outer(*scales)
-    torch.testing.assert_close(run(source, device, a, b, *scales)[0], expected, rtol=1e-3, atol=1e-2)
+    torch.testing.assert_close(
+        run(source, device, a, b, *scales)[0], expected, rtol=1e-3, atol=1e-3 * expected.abs().max().item()
+    )
 
 
 COMPLEX = """def f(complex128(M,N) A, complex128(N) Z, double(N) X) -> (Product, Mixed, Size) {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "dsl/graph.h"
+
+namespace tc::polyhedral {
+
+/// Puts several passes in the body of each long loop whose passes are alike and cheap, such as a stencil's.
+/// They can then share a kernel, and what lies between them need not be stored.
+[[nodiscard]] std::vector<dsl::Statement> with_passes_joined(const std::vector<dsl::Statement>& statements);
+
+}  // namespace tc::polyhedral
