@@ -480,7 +480,7 @@ def check(tcc: Tcc, folder: Path, label: str, device: str, dtype: Any, tolerance
 
 
 LAYER_TESTS = "test_layers_against_pytorch.py"
-# By tests/gram/test_matrix.py against Neural Tangents, and by tests/python/test_additions.py against Random123.
+# In tests/gram/test_matrix.py against Neural Tangents, and in tests/python/test_additions.py.
 TESTED_IN_NETWORKS = [
     *(f"myrtle{depth}{suffix}_ntk" for depth in (5, 7, 10) for suffix in ("", "_gaussian")),
     *(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -135,7 +136,7 @@ def test_ragged_rows(device: str, starts: list[int]) -> None:
     }"""
 
     def product(start: Any, column: Any, value: Any, x: Any) -> Any:
-        return torch.stack([value[a:b] @ x[column[a:b]] for a, b in zip(start, start[1:], strict=False)])
+        return torch.stack([value[a:b] @ x[column[a:b]] for a, b in pairwise(start)])
 
     count = max(starts) + 1
     columns = torch.arange(count, dtype=torch.int32) * 5 % 6
@@ -252,10 +253,18 @@ def test_complex_gradients_follow_jax_there() -> None:
 
 @on_each_device
 def test_random_bits_are_those_of_philox(device: str) -> None:
-    source = "def f(int64 seed) -> (Bits, U) { Bits(i) = random_bits(seed, i) where i in 0:4  U(i) = random(seed, i) where i in 0:4 }"
+    source = """def f(int64 seed) -> (Bits, U) {
+        Bits(i) = random_bits(seed, i) where i in 0:4
+        U(i) = random(seed, i) where i in 0:4
+    }"""
     bits, uniform = run(source, device, 0)
     expected = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Random123's known answer for all zeros.
     assert bits.tolist() == expected and uniform.tolist() == [(word >> 8) / 2**24 for word in expected]
+
+
+def test_a_type_of_pytorch_gets_help() -> None:
+    with pytest.raises(tc.ProgramError, match=r"help: .*int64"):
+        tc.define("def f(long(N) X) -> (O) { O(i) = X(i) }")
 
 
 def test_scalars_have_defaults() -> None:
@@ -280,6 +289,7 @@ def test_scalars_have_defaults() -> None:
         ("O(i) = max(X(i,0), -inf)", "INFINITY"),
         ("O(i) = X(i,0) > 0 ? True : 0", r"bool\(1\)"),
         ("O(i) = min(X(i,0), X(i,1), 2)", "nest it"),
+        ("O = silu(X, 2)", "takes 1"),
         ("O(i) = X(i,-1)", "- 1"),
         ("O(i) = not X(i,0)", "`!`"),
         ("O(i) = X(i,0) or X(i,1)", r"\|\|"),

@@ -33,7 +33,9 @@ def copied(tcc: Command, content: bytes) -> np.ndarray:
     return np.load("o.npy")
 
 
-@pytest.mark.parametrize("code", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "code", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]
+)
 def test_keeps_each_type_in_either_byte_order(tcc: Command, code: str) -> None:
     for order in "<>":
         result = copied(tcc, saved(X.astype(order + code)))
@@ -72,7 +74,7 @@ BAD = {
     "negative extent": (with_shape("(-2, -3)"), "damaged header"),
     "rank 40": (with_shape(str((1,) * 40)), "rank 40"),
     "no shape": (with_header("{'descr': '<f4', 'fortran_order': False}"), "shape"),
-    "complex": (saved(X * 1j), "complex"),
+    "long complex": (saved(X.astype(np.clongdouble)), "c32"),
     "strings": (saved(X.astype(str)), "strings"),
     "objects": (saved(X.astype(object)), "pickled"),
     "records": (saved(np.zeros(2, [("a", "f4")])), "records"),

@@ -115,7 +115,7 @@ class DataSet:
         return block / self.dtype.type(255) if self.is_scaled else block
 
     def scan(self, count: int | None = None) -> dict[str, object]:
-        """Checks that the first `count` items, or all, are finite. Returns what tells them from any others."""
+        """Checks that the first `count` items, or all, are finite. Returns what tells them from others."""
         count = len(self) if count is None else min(count, len(self))
         digest = hashlib.sha256()
         step = max(_SCAN_ELEMENTS // math.prod(self.item_shape), 1)
