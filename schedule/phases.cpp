@@ -37,7 +37,8 @@ transform::Scratch place_shared_tensors(const Phases& phases) {
     for (const auto& [slot, link] : phase.links) {
       if (phases.tensors[link.tensor].slot) continue;
       const auto known = std::ranges::find(lifetimes, link.tensor, &transform::Lifetime::tensor);
-      (known == lifetimes.end() ? lifetimes.emplace_back(link.tensor, first) : *known).last = last;
+      (known == lifetimes.end() ? lifetimes.emplace_back(transform::Lifetime{link.tensor, first}) : *known)
+          .last = last;
     }
   }
   transform::Scratch scratch;

@@ -35,8 +35,7 @@ Expr key_of(const Expr& value, Direction direction) {
   const Type type = value->type;
   const Expr whole =
       dsl::is_floating(type) ? other_notation(make_apply(Op::bitcast, signed_like(type), {value})) : value;
-  const Expr key =
-      make_apply(Op::bit_xor, {make_cast(unsigned_like(type), whole), flipped_bits(type, direction)});
+  Expr key = make_apply(Op::bit_xor, {make_cast(unsigned_like(type), whole), flipped_bits(type, direction)});
   if (!dsl::is_floating(type)) return key;
   return make_apply(Op::select,
                     {make_apply(Op::isnan, {value}), dsl::make_identity(Op::min, key->type), key});

@@ -7,11 +7,13 @@
 #include <string_view>
 #include <variant>
 
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "plan/cost.h"
 #include "plan/processor.h"
 #include "schedule/assembly/launches.h"
 #include "transform/analysis/readers.h"
+#include "transform/analysis/traffic.h"
 
 namespace tc::schedule {
 namespace {
@@ -19,7 +21,7 @@ namespace {
 bool uses_tensor_cores(const Part& part, const Target& target) {
   if (part.library_call) {
     const auto* product = std::get_if<MatrixProduct>(&*part.library_call);
-    return product != nullptr && target.processor == nullptr && dsl::size_in_bytes(product->factor_type) == 2;
+    return product != nullptr && target.processor == nullptr && dsl::size_in_bytes(product->factor_type) <= 2;
   }
   return calls(part.body, [](const PrimitiveInfo& info) {
     return info.primitive == Primitive::start_product || info.primitive == Primitive::multiply_fragments ||
@@ -29,6 +31,13 @@ bool uses_tensor_cores(const Part& part, const Target& target) {
 
 /// Each operation counts once for each value of the indices that it uses.
 double instructions_in(const Stage& stage) {
+  if (has_ragged_reduction(stage.value)) {  // Its range is far longer than its typical row.
+    double terms = 0;
+    for (const Expr& reduction : dsl::collect({stage.value}, Kind::reduce))
+      terms +=
+          static_cast<double>(point_count(reduction)) * instruction_estimate({reduction->operands.back()});
+    return points_of(stage.indices) * terms;
+  }
   const std::vector<Expr> variables = dsl::collect({stage.value}, Kind::variable);
   double instructions = 0;
   for (const Expr& operation : dsl::collect({stage.value}, Kind::apply)) {

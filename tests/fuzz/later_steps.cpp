@@ -58,7 +58,7 @@ Array order(Draft& draft, const Array& from) {
   const Array source = exact(draft, from);
   Scope scope = scope_of(from.shape);
   if (dice.chance(30)) {
-    const Array places{draft.next_name(), {from.shape.begin(), from.shape.end() - 1}};
+    Array places{draft.next_name(), {from.shape.begin(), from.shape.end() - 1}};
     draft.write(access(places.name, bare(scope_of(places.shape))), dice.one_of({"argmax=!", "argmin=!"}),
                 draft.read(source, bare(scope)), scope);
     return places;
