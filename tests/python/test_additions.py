@@ -317,3 +317,11 @@ def test_misuse_gets_help(body: str, words: str) -> None:
         run(f"def f(float(N,M) X) -> (O) {{ {body} }}", "reference", torch.ones(3, 4))
     said = [line for line in str(caught.value).splitlines() if not line.startswith(" ")]
     assert re.search(words, "\n".join(said)), caught.value
+
+
+def test_a_search_stores_no_distances() -> None:
+    points = np.empty((100_000, 3), np.float32)
+    assert (
+        "Square"
+        not in tc.library().nearest_neighbours.explain(points, points, 10, arch="sm_90").split("notes:")[0]
+    )

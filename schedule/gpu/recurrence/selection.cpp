@@ -13,12 +13,15 @@
 #include "dsl/bounds.h"
 #include "kernel/emitter.h"
 #include "plan/cost.h"
+#include "polyhedral/orders/keys.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule {
 namespace {
+
+using polyhedral::high_half;
 
 constexpr int kThreads = 128;
 constexpr int64_t kMostKept = 64;
@@ -108,7 +111,8 @@ Part write_kernel(const Flow& flow, const Selection& selection, int64_t pieces, 
       keys.push_back(substitute(key, {column}, {emitter.clamp(at, length).index}));
     }
     for (const Expr& one : emitter.hold(keys)) {
-      emitter.when(compute(Op::less, {one, kept.back()}), [&] {
+      // Most keys fail by their high half, so the device's compiler can move the low half into the branch.
+      emitter.when(compute(Op::less_equal, {high_half(one), high_half(kept.back())}), [&] {
         std::vector<Expr> differences = {compute(Op::not_equal, {one, no_step()})};
         for (const Expr& old : kept) differences.push_back(compute(Op::not_equal, {one, old}));
         const Expr fresh = select(all_of(differences), one, no_key());
