@@ -53,6 +53,12 @@ class Shadowing {
  public:
   Shadowing(const Graph& graph, double tolerance) : graph_(graph), tolerance_(real(tolerance)) {
     graph_.statements.clear();
+    // A loop may read a tensor ahead of the statement that writes it.
+    for (const Statement& statement : graph.statements) {
+      const Expr& target = statement.target;
+      if (is_floating(target->type) && !shadows_.contains(target->id))
+        shadows_[target->id] = add_tensor(Type::float64, graph.tensors[target->id].shape);
+    }
     for (const Statement& statement : graph.statements) add(statement);
     for (dsl::Output& output : graph_.outputs) {
       if (!is_floating(output.type)) continue;
@@ -93,7 +99,6 @@ class Shadowing {
     const Expr& target = statement.target;
     if (!is_floating(target->type)) return graph_.statements.push_back(statement);
     const dsl::Shape shape = graph_.tensors[target->id].shape;
-    if (!shadows_.contains(target->id)) shadows_[target->id] = add_tensor(Type::float64, shape);
     const auto sees_old = [&](const Expr& read) {
       return read->id == target->id && (statement.times.empty() || !is_recurrent(statement, read));
     };
