@@ -170,7 +170,7 @@ class LayoutChooser {
     const bool is_ragged = is_plentiful &&
                            stride_along(write_, layout_.y) * write_.element_bytes % kSectorBytes != 0 &&
                            extent >= 512;
-    int64_t x_span = is_ragged ? 2 * usual : usual;
+    int64_t x_span = is_ragged ? std::min<int64_t>(256, (extent >= 2048 ? 4 : 2) * usual) : usual;
     int64_t y_span = height <= 32 || !is_plentiful || is_ragged ? 32 : 64;
     while (std::max(x_span, y_span) > 32 &&
            staged_bytes(x_span, y_span) > context_.target.shared_bytes_per_block)

@@ -12,6 +12,7 @@
 #include "schedule/gpu/readouts/readout.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/fusion/inlining.h"
 #include "transform/numerics/one_value.h"
 #include "transform/numerics/short_math.h"
 #include "transform/products/product.h"
@@ -203,7 +204,32 @@ class Former {
                                                                            : std::nullopt;
   }
 
+  /// A map that is the only reader of a consumer takes its place, and so is finished in the kernel too.
+  void pass_to_readers() {
+    for (const size_t position : std::set(consumers_)) {
+      Stage& stage = flow_.stages[position];
+      if (!is_map(stage) || !has_free_type(flow_, stage.tensor) ||
+          flow_.tensors[stage.tensor].must_be_stored || readers_[stage.tensor].size() != 1)
+        continue;
+      const size_t next = *readers_[stage.tensor].begin();
+      Stage& reader = flow_.stages[next];
+      const auto is_own = [&](const Expr& read) { return is_elementwise(flow_, reader, read); };
+      const auto is_later = [&](TensorId source) {
+        return positions_.contains(source) && positions_.at(source) > *tracks_.begin() &&
+               source != stage.tensor;
+      };
+      if (!is_map(reader) || !dsl::collect({reader.value}, Kind::reduce).empty() ||
+          !std::ranges::all_of(reads_of(reader, stage.tensor), is_own) ||
+          std::ranges::any_of(tensors_read(reader), is_later))
+        continue;
+      inline_into(reader, stage);
+      consumers_.erase(position);
+      consumers_.insert(next);
+    }
+  }
+
   bool take_sums() {
+    pass_to_readers();
     for (const size_t position : consumers_) {
       Stage& stage = flow_.stages[position];
       const Expr value = is_map(stage) ? expanded(stage.value) : nullptr;

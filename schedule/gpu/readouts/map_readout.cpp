@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <utility>
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
@@ -18,14 +20,14 @@ namespace tc::schedule {
 namespace {
 
 constexpr int64_t kThreads = 128;
-constexpr int64_t kMostStates = 32;  ///< Of one track, in a thread's registers.
+constexpr int64_t kMostStates = 16;  ///< Of one track, in a thread's registers.
 
 /// How many points of the last lane index a thread may have, so that the rest are a power of two within a
 /// warp.
 std::vector<int64_t> vectors_for(int64_t extent) {
   std::vector<int64_t> vectors;
   for (int64_t team = kWarp; team >= 1; team /= 2) {
-    if (extent % team == 0 && extent / team <= kMostStates / 2) vectors.push_back(extent / team);
+    if (extent % team == 0 && extent / team <= kMostStates) vectors.push_back(extent / team);
   }
   return vectors;
 }
@@ -79,12 +81,12 @@ class ReadoutKernel {
     for (const Readout::Track& track : readout_.tracks) carried_.push_back(zeros(track.value));
     for (const Readout::Sum& sum : readout_.sums)
       totals_.push_back(adds_along(sum, time_) ? zeros(sum.term) : Vector{});
-    emitter_.loop(batches_, 1, [&](const Expr& batch) { go_forwards(batch); });
-    if (!marks_.empty())
-      emitter_.loop(batches_, 1, [&](const Expr& turn) { go_backwards(minus(integer(batches_ - 1), turn)); });
+    for_each_batch(false, [&] { go_forwards(); });
+    if (!marks_.empty()) for_each_batch(true, [&] { go_backwards(); });
     for (size_t k = 0; k < totals_.size(); ++k) {
       if (!totals_[k].empty()) store_sum(k, totals_[k], integer(0));
     }
+    flush();
     return std::move(emitter_).finish();
   }
 
@@ -107,39 +109,69 @@ class ReadoutKernel {
     return plus(times(batch, layout_.batch), k);
   }
 
-  /// `value` at step `k` of a batch.
-  [[nodiscard]] Vector evaluate(const Expr& value, const Expr& batch, int64_t k, const States& states) const {
+  [[nodiscard]] bool is_of_track(const Expr& node) const {
+    return node->kind == Kind::read &&
+           std::ranges::count(readout_.tracks, node->id, &Readout::Track::tensor) > 0;
+  }
+
+  /// `value` at step `k` of this batch.
+  [[nodiscard]] Vector evaluate(const Expr& value, int64_t k, const States& states) const {
     Vector values;
     for (int64_t v = 0; v < layout_.vector; ++v) {
       const Expr own = replace(value, [&](const Expr& node) -> Expr {
+        if (!is_of_track(node)) return nullptr;
         const auto track = std::ranges::find(readout_.tracks, node->id, &Readout::Track::tensor);
-        if (node->kind != Kind::read || track == readout_.tracks.end()) return nullptr;
         return states[track - readout_.tracks.begin()].at(k + readout_.lead_of(node))[v];
       });
-      values.push_back(at(own, step_of(batch, k), integer(v)));
+      values.push_back(at(own, step_of(any_batch_, k), integer(v)));
     }
-    return values;
+    return substitute(replace(values, reads_, loaded_), {any_batch_}, {batch_});
   }
 
-  void advance(bool is_late, const Expr& batch, int64_t k, States& states) {
+  void advance(bool is_late, int64_t k, States& states) {
     for (size_t t = 0; t < states.size(); ++t) {
       if (readout_.tracks[t].is_late == is_late)
-        states[t][k] = emitter_.hold(evaluate(readout_.tracks[t].value, batch, k, states));
+        states[t][k] = emitter_.hold(evaluate(readout_.tracks[t].value, k, states));
     }
   }
 
-  /// Has all the loads of a batch in flight at once.
-  void load(const std::vector<Expr>& values, const Expr& batch) {
-    std::vector<Expr> loads;
-    for (const Expr& read : dsl::collect(values, Kind::read)) {
-      const auto is_of_track = [&](const Expr& part) {
-        return std::ranges::count(readout_.tracks, part->id, &Readout::Track::tensor) > 0;
-      };
-      if (std::ranges::any_of(dsl::collect({read}, Kind::read), is_of_track)) continue;
-      for (int64_t k = 0; k < layout_.batch; ++k)
-        std::ranges::copy(evaluate(read, batch, k, {}), std::back_inserter(loads));
+  /// The loads of the next batch are in flight during `work`.
+  void for_each_batch(bool is_backwards, const std::function<void()>& work) {
+    std::vector<Expr> placed;
+    for (const Expr& read : dsl::collect(values_of(is_backwards || marks_.empty()), Kind::read)) {
+      const std::vector<Expr> parts = dsl::collect({read}, Kind::read);
+      if (!dsl::uses(read, time_) ||
+          std::ranges::any_of(parts, [&](const Expr& part) { return is_of_track(part); }))
+        continue;
+      for (int64_t point = 0; point < layout_.batch * layout_.vector; ++point)
+        placed.push_back(
+            at(read, step_of(any_batch_, point / layout_.vector), integer(point % layout_.vector)));
     }
-    emitter_.prepare(loads);
+    reads_ = dsl::collect(placed, Kind::read);
+    const auto batch_at = [&](const Expr& turn) {
+      return is_backwards ? minus(integer(batches_ - 1), turn) : turn;
+    };
+    loaded_ = emitter_.make_registers(substitute(reads_, {any_batch_}, {batch_at(integer(0))}));
+    emitter_.loop(batches_, 1, [&](const Expr& turn) {
+      const Expr next = emitter_.declare(batch_at(clamped(plus(turn, 1), batches_).index));
+      const std::vector<Expr> ahead = emitter_.hold(substitute(reads_, {any_batch_}, {next}));
+      batch_ = batch_at(turn);
+      work();
+      flush();
+      emitter_.assign(loaded_, ahead);
+    });
+  }
+
+  /// Stores wait for the end of a batch, so that no branch parts its steps.
+  void flush() {
+    emitter_.store(std::exchange(stores_, {}));
+    for (const Store& store : std::exchange(additions_, {})) {
+      emitter_.will_write(store.array);
+      emitter_.when(store.guard, [&] {
+        emitter_.call(Primitive::atomic_add, {emitter_.address(store.array, store.offset), store.value},
+                      {store.value->type});
+      });
+    }
   }
 
   [[nodiscard]] std::vector<Expr> values_of(bool has_all) const {
@@ -151,60 +183,55 @@ class ReadoutKernel {
     return values;
   }
 
-  [[nodiscard]] Expr mark_offset(const Expr& batch, int64_t v) const {
+  [[nodiscard]] Expr mark_offset(int64_t v) const {
     return plus(
-        times(dot({batch, emitter_.block(), emitter_.thread()}, {layout_.blocks() * kThreads, kThreads, 1}),
+        times(dot({batch_, emitter_.block(), emitter_.thread()}, {layout_.blocks() * kThreads, kThreads, 1}),
               layout_.vector),
         v);
   }
 
-  void go_forwards(const Expr& batch) {
+  void go_forwards() {
     States states(carried_.size());
-    load(values_of(marks_.empty()), batch);
-    std::vector<Store> stores;
     auto mark = marks_.begin();
     for (size_t t = 0; t < states.size(); ++t) {
       states[t][-1] = emitter_.hold(carried_[t]);
       if (marks_.empty() || readout_.tracks[t].is_late) continue;
       for (int64_t v = 0; v < layout_.vector; ++v)
-        stores.push_back({*mark, mark_offset(batch, v), states[t][-1][v]});
+        stores_.push_back({*mark, mark_offset(v), states[t][-1][v]});
       ++mark;
     }
-    emitter_.store(std::move(stores));
     for (int64_t k = 0; k < layout_.batch; ++k) {
-      advance(false, batch, k, states);
-      if (marks_.empty()) add_terms(batch, k, states);
+      advance(false, k, states);
+      if (marks_.empty()) add_terms(k, states);
     }
     for (size_t t = 0; t < states.size(); ++t) {
       if (!readout_.tracks[t].is_late) emitter_.assign(carried_[t], states[t][layout_.batch - 1]);
     }
   }
 
-  void go_backwards(const Expr& batch) {
+  void go_backwards() {
     States states(carried_.size());
-    load(values_of(true), batch);
     auto mark = marks_.begin();
     for (size_t t = 0; t < states.size(); ++t) {
       states[t][layout_.batch] = emitter_.hold(carried_[t]);
       if (readout_.tracks[t].is_late) continue;
       Vector loads;
-      for (int64_t v = 0; v < layout_.vector; ++v)
-        loads.push_back(emitter_.load(*mark, mark_offset(batch, v)));
+      for (int64_t v = 0; v < layout_.vector; ++v) loads.push_back(emitter_.load(*mark, mark_offset(v)));
       states[t][-1] = emitter_.hold(loads);
       ++mark;
     }
-    for (int64_t k = 0; k < layout_.batch; ++k) advance(false, batch, k, states);
+    for (int64_t k = 0; k < layout_.batch; ++k) advance(false, k, states);
     for (int64_t k = layout_.batch; k-- > 0;) {
-      advance(true, batch, k, states);
-      add_terms(batch, k, states);
+      advance(true, k, states);
+      add_terms(k, states);
     }
     for (size_t t = 0; t < states.size(); ++t) emitter_.assign(carried_[t], states[t][0]);
   }
 
-  void add_terms(const Expr& batch, int64_t k, const States& states) {
-    const Expr step = step_of(batch, k);
+  void add_terms(int64_t k, const States& states) {
+    const Expr step = step_of(batch_, k);
     for (size_t s = 0; s < totals_.size(); ++s) {
-      Vector terms = evaluate(readout_.sums[s].term, batch, k, states);
+      Vector terms = evaluate(readout_.sums[s].term, k, states);
       if (totals_[s].empty()) {
         store_sum(s, terms, step);
         continue;
@@ -255,13 +282,7 @@ class ReadoutKernel {
       const Expr result = is_contended(sum, layout_) ? value : with_members(here(sum.result), {value}, {});
       stores.push_back({targets_[s], here(emitter_.offset_of(targets_[s], sum.subscripts)), result, guard});
     }
-    if (!is_contended(sum, layout_)) return emitter_.store(std::move(stores));
-    emitter_.will_write(targets_[s]);
-    emitter_.when(guard, [&] {
-      for (const Store& store : stores)
-        emitter_.call(Primitive::atomic_add, {emitter_.address(store.array, store.offset), store.value},
-                      {store.value->type});
-    });
+    std::ranges::move(stores, std::back_inserter(is_contended(sum, layout_) ? additions_ : stores_));
   }
 
   const Readout& readout_;
@@ -272,6 +293,12 @@ class ReadoutKernel {
   int64_t batches_;
   Emitter emitter_;
   Position middle_;
+  Expr any_batch_ = emitter_.placeholder(batches_);
+  Expr batch_;
+  std::vector<Expr> reads_;   ///< Those of `any_batch_` that are loaded ahead.
+  std::vector<Expr> loaded_;  ///< Their registers.
+  std::vector<Store> stores_;
+  std::vector<Store> additions_;
   std::vector<Vector> carried_;  ///< Per track, registers for the state that the last batch has left.
   std::vector<Vector> totals_;   ///< Per sum that runs along the time, its registers.
 };
@@ -284,6 +311,7 @@ ReadoutLayout choose_layout(Context& context, const Readout& readout, bool has_l
     layout.outer.pop_back();
   }
   const std::vector<int64_t> vectors = vectors_for(layout.inner->bounds.size());
+  // Shorter vectors leave registers for longer batches, and so for fewer marks.
   const auto enough = std::ranges::lower_bound(vectors, has_late ? 2 : 4);
   layout.vector = context.pick(tensor, "states", enough != vectors.end() ? *enough : vectors.back(), vectors);
   const int64_t most = std::min(power_below(kMostStates / layout.vector),

@@ -32,6 +32,7 @@ struct ScanLayout {
 
 ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra& algebra, bool may_chunk) {
   constexpr int64_t kThreads = 256;
+  constexpr int64_t kLongChain = 1 << 20;  // Its chunks fill the card, and smaller teams wait less.
   const int64_t multiprocessors = context.target.multiprocessors;
   const int64_t longest = std::min<int64_t>(
       32, power_below(static_cast<int64_t>(1024 / (1 + instruction_estimate({chain.leader().value})))));
@@ -54,8 +55,10 @@ ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra
   const int64_t busy = std::max(chain.runs_along_memory ? kThreads : 2 * kThreads / layout.team.stride,
                                 power_below(busy_threads(context.target) / chain.lanes()));
   const int64_t useful = power_above(ceil_quotient(chain.steps(), layout.run));
-  layout.team.size = context.pick(chain.leader().tensor, "team", std::min({busy, useful, most_members / 2}),
-                                  powers_of_two(1, most_members));
+  layout.team.size =
+      context.pick(chain.leader().tensor, "team",
+                   std::min({busy, useful, most_members / (may_chunk && chain.steps() > kLongChain ? 4 : 2)}),
+                   powers_of_two(1, most_members));
   layout.seats = std::max(
       layout.team.stride,
       std::min(kThreads / layout.team.size, std::max(32 / layout.team.size, power_above(chain.lanes()))));
