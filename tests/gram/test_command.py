@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -60,6 +61,16 @@ def test_reads_bfloat16_in_column_order_as_tcc_does(is_piped: bool) -> None:
             == 0
         )
     assert_allclose(np.load("k.npy"), np.einsum("nhwc,mhwc->nm", x, x))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_reads_every_finite_float8(dtype: type) -> None:
+    x = np.arange(256, dtype=np.uint8).view(dtype)
+    x = x[np.isfinite(x)]
+    np.save("narrow.npy", x.reshape(-1, 1, 1, 1))
+    flags = ["--def=dot", "--in=s=1", "--layout=NHWC", "--out=k.npy", "--device=reference"]
+    assert main(["two.tc", "narrow.npy", *flags]) == 0
+    assert_allclose(np.load("k.npy"), np.outer(x.astype(float), x.astype(float)))
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,11 @@ def _load_file(path: str) -> Any:
     """The reader of `tcc` checks it, and reads what cannot be mapped, such as a pipe."""
     is_mapped = stat.S_ISREG(os.stat(path).st_mode)
     number, shape, strides, elements = read_npy(path, not is_mapped)
+    if TYPE_NAMES[number].startswith("float8"):
+        codes = np.ndarray(
+            shape, np.uint8, read_npy(path, True)[3] if is_mapped else elements, strides=strides
+        )
+        return np.asarray(_float8_values(TYPE_NAMES[number])[codes])
     if is_mapped:
         array = np.lib.format.open_memmap(path, mode="r", max_header_size=os.path.getsize(path))
     else:
@@ -44,6 +49,15 @@ def _load_file(path: str) -> Any:
     if array.dtype.kind == "c":
         raise ArgumentError(f"{path} must hold real numbers, not {array.dtype}")
     return array
+
+
+def _float8_values(type_name: str) -> Any:
+    """The value of each byte, as a `half`, which holds them all."""
+    codes = np.arange(256, dtype=np.uint16)
+    if type_name == "float8_e5m2":
+        return (codes << 8).view(np.float16)
+    values = ((codes & 0x80) << 8 | (codes & 0x7F) << 7).view(np.float16) * 256
+    return np.where(codes & 0x7F == 0x7F, np.float16("nan"), values)
 
 
 def widened(array: Any) -> Any:
