@@ -150,3 +150,31 @@ TC_INLINE float tc_sigmoid(float x) {
   const float upper = tc_approximate_inverse(1 + decay);
   return x < 0 ? decay * upper : upper;
 }
+
+/// sin(x + quarters * pi / 2) for |x| <= 1e5, within 1.6 ulp, by the polynomials of Cephes (Moshier). It has
+/// no branch, so a sine and a cosine of one angle share all but its last steps.
+TC_INLINE float tc_shifted_sin(float x, int quarters) {
+  constexpr float kRounder = 12582912;  // Leaves a whole number in the last bits.
+  const float rounded = fmaf(x, 0.636619772F, kRounder);
+  const float count = rounded - kRounder;
+  const float rest =
+      fmaf(count, -5.39030295e-15F, fmaf(count, -7.54978942e-8F, fmaf(count, -1.57079625F, x)));
+  const float z = rest * rest;
+  const float odd = fmaf(fmaf(-1.95152959e-4F, z, 8.33216087e-3F), z, -1.66666546e-1F);
+  const float even = fmaf(fmaf(fmaf(2.44331571e-5F, z, -1.38873163e-3F), z, 4.16666457e-2F), z, -0.5F);
+  const float sine = fmaf(odd, fmaf(z, rest, 0.0F), rest);
+  const float cosine = fmaf(even, z, 1.0F);
+  const int quadrant = tc_bit_cast<int>(rounded) + quarters;
+  const float size = (quadrant & 1) != 0 ? cosine : sine;
+  return (quadrant & 2) != 0 ? -size : size;
+}
+
+TC_INLINE float tc_sin(float x) {
+  const float near = tc_shifted_sin(x, 0);
+  return fabsf(x) > 1e5F ? sinf(x) : near;
+}
+
+TC_INLINE float tc_cos(float x) {
+  const float near = tc_shifted_sin(x, 1);
+  return fabsf(x) > 1e5F ? cosf(x) : near;
+}
