@@ -101,7 +101,7 @@ auto saving_of(const Call& call, const std::string& forward) {
   const dsl::ForkDelay delay;
   const polyhedral::Saving saving = polyhedral::saving_of(call.function().definition().module(), forward,
                                                           call.specialization().problem().signature);
-  return std::tuple(saving.inputs, saving.outputs, saving.temporaries.size());
+  return std::tuple(saving.inputs, saving.outputs, saving.temporaries.size(), saving.twins);
 }
 
 /// For a typical card of `architecture`, if there is one. Else for the call's own device if that `fits`, or

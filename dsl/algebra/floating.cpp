@@ -39,6 +39,10 @@ std::optional<Type> rounding_of(const Expr& expr) {
   return type == Type::half || type == Type::bfloat16 ? std::optional(type) : std::nullopt;
 }
 
+Padded::Padded(Expr whole) : value(std::move(whole)), guard(dsl::make_boolean(true)) {
+  for (; is_zero_padded(value); value = Expr(value->operands[1])) guard = all_of({guard, value->operands[0]});
+}
+
 Factors factors_of(const Expr& expr, bool sees_through_roundings) {
   Factors factors;
   for (std::vector<Expr> pending{expr}; !pending.empty();) {

@@ -22,6 +22,14 @@ namespace tc::algebra {
 /// If `expr` rounds a value to 16 bits and widens it again, the 16-bit type.
 [[nodiscard]] std::optional<Type> rounding_of(const Expr& expr);
 
+/// A value, and the condition without which it is 0.
+struct Padded {
+  explicit Padded(Expr whole);
+
+  Expr value;
+  Expr guard;
+};
+
 struct Factors {
   std::vector<Expr> numerators;
   std::vector<Expr> divisors;

@@ -16,11 +16,6 @@
 namespace tc::polyhedral {
 namespace {
 
-Expr without_padding(Expr value) {
-  while (is_zero_padded(value)) value = Expr(value->operands[1]);
-  return value;
-}
-
 /// The forward statements report bad subscripts. Normal form may reorder the conditions that guard them.
 dsl::Statement normal_form_of(dsl::Statement statement) {
   dsl::Rewriter uncheck([](const Expr& node) {
@@ -128,7 +123,7 @@ void Versions::classify(const Writer& writer, Version& version) {
       rounded_[version.tensor] = *type;
   }
   if (statement.reduction != Op::add) return;
-  const Factors factors = factors_of(without_padding(statement.value));
+  const Factors factors = factors_of(Padded(statement.value).value);
   std::vector<Expr> operands;
   bool has_scale = false;
   for (const Expr& factor : factors.numerators) {
@@ -146,7 +141,7 @@ void Versions::classify(const Writer& writer, Version& version) {
 }
 
 std::optional<Type> Versions::narrow_type_of(const Writer& writer, Expr value) const {
-  value = without_padding(value);
+  value = Padded(value).value;
   if (value->type != Type::float32) return std::nullopt;
   if (value->kind != Kind::read) return rounding_of(value);
   if (rounded_.contains(value->id)) return rounded_.at(value->id);

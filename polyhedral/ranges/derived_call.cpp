@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -230,7 +231,22 @@ class DerivedCall {
       if (read.contains(in_parts(frame_.bindings[id]).tensor) || is_complex(primal_.tensors[id].type))
         saving.inputs.push_back(id);
     }
+    note_twins(backward.statements, totals);
     return saved;
+  }
+
+  void note_twins(const std::vector<Statement>& statements, const std::vector<TensorId>& totals) {
+    if (totals.size() != derivation_.inputs.size()) return;  // Some are the parts of complex numbers.
+    std::vector<std::tuple<Expr, Type, Shape>> known;
+    for (size_t k = 0; k < totals.size(); ++k) {
+      const auto is_total = [&](const Statement& statement) { return statement.target->id == totals[k]; };
+      const auto total = std::ranges::find_if(statements, is_total);
+      const dsl::TensorInfo info = writer_.info_of(inputs_[k]);
+      known.emplace_back(total != statements.end() ? total->value : nullptr, info.type, info.shape);
+      const auto first = static_cast<size_t>(std::ranges::find(known, known.back()) - known.begin());
+      if (first < k && total != statements.end() && !info.shape.empty())
+        elaboration_.saving.twins.emplace_back(derivation_.inputs[k], derivation_.inputs[first]);
+    }
   }
 
   void take_saved(const std::vector<std::pair<TensorId, Type>>& saved) {

@@ -22,6 +22,8 @@ struct Saving {
       inputs;  ///< The positions of those that it may read. Of the others it needs the shapes.
   std::vector<size_t> outputs;
   std::vector<dsl::Type> temporaries;
+  /// Pairs of inputs, of which the first has the gradient of the second, as the terms of a sum do.
+  std::vector<std::pair<size_t, size_t>> twins;
 };
 
 /// For `forward(f, 0, ...)`, which says how many temporaries belong in the place of that 0 (dsl/derived.h).

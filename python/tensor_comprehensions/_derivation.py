@@ -48,6 +48,8 @@ class Step(NamedTuple):
     saved_outputs: Sequence[int]
     read_inputs: Sequence[int]
     """Of the others, the backward pass needs only the type and shape."""
+    twins: dict[int, int]
+    """By input, an earlier one whose gradient is its own too."""
 
     def saved_of(self, results: Sequence[object]) -> list[object]:
         """What the backward pass takes of the forward pass's `results`."""
@@ -56,8 +58,7 @@ class Step(NamedTuple):
 
 def plan_step(function: Function, call: _core.Call, learning: Sequence[int]) -> Step:
     if not any(number in FLOATING for number, _ in call.output_types):
-        return Step(function, function, (), ())
-    read, outputs, count = call.saving(derive("forward", function, learning, saved=0).__name__)
-    return Step(
-        function, derive("forward", function, learning, saved=count) if count else function, outputs, read
-    )
+        return Step(function, function, (), (), {})
+    read, outputs, count, twins = call.saving(derive("forward", function, learning, saved=0).__name__)
+    forward = derive("forward", function, learning, saved=count) if count else function
+    return Step(function, forward, outputs, read, dict(twins))

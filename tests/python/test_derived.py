@@ -411,3 +411,29 @@ def test_black_pixels_leave_an_image_networks_gradient_finite(device: str) -> No
     torch.testing.assert_close(
         x.grad.cpu(), expected.float(), rtol=1e-3, atol=1e-3 * expected.abs().max().item()
     )
+
+
+@pytest.mark.parametrize("residual", [torch.float, torch.double])
+@pytest.mark.parametrize("weight", [1, 2])
+def test_inputs_that_are_added_accumulate_their_gradients_apart(residual, weight):
+    norm = tc.define(
+        f"""def norm<T,U>(T(N,D) X, U(N,D) Residual) -> (O) {{
+              Sum(n,d) = X(n,d) + {weight} * Residual(n,d)
+              Squares(n) +=! Sum(n,d) * Sum(n,d)
+              O(n,d) = Sum(n,d) * rsqrt(Squares(n)) }}""",
+        device="reference",
+    ).norm
+
+    def plain(x, r):
+        total = x + weight * r
+        return total * total.square().sum(1, keepdim=True).rsqrt()
+
+    def accumulated(f, values):
+        x, r = learning(*values)
+        f(x, r).sum().backward()
+        x.grad.mul_(3)
+        f(x, r).square()[:, 0].sum().backward()
+        return x.grad, r.grad
+
+    values = real(3, 5), real(3, 5, dtype=residual)
+    torch.testing.assert_close(accumulated(norm, values), accumulated(plain, values))

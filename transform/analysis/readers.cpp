@@ -6,6 +6,11 @@
 
 namespace tc::transform {
 
+const Stage* stage_of(const Flow& flow, TensorId tensor) {
+  const auto stage = std::ranges::find(flow.stages, tensor, &Stage::tensor);
+  return stage != flow.stages.end() ? &*stage : nullptr;
+}
+
 std::vector<Expr> reads_of(const Stage& stage, TensorId tensor) {
   std::vector<Expr> reads = dsl::collect(expressions_of(stage), Kind::read);
   std::erase_if(reads, [&](const Expr& read) { return read->id != tensor; });

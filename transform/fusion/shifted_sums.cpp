@@ -30,9 +30,8 @@ class Matcher {
       : may_round_early_(may_round_early),
         type_(reduction->type),
         variables_(bound_variables(reduction)),
-        term_(reduction->operands.back()) {
-    for (; is_zero_padded(term_); term_ = term_->operands[1]) mask_ = all_of({mask_, term_->operands[0]});
-  }
+        term_(Padded(reduction->operands.back()).value),
+        mask_(Padded(reduction->operands.back()).guard) {}
 
   std::optional<ShiftedSum> match() {
     const Expr core = without_scale(term_).rest;
@@ -148,7 +147,7 @@ class Matcher {
   Type type_;
   std::vector<Expr> variables_;
   Expr term_;
-  Expr mask_ = dsl::make_boolean(true);
+  Expr mask_;
   Expr difference_;
   Expr value_;
   Expr origin_;

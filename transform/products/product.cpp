@@ -10,6 +10,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "plan/cost.h"
+#include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/guards.h"
 
@@ -180,8 +181,8 @@ Type exact_type(const Flow& flow, const Expr& expr) {
   } else if (is_zero_padded(expr)) {
     type = exact_type(flow, expr->operands[1]);
   } else if (expr->kind == Kind::read) {
-    const auto writer = std::ranges::find(flow.stages, expr->id, &Stage::tensor);
-    const bool is_cast = writer != flow.stages.end() && std::holds_alternative<Map>(writer->form) &&
+    const Stage* const writer = stage_of(flow, expr->id);
+    const bool is_cast = writer != nullptr && std::holds_alternative<Map>(writer->form) &&
                          dsl::is_apply(writer->value, Op::cast);
     type = is_cast ? exact_type(flow, writer->value) : flow.tensors[expr->id].type;
   }

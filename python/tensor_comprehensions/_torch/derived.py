@@ -146,7 +146,7 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
     ) -> tuple[Any, ...]:
         results = run(inputs)
         _save(context, [*inputs, *step.saved_of(results)], stand_ins)
-        context.function = step.function
+        context.function, context.twins = step.function, step.twins
         return results[: len(step.function.output_names)]
 
     @staticmethod
@@ -158,7 +158,10 @@ class Saving(torch.autograd.Function):  # type: ignore[misc]
         saved = () if starts_anew else values[count:]
         given = _present(gradients, range(len(gradients)))
         needed = context.needs_input_grad[3:]
-        return None, None, None, *_gradients(context.function, values[:count], needed, given, saved)
+        twins = {later: first for later, first in context.twins.items() if needed[later] and needed[first]}
+        computed = [is_needed and position not in twins for position, is_needed in enumerate(needed)]
+        entries = _gradients(context.function, values[:count], computed, given, saved)
+        return None, None, None, *(entries[twins.get(position, position)] for position in range(count))
 
 
 def _stand_ins(step: Step, inputs: Sequence[Any]) -> dict[int, torch.Tensor]:

@@ -314,7 +314,7 @@ ReadoutLayout choose_layout(Context& context, const Readout& readout, bool has_l
   // Shorter vectors leave registers for longer batches, and so for fewer marks.
   const auto enough = std::ranges::lower_bound(vectors, has_late ? 2 : 4);
   layout.vector = context.pick(tensor, "states", enough != vectors.end() ? *enough : vectors.back(), vectors);
-  const int64_t most = std::min(power_below(kMostStates / layout.vector),
+  const int64_t most = std::min(power_below((has_late ? 1 : 2) * kMostStates / layout.vector),
                                 power_above(readout.indices[readout.time]->bounds.size()));
   layout.batch =
       context.pick(tensor, "batch", std::max<int64_t>(1, std::ssize(readout.tracks) > 2 ? most / 2 : most),

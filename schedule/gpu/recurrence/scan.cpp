@@ -294,8 +294,8 @@ bool may_amplify_later(const Context& context, const Chain& chain, const StepAlg
   const Flow& flow = context.flow;
   if (context.chunk_loops.empty() || !algebra.has_floating_slope()) return false;
   if (algebra.gate.high && std::abs(as_real(algebra.gate.high).value_or(2)) <= 1) return false;
-  const auto own = std::ranges::find(flow.stages, chain.leader().tensor, &Stage::tensor);
-  return own != flow.stages.end() && std::ranges::any_of(flow.stages, [&](const Stage& stage) {
+  const Stage* const own = stage_of(flow, chain.leader().tensor);
+  return own != nullptr && std::ranges::any_of(flow.stages, [&](const Stage& stage) {
            return !reads_of(stage, own->tensor).empty() && overwrites_source(flow, stage, *own);
          });
 }

@@ -143,9 +143,9 @@ bool feed(const Flow& flow, Stage& stage) {
   const Expr key = replace(selection->key, [&](const Expr& read) -> Expr {
     if (read->kind != Kind::read || readers[read->id].size() > 1 || reads_of(stage, read->id).size() > 1)
       return nullptr;
-    const auto source = std::ranges::find(flow.stages, read->id, &Stage::tensor);
+    const Stage* const source = stage_of(flow, read->id);
     const Tensor& tensor = flow.tensors[read->id];
-    if (source == flow.stages.end() || !is_map(*source) || tensor.slot || tensor.must_be_stored ||
+    if (source == nullptr || !is_map(*source) || tensor.slot || tensor.must_be_stored ||
         tensor.type != read->type || points_of(source->indices) < keys ||
         !has_short_reductions(source->value))
       return nullptr;

@@ -153,8 +153,8 @@ class StreamFormer {
     double words = 0;
     for (const Access& read : reads_by_size(flow_, {stage.value})) {
       if (held.contains(read.tensor) || 2 * read.bytes < elements * read.element_bytes) continue;
-      const auto source = std::ranges::find(flow_.stages, read.tensor, &Stage::tensor);
-      const bool is_inlined = looks_inside && source != flow_.stages.end() && is_map(*source) &&
+      const Stage* const source = stage_of(flow_, read.tensor);
+      const bool is_inlined = looks_inside && source != nullptr && is_map(*source) &&
                               !flow_.tensors[read.tensor].slot && readers_[read.tensor].size() == 1 &&
                               instruction_estimate({source->value}) < kShortValue;
       words += is_inlined ? words_read(*source, {}, false) : read.bytes / elements / 4;

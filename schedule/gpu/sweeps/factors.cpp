@@ -37,16 +37,6 @@ bool has_vectors_along(const Expr& last, const Expr& offset, const Expr& guard) 
          });
 }
 
-/// A value, and the condition without which it is 0.
-struct Padded {
-  explicit Padded(Expr whole) : value(std::move(whole)) {
-    for (; is_zero_padded(value); value = value->operands[1]) guard = all_of({guard, value->operands[0]});
-  }
-
-  Expr value;
-  Expr guard = dsl::make_boolean(true);
-};
-
 std::optional<GlobalMatrix> matrix_at(const Flow& flow, const Factor& factor, const Expr& value) {
   auto [read, guard] = Padded(value);
   const Tensor& tensor = flow.tensors[read->id];

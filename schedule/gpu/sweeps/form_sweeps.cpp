@@ -99,10 +99,6 @@ class Former {
     return hosts_.contains(tensor) ? hosts_.at(tensor) : tensor;
   }
 
-  [[nodiscard]] ptrdiff_t position_of(TensorId tensor) const {
-    return std::ranges::find(stages_, tensor, &Stage::tensor) - stages_.begin();
-  }
-
   size_t insert(size_t position, const std::vector<Stage>& earlier) {
     stages_.insert(stages_.begin() + static_cast<ptrdiff_t>(position), earlier.begin(), earlier.end());
     return earlier.size();
@@ -131,7 +127,7 @@ class Former {
       context_.notes.push_back(
           fmt::format("{} stays on chip in {}", context_.name_of(kept), context_.name_of(tensor)));
       users_[kept].insert(tensor);
-      if (has_ordered_sum(flow_, stages_[position_of(kept)])) with_ordered_sums_.insert(kept);
+      if (has_ordered_sum(flow_, *stage_of(flow_, kept))) with_ordered_sums_.insert(kept);
     }
     return insert(position, packs);
   }
@@ -149,7 +145,7 @@ class Former {
         std::erase_if(read, [&](TensorId source) { return !cone.inlined.contains(source); });
         cone.sweep.is_shared = cone.sweep.is_shared || !read.empty();
         const auto is_product = [&](TensorId source) {
-          return sweeps::has_matrix_sum(flow_, stages_[position_of(source)].value);
+          return sweeps::has_matrix_sum(flow_, stage_of(flow_, source)->value);
         };
         if (std::ranges::none_of(read, is_product)) continue;
         cone.has_host = (cone.has_host || cone.sharers == 1) && !cone.sweep.reduces() &&
@@ -192,9 +188,8 @@ class Former {
     Stage& stage = stages_[position];
     std::vector<Stage> detached;
     const auto is_product = [&](const Expr& read) {
-      const auto source = stages_.begin() + position_of(read->id);
-      return source != stages_.end() && !stored_.contains(read->id) &&
-             sweeps::has_matrix_sum(flow_, source->value);
+      const Stage* const source = stage_of(flow_, read->id);
+      return source != nullptr && !stored_.contains(read->id) && sweeps::has_matrix_sum(flow_, source->value);
     };
     for (const Expr& node : free_reductions({stage.value})) {
       const std::optional<sweeps::MatrixSum> sum = sweeps::as_matrix_sum(flow_, node);

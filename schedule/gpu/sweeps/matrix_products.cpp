@@ -6,6 +6,7 @@
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
+#include "transform/analysis/readers.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
@@ -50,10 +51,9 @@ std::optional<Type> narrow_type(const Flow& flow, const Expr& expr) {
   if (expr->kind != Kind::read) return rounding_of(expr);
   const Type type = flow.tensors[expr->id].type;
   if (type == Type::half || type == Type::bfloat16) return type;
-  const auto stage = std::ranges::find(flow.stages, expr->id, &Stage::tensor);
-  return stage != flow.stages.end() && std::holds_alternative<Map>(stage->form)
-             ? narrow_type(flow, stage->value)
-             : std::nullopt;
+  const Stage* const stage = stage_of(flow, expr->id);
+  return stage != nullptr && std::holds_alternative<Map>(stage->form) ? narrow_type(flow, stage->value)
+                                                                      : std::nullopt;
 }
 
 Precision precision_of(const Flow& flow, const Expr& first, const Expr& second) {

@@ -14,11 +14,6 @@
 namespace tc::schedule::sweeps {
 namespace {
 
-const Stage* stage_of(const Flow& flow, TensorId tensor) {
-  const auto stage = std::ranges::find(flow.stages, tensor, &Stage::tensor);
-  return stage != flow.stages.end() ? &*stage : nullptr;
-}
-
 bool reads_product(const Flow& flow, const Expr& value) {
   return std::ranges::any_of(dsl::collect({value}, Kind::read), [&](const Expr& read) {
     const Stage* const source = stage_of(flow, read->id);
