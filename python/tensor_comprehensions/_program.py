@@ -27,6 +27,8 @@ class Function(Signature, _dynamo.Published):
     def __init__(self, program: "Program", name: str) -> None:
         super().__init__(program._native.function(name))
         self._program = program
+        kind, _, ordinal = (program._arguments[2] or "").partition(":")
+        self._gpu = int(ordinal or 0) if kind == "cuda" else None  # The one that `define` was told to use.
         self.__doc__ = f"{self._native.header}\n\n{self._native.comment}".strip()
         self._key = f"{name} {program._key}"
         self._origin: Any = None  # What a framework's transform has derived it from.
@@ -66,6 +68,11 @@ class Function(Signature, _dynamo.Published):
         """Works on the arrays' memory, unseen by their framework."""
         function = self._in_mode(framework)
         call = function._prepare(framework, device, inputs, requests)
+        if device == HOST and self._gpu is not None:
+            raise _core.ArgumentError(
+                f"`{self.__name__}` runs on cuda:{self._gpu}, but no argument is an array there, so its results "
+                "have no kind; pass a scalar as such an array, or buffers in `outputs`"
+            )
         if not call.is_loaded:
             function._load(call, inputs)
 
@@ -95,8 +102,7 @@ class Function(Signature, _dynamo.Published):
         self, inputs: Sequence[Any], requests: Sequence[Request] | None = None, device: int = HOST
     ) -> _core.Call:
         """For numbers and `Described` arrays. It can be compiled, but not run."""
-        kind, _, ordinal = (self._program._arguments[2] or "").partition(":")
-        device = int(ordinal or 0) if kind == "cuda" else device
+        device = device if self._gpu is None else self._gpu
 
         def placed(value: Any) -> Any:
             return (*value, device) if isinstance(value, Described) else value

@@ -257,7 +257,7 @@ def test_random_bits_are_those_of_philox(device: str) -> None:
         Bits(i) = random_bits(seed, i) where i in 0:4
         U(i) = random(seed, i) where i in 0:4
     }"""
-    bits, uniform = run(source, device, 0)
+    bits, uniform = run(source, device, torch.tensor(0))
     expected = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Random123's known answer for all zeros.
     assert bits.tolist() == expected and uniform.tolist() == [(word >> 8) / 2**24 for word in expected]
 

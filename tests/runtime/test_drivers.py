@@ -200,3 +200,16 @@ def test_without_memory_pools_blocks_are_reused_in_order_and_bounded(
         assert allocations_in(31 * MIB) == 1
         assert counter("allocated_bytes").value == 2 * MIB
     """)
+
+
+@pytest.mark.usefixtures("each_gpu")
+@pytest.mark.parametrize("number", ["3", "np.array(3)"])
+def test_a_gpu_writes_no_result_into_the_hosts_memory(python: Command, number: str) -> None:
+    done = python(f"""
+        fill = tc.define("def fill(int64 n) -> (O) {{ O(i) = n where i in 0:4 }}", device="cuda:0").fill
+        print(error_of(lambda: fill({number})))
+        print(error_of(lambda: fill(3, outputs=on_gpu(0, 0, 0, 0, dtype="int64"))))
+    """)
+    refused, accepted = done.stdout.splitlines()
+    assert refused.startswith("ArgumentError: `fill` runs on cuda:0, but no argument is an array there")
+    assert accepted == "None"
