@@ -169,12 +169,21 @@ TC_INLINE float tc_shifted_sin(float x, int quarters) {
   return (quadrant & 2) != 0 ? -size : size;
 }
 
+#ifdef __CUDA_ARCH__
+/// CUDA's reduction of a huge angle is long. Inlined in an unrolled loop, it overflows the instruction cache.
+#define TC_OUT_OF_LINE static __device__ __noinline__
+#else
+#define TC_OUT_OF_LINE TC_INLINE
+#endif
+TC_OUT_OF_LINE float tc_far_sin(float x) { return sinf(x); }
+TC_OUT_OF_LINE float tc_far_cos(float x) { return cosf(x); }
+
 TC_INLINE float tc_sin(float x) {
   const float near = tc_shifted_sin(x, 0);
-  return fabsf(x) > 1e5F ? sinf(x) : near;
+  return fabsf(x) > 1e5F ? tc_far_sin(x) : near;
 }
 
 TC_INLINE float tc_cos(float x) {
   const float near = tc_shifted_sin(x, 1);
-  return fabsf(x) > 1e5F ? cosf(x) : near;
+  return fabsf(x) > 1e5F ? tc_far_cos(x) : near;
 }

@@ -70,8 +70,8 @@ class Function(Signature, _dynamo.Published):
         call = function._prepare(framework, device, inputs, requests)
         if device == HOST and self._gpu is not None:
             raise _core.ArgumentError(
-                f"`{self.__name__}` runs on cuda:{self._gpu}, but no argument is an array there, so its results "
-                "have no kind; pass a scalar as such an array, or buffers in `outputs`"
+                f"`{self.__name__}` runs on cuda:{self._gpu}, but no argument is an array there, so its "
+                "results have no kind; pass a scalar as such an array, or buffers in `outputs`"
             )
         if not call.is_loaded:
             function._load(call, inputs)
