@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "schedule/groups/group.h"
 #include "transform/products/product.h"
 
