@@ -236,13 +236,13 @@ class DerivedCall {
   }
 
   void note_twins(const std::vector<Statement>& statements, const std::vector<TensorId>& totals) {
-    if (totals.size() != derivation_.inputs.size()) return;  // Some are the parts of complex numbers.
     std::vector<std::tuple<Expr, Type, Shape>> known;
     for (size_t k = 0; k < totals.size(); ++k) {
       const auto is_total = [&](const Statement& statement) { return statement.target->id == totals[k]; };
       const auto total = std::ranges::find_if(statements, is_total);
       const dsl::TensorInfo info = writer_.info_of(inputs_[k]);
-      known.emplace_back(total != statements.end() ? total->value : nullptr, info.type, info.shape);
+      const Type type = primal_.tensors[derivation_.inputs[k]].type;  // Complex ones have a shape in parts.
+      known.emplace_back(total != statements.end() ? total->value : nullptr, type, info.shape);
       const auto first = static_cast<size_t>(std::ranges::find(known, known.back()) - known.begin());
       if (first < k && total != statements.end() && !info.shape.empty())
         elaboration_.saving.twins.emplace_back(derivation_.inputs[k], derivation_.inputs[first]);

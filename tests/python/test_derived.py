@@ -437,3 +437,13 @@ def test_inputs_that_are_added_accumulate_their_gradients_apart(residual, weight
 
     values = real(3, 5), real(3, 5, dtype=residual)
     torch.testing.assert_close(accumulated(norm, values), accumulated(plain, values))
+
+
+def test_a_complex_input_does_not_share_the_gradient_of_a_real_one():
+    f = tc.define(
+        "def f(complex64(N) Z, float(N,2) X, float(N) W) -> (O) { O(n) = W(n) * 2 }", device="reference"
+    ).f
+    z, x, w = (real(3, dtype=torch.cfloat), real(3, 2).float(), real(3).float())
+    z, x, w = (one.requires_grad_() for one in (z, x, w))
+    f(z, x, w).sum().backward()
+    torch.testing.assert_close([z.grad, x.grad, w.grad], [0 * z, 0 * x, torch.full_like(w, 2)])

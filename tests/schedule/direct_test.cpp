@@ -91,6 +91,15 @@ TEST_P(Direct, SumsColumnsInThePassOverTheRows) {
   }
 }
 
+TEST_P(Direct, FinishesAColumnSumBeforeAnotherReadsIt) {
+  const Example example{R"(def f(float(N,D) X) -> (Y, Mean, Deviation) {
+    Y(n,d) = tanh(X(n,d))
+    Mean(d) +=! X(n,d) / N
+    Deviation(d) +=! abs(X(n,d) - Mean(d)) })",
+                        {{4096, 1024}}};
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
 TEST_P(Direct, TakesVectorsAcrossTheEndsOfLongOddRows) {
   const Example example{
       "def f(half(A,B,C) X, float(A,B) Top, float(B,C) Gain) -> (O) { O(a,b,c) = (X(a,b,c) - Top(a,b)) * "

@@ -64,6 +64,41 @@ TEST_P(Readouts, RunEitherWayAndGiveSingleSteps) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), with("batch", read_out(example), 4), "states"));
 }
 
+TEST_P(Readouts, RunBeforeAllThatReadTheirSums) {
+  for (const std::string reader : {"S(t,d) = W(t,d) * A(t,d)", "S(d) +=! W(t,d) * A(t,d)"}) {
+    const Example example{R"(def f(float(L,D,N) X, float(L,D) W) -> (A, Y, C, S) {
+        H(t,d,n) = pad(H(t-1,d,n), 0) / 2 + X(t,d,n)
+        A(t,d) +=! H(t,d,n)
+        Y(t,d) = tanh(W(t,d))
+        C(t,n) +=! H(t,d,n)
+        )" + reader + " }",
+                          {{77, 32, 4}, {77, 32}}};
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), read_out(example), "ride"));
+  }
+  const Example interleaved{R"(def f(float(L,D,N) X, float(L,D,N) Z) -> (A, B, C, E) {
+      H(t,d,n) = pad(H(t-1,d,n), 0) / 2 + X(t,d,n)
+      G(t,d,n) = pad(G(t-1,d,n), 0) / 3 + Z(t,d,n)
+      A(t,d) +=! G(t,d,n)
+      B(t,d) +=! H(t,d,n) * A(t,d)
+      C(t,n) +=! H(t,d,n)
+      E(t,n) +=! G(t,d,n) })",
+                            {{9, 8, 4}, {9, 8, 4}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), read_out(interleaved), "readout"));
+}
+
+TEST_P(Readouts, ReadATensorAsItWasBeforeAScatter) {
+  const Example example{R"(def f(float(L,D) X, float(D,N) A, int32(K) J) -> (P, O) {
+      T(t,d) = X(t,d)
+      T(J(k),d) += 1
+      U(t,d,n) = T(t,d) * A(d,n)
+      T(J(k),d) += 100
+      H(t,d,n) = pad(H(t-1,d,n), 0) / 2 + U(t,d,n)
+      O(t,d) +=! H(t,d,n) * U(t,d,n)
+      P(d) +=! T(t,d) })",
+                        {{19, 8}, {8, 4}, {2}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "readout"));
+}
+
 TEST(ReadoutPlans, LeaveStatesThatAreNeededOtherwise) {
   for (const std::string use :
        {"O(t,d) max=! H(t,d,n)", "O(t,d) +=! H(t,d,n) * H(t,0,n)", "O(t,d,n) = H(t,d,n) + 1"}) {

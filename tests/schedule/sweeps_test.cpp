@@ -153,6 +153,20 @@ TEST_P(Sweeps, StoreAHiddenLayerOnTheWay) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), with("columns", example, 64), "quad_runs"));
 }
 
+TEST_P(Sweeps, ReadATensorAsItWasBeforeAScatter) {
+  Example example{R"(def f(half(N,D) Q, half(M,D) K, int32(C) J, float(M) X) -> (float P, float O) {
+      T(j) = X(j)
+      T(J(k)) += 1
+      S(i,j) +=! Q(i,d) * K(j,d) / 4
+      U(i,j) = tanh(S(i,j) - T(j) / 8)
+      T(J(k)) += 100
+      O(i) +=! U(i,j)
+      P +=! T(j) })",
+                  {{70, 16}, {40, 16}, {2}, {40}}};
+  example.tolerance = kRounding;
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "sweep"));
+}
+
 TEST_P(Sweeps, MixByOtherWeightsAndLayouts) {
   const std::vector<Example> examples = {
       {R"(def f<T>(T(B,N,H,D) Q, T(B,N,G,D) K, T(B,N,G,D) V, T(H,N,N) Bias) -> (O) {

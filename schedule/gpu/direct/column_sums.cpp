@@ -128,6 +128,16 @@ bool can_move(const std::vector<Group>& groups, const Stage& moved, size_t guest
   return true;
 }
 
+/// Whether `moved` reads a sum that rides on `groups[host]` or on a later group.
+bool needs_later_sum(const std::vector<Group>& groups, const std::map<TensorId, ColumnSums>& sums,
+                     const Stage& moved, size_t host) {
+  const auto is_read = [&](const ColumnSum& sum) { return !reads_of(moved, sum.stage.tensor).empty(); };
+  return std::any_of(groups.begin() + static_cast<ptrdiff_t>(host), groups.end(), [&](const Group& group) {
+    const auto riders = group.stages.empty() ? sums.end() : sums.find(group.stages.front().tensor);
+    return riders != sums.end() && std::ranges::any_of(riders->second, is_read);
+  });
+}
+
 /// `guest` is the position of the group of `stage`.
 bool try_to_join(Context& context, const std::vector<Group>& groups, size_t guest, const Stage& stage,
                  std::map<TensorId, ColumnSums>& sums) {
@@ -143,7 +153,8 @@ bool try_to_join(Context& context, const std::vector<Group>& groups, size_t gues
     std::optional<ColumnSum> sum = seat_in(context.flow, groups[host], stage, reduction);
     const TensorId first = groups[host].stages.front().tensor;
     if (!sum || !has_room(groups[host], sums.contains(first) ? sums.at(first) : ColumnSums{}, *sum) ||
-        !can_move(groups, stage, guest, host) || !take_from_host(context.flow, groups[host], *sum))
+        !can_move(groups, stage, guest, host) || needs_later_sum(groups, sums, stage, host) ||
+        !take_from_host(context.flow, groups[host], *sum))
       continue;
     if (!context.pick_flag(stage.tensor, "ride",
                            rows >= kLeastRows && rows * count_of(sum->columns) >= kLeastElements))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
@@ -12,6 +13,7 @@
 #include "schedule/gpu/readouts/readout.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/analysis/versions.h"
 #include "transform/fusion/inlining.h"
 #include "transform/numerics/one_value.h"
 #include "transform/numerics/short_math.h"
@@ -268,26 +270,35 @@ class Former {
     return !readout_.sums.empty() && readout_.sums.size() <= kMostSums;
   }
 
-  /// The stages that need a sum wait for the last member. Other forms than maps may overwrite what is still
-  /// needed.
+  /// The members come together, since one kernel runs them, and the stages that need a sum follow. No scatter
+  /// may have overwritten what the kernel reads, and no member of another kernel may move.
   bool put_in_order() {
     std::vector<Stage>& stages = flow_.stages;
     const auto is_member = [&](const Stage& stage) { return members_.contains(stage.tensor); };
     const auto first = std::ranges::find_if(stages, is_member);
     const auto end = std::find_if(stages.rbegin(), stages.rend(), is_member).base();
     last_ = std::prev(end)->tensor;
+    const std::vector<size_t> overwriters = overwriters_of(flow_);
+    const auto is_gone = [&](TensorId source) {
+      return std::cmp_less(overwriters[source], first - stages.begin());
+    };
     std::set<TensorId> waiting;
     std::vector<Stage> early;
+    std::vector<Stage> own;
     std::vector<Stage> late;
     for (auto stage = first; stage != end; ++stage) {
       const auto is_unknown = [&](TensorId source) { return waiting.contains(source); };
       const bool waits = std::ranges::any_of(tensors_read(*stage), is_unknown);
-      if (std::holds_alternative<Scatter>(stage->form) || (waits && is_member(*stage))) return false;
-      (waits ? late : early).push_back(*stage);
+      if (std::holds_alternative<Scatter>(stage->form) ||
+          (waits && (is_member(*stage) || std::holds_alternative<Swept>(stage->form))) ||
+          (is_member(*stage) && std::ranges::any_of(tensors_read(*stage), is_gone)))
+        return false;
+      std::vector<Stage>& others = waits ? late : early;
+      (is_member(*stage) ? own : others).push_back(*stage);
       if (waits || std::ranges::count(readout_.sums, stage->tensor, &Readout::Sum::tensor) > 0)
         waiting.insert(stage->tensor);
     }
-    std::ranges::move(late, std::ranges::move(early, first).out);
+    std::ranges::move(late, std::ranges::move(own, std::ranges::move(early, first).out).out);
     return true;
   }
 

@@ -14,6 +14,7 @@
 #include "schedule/gpu/sweeps/weighing.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/analysis/versions.h"
 #include "transform/numerics/one_value.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
@@ -104,10 +105,18 @@ class Former {
     return earlier.size();
   }
 
+  /// A sweep keeps its own expressions, so its reads cannot be sent to a copy from before a scatter.
+  [[nodiscard]] bool reads_overwritten(const Sweep& sweep, size_t position) const {
+    const std::vector<size_t> overwriters = overwriters_of(flow_);
+    return std::ranges::any_of(dsl::collect({sweep.outputs.front().written}, Kind::read),
+                               [&](const Expr& read) { return overwriters[read->id] < position; });
+  }
+
   /// Gives how many stages it has put before this one.
   size_t try_to_form(size_t position) {
     const TensorId tensor = stages_[position].tensor;
     OrDeclined<Cone> cone = sweeps::largest_cone(flow_, position, stored_, context_.target);
+    if (cone && reads_overwritten(cone->sweep, position)) return 0;
     if (cone) count_sharers(*cone);
     if (const std::optional<Declined> declined = cone ? weigh(context_, *cone) : cone.declined()) {
       if (!cone && sum_rows_first(position)) return 1;
