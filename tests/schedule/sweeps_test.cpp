@@ -164,7 +164,7 @@ TEST_P(Sweeps, ReadATensorAsItWasBeforeAScatter) {
       P +=! T(j) })",
                   {{70, 16}, {40, 16}, {2}, {40}}};
   example.tolerance = kRounding;
-  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "sweep"));
+  EXPECT_TRUE(matches_reference(GetParam(), wherever_offered("sweep", example)));
 }
 
 TEST_P(Sweeps, MixByOtherWeightsAndLayouts) {

@@ -10,15 +10,21 @@
 namespace tc::test {
 
 /// Sets every option called `knob`, of which there must be one. Small examples would not choose these paths.
-inline Example with(const std::string& knob, Example example, int64_t value = 1) {
-  bool is_offered = false;
+inline Example wherever_offered(const std::string& knob, Example example, int64_t value = 1) {
   for (bool changed = true; std::exchange(changed, false);) {
     for (const plan::Decision& decision : plan_of(example).decisions) {
       if (decision.name.ends_with("." + knob) && example.options.emplace(decision.name, value).second)
-        changed = is_offered = true;
+        changed = true;
     }
   }
-  EXPECT_TRUE(is_offered) << "no option `" << knob << "` for " << example.source;
+  return example;
+}
+
+/// As `wherever_offered`, and fails the test if there is no such decision.
+inline Example with(const std::string& knob, Example example, int64_t value = 1) {
+  const size_t given = example.options.size();
+  example = wherever_offered(knob, std::move(example), value);
+  EXPECT_GT(example.options.size(), given) << "no option `" << knob << "` for " << example.source;
   return example;
 }
 
