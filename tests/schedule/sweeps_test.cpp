@@ -162,9 +162,19 @@ TEST_P(Sweeps, ReadATensorAsItWasBeforeAScatter) {
       T(J(k)) += 100
       O(i) +=! U(i,j)
       P +=! T(j) })",
-                  {{70, 16}, {40, 16}, {2}, {40}}};
+                  {{512, 16}, {512, 16}, {2}, {512}}};
   example.tolerance = kRounding;
-  EXPECT_TRUE(matches_reference(GetParam(), wherever_offered("sweep", example)));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Sweeps, LoseNothingByMovingAHugeScalar) {
+  for (const Type type : {Type::float32, Type::bfloat16}) {
+    const Tensor tiny = random_between(1e-28, 1e-27, type, {40, 48});
+    const Example example{
+        "def f<T>(T(M,K) A, T(N,K) B, float s) -> (float O) { O(m,n) +=! (A(m,k) * s) * B(n,k) }",
+        {tiny, tiny, 1e30}};
+    EXPECT_TRUE(matches_reference(GetParam(), swept(example)));
+  }
 }
 
 TEST_P(Sweeps, MixByOtherWeightsAndLayouts) {

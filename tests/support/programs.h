@@ -9,7 +9,7 @@
 
 namespace tc::test {
 
-/// Sets every option called `knob`, of which there must be one. Small examples would not choose these paths.
+/// Sets every option called `knob`. Small examples would not choose these paths.
 inline Example wherever_offered(const std::string& knob, Example example, int64_t value = 1) {
   for (bool changed = true; std::exchange(changed, false);) {
     for (const plan::Decision& decision : plan_of(example).decisions) {

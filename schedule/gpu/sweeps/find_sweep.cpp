@@ -99,7 +99,7 @@ class Finder {
 
   Expr add_product(const Expr& node, bool is_lead) {
     const Expr whole = with_leads(node);
-    auto [first, second, scale, precision] = as_matrix_sum(flow_, whole).value();
+    auto [first, second, scale, precision, is_trusted] = as_matrix_sum(flow_, whole).value();
     for (Expr* factor : {&first, &second}) *factor = replace({*factor}, leads_, lead_symbols_).front();
     const Variables depth = bound_variables(node);
     const TileProduct& product =
@@ -108,6 +108,7 @@ class Finder {
                                                  {second, {}, depth, precision.second_limbs},
                                                  sweep_.scores.size()});
     // Products of `half` values are far from the ends of the range.
+    if (product.element != Type::half) output().is_trusted = all_of({output().is_trusted, is_trusted});
     const bool may_overflow = product.has_limbs() ||
                               (product.element == Type::bfloat16 && std::abs(as_real(scale).value_or(0)) < 1);
     const Expr unit = real(Type::float32, 1 / (product.left.scale() * product.right.scale()));

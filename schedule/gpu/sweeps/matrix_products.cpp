@@ -12,10 +12,14 @@
 namespace tc::schedule::sweeps {
 namespace {
 
+/// A greater scale would bring back products that have underflowed without it.
+constexpr double kMostScale = 0x1p16;
+
 /// A term as `rest * scale`, in which the brackets of the rest stay.
 struct ScaledTerm {
   Expr rest;  ///< Null stands for 1.
   Expr scale;
+  Expr early;  ///< The part of the scale that was written before the product of the rest.
 };
 
 /// What applies last may depend on indices that are not `summed`. From further inside only scalars leave.
@@ -25,18 +29,18 @@ ScaledTerm take_scale(const Expr& term, const Variables& summed, bool is_outermo
     return (is_outermost ? used_by(part, summed).empty() : part->variables.empty()) &&
            dsl::collect({part}, Kind::reduce).empty();
   };
-  if (is_scale(term)) return {nullptr, term};
+  if (is_scale(term)) return {nullptr, term, is_outermost ? one : term};
   if (is_outermost && dsl::is_apply(term, Op::rounded)) return take_scale(term->operands[0], summed, true);
   if (!dsl::is_apply(term, Op::multiply) && !(is_quotient(term) && is_scale(term->operands[1])))
-    return {term, one};
+    return {term, one, one};
   const bool stays_outermost = is_outermost && std::ranges::any_of(term->operands, is_scale);
   const ScaledTerm left = take_scale(term->operands[0], summed, stays_outermost);
   const ScaledTerm right = take_scale(term->operands[1], summed, stays_outermost);
-  const Expr scale = compute(is_quotient(term) ? Op::divide : Op::multiply, {left.scale, right.scale});
+  const Op op = is_quotient(term) ? Op::divide : Op::multiply;
   return {left.rest && right.rest ? compute(Op::multiply, {left.rest, right.rest})
           : left.rest             ? left.rest
                                   : right.rest,
-          scale};
+          compute(op, {left.scale, right.scale}), compute(op, {left.early, right.early})};
 }
 
 /// How many values the indices take that `factor` has and `other` lacks.
@@ -70,9 +74,9 @@ std::optional<MatrixSum> as_matrix_sum(const Flow& flow, const Expr& expr) {
   constexpr double kLeastSideForLimbs = 8;
   if (expr->kind != Kind::reduce || expr->op != Op::add || expr->type != Type::float32) return std::nullopt;
   const Variables summed = bound_variables(expr);
-  const auto [rest, scale] = take_scale(expr->operands.back(), summed, true);
+  const auto [rest, scale, early] = take_scale(expr->operands.back(), summed, true);
   if (!rest || !dsl::is_apply(rest, Op::multiply)) return std::nullopt;
-  if (const double size = std::abs(as_real(scale).value_or(1)); !(size >= 0x1p-60 && size <= 0x1p16))
+  if (const double size = std::abs(as_real(scale).value_or(1)); !(size >= 0x1p-60 && size <= kMostScale))
     return std::nullopt;
   const auto side_of = [&](const std::vector<Expr>& pair) {
     return std::min(own_points(pair[0], pair[1], expr), own_points(pair[1], pair[0], expr));
@@ -81,7 +85,8 @@ std::optional<MatrixSum> as_matrix_sum(const Flow& flow, const Expr& expr) {
   const std::vector<Expr> pair =
       side_of(rest->operands) > 1 ? rest->operands : merge_factors(multiplicands(rest));
   if (pair.size() != 2) return std::nullopt;
-  const MatrixSum sum{pair[0], pair[1], scale, precision_of(flow, pair[0], pair[1])};
+  const MatrixSum sum{pair[0], pair[1], scale, precision_of(flow, pair[0], pair[1]),
+                      compute(Op::less_equal, {size_of(early), real(early->type, kMostScale)})};
   const double side = side_of(pair);
   const bool is_matrix = sum.precision.has_limbs()
                              ? side >= kLeastSideForLimbs && points_of(summed) >= kLeastDepthForLimbs

@@ -26,6 +26,7 @@ struct MatrixSum {
   Expr second;
   Expr scale;  ///< Depends on no summed index.
   Precision precision;
+  Expr is_trusted;  ///< Where this fails, moving the scale may have let products underflow.
 };
 [[nodiscard]] std::optional<MatrixSum> as_matrix_sum(const Flow& flow, const Expr& expr);
 [[nodiscard]] bool has_matrix_sum(const Flow& flow, const Expr& expr);
