@@ -20,7 +20,7 @@ struct Shortcut {
 class StrictMode : public testing::TestWithParam<Shortcut> {
  protected:
   [[nodiscard]] Function function(Settings settings) const {
-    settings.device = Device::best();
+    settings.device = device_;
     return define(GetParam().source, settings)["f"];
   }
 
@@ -53,8 +53,10 @@ class StrictMode : public testing::TestWithParam<Shortcut> {
     cache.merge(std::array{entry});
   }
 
-  Tensor x_ = Tensor::random(Type::float32, {2, 2048}, Device::best());
-  Tensor w_ = Tensor::random(Type::float32, {2048}, Device::best());
+  /// The `cpu` device has no such shortcuts.
+  Device device_ = Device::best().is_cuda() ? Device::best() : Device::emulator();
+  Tensor x_ = Tensor::random(Type::float32, {2, 2048}, device_);
+  Tensor w_ = Tensor::random(Type::float32, {2048}, device_);
   std::vector<Argument> arguments_{x_, w_};
   runtime::TemporaryFolder folder_;
   std::string path_ = folder_.path() / "cache";

@@ -90,9 +90,10 @@ TEST(OpTable, StatesNumericalTraitsThatHold) {
   std::mt19937 random(1);
   for (const OpInfo& row : all_ops()) {
     if (row.on_type == nullptr && row.in_double == nullptr) continue;
+    const Type type = row.has(trait::kOnBits) ? Type::int32 : Type::float64;
     for (int trial = 0; trial < 50; ++trial) {
       const Numbers point = random_point(row, random);
-      const double value = number_of(applied(row.op, point));
+      const double value = number_of(applied(row.op, point, type));
       if (std::isnan(value)) continue;
       SCOPED_TRACE(std::string(row.name) + testing::PrintToString(point));
       const auto is_result = [&](double operand) { return std::abs(operand) == std::abs(value); };
@@ -100,7 +101,7 @@ TEST(OpTable, StatesNumericalTraitsThatHold) {
       EXPECT_TRUE(!row.has(trait::kNeverZero) || value != 0);
       EXPECT_TRUE(!row.has(trait::kKeepsNonNegative) || value >= 0 || std::ranges::min(point) < 0);
       EXPECT_TRUE(!row.has(trait::kHandsOn) || std::ranges::any_of(point, is_result));
-      EXPECT_EQ(number_of(applied(row.exact_form.value_or(row.op), point)), value);
+      EXPECT_EQ(number_of(applied(row.exact_form.value_or(row.op), point, type)), value);
     }
   }
 }

@@ -73,7 +73,7 @@ TEST_P(Readouts, RunBeforeAllThatReadTheirSums) {
         C(t,n) +=! H(t,d,n)
         )" + reader + " }",
                           {{77, 32, 4}, {77, 32}}};
-    EXPECT_TRUE(matches_reference(GetParam(), wherever_offered("ride", read_out(example))));
+    EXPECT_TRUE(matches_reference(GetParam(), where_offered("ride", read_out(example))));
   }
   const Example interleaved{R"(def f(float(L,D,N) X, float(L,D,N) Z) -> (A, B, C, E) {
       H(t,d,n) = pad(H(t-1,d,n), 0) / 2 + X(t,d,n)
@@ -83,7 +83,7 @@ TEST_P(Readouts, RunBeforeAllThatReadTheirSums) {
       C(t,n) +=! H(t,d,n)
       E(t,n) +=! G(t,d,n) })",
                             {{9, 8, 4}, {9, 8, 4}}};
-  EXPECT_TRUE(matches_reference(GetParam(), wherever_offered("readout", read_out(interleaved))));
+  EXPECT_TRUE(matches_reference(GetParam(), where_offered("readout", read_out(interleaved))));
 }
 
 TEST_P(Readouts, ReadATensorAsItWasBeforeAScatter) {
@@ -96,7 +96,7 @@ TEST_P(Readouts, ReadATensorAsItWasBeforeAScatter) {
       O(t,d) +=! H(t,d,n) * U(t,d,n)
       P(d) +=! T(t,d) })",
                         {{19, 8}, {8, 4}, {2}}};
-  EXPECT_TRUE(matches_reference(GetParam(), wherever_offered("readout", example)));
+  EXPECT_TRUE(matches_reference(GetParam(), where_offered("readout", example)));
 }
 
 TEST(ReadoutPlans, LeaveStatesThatAreNeededOtherwise) {

@@ -28,21 +28,6 @@ inline std::vector<std::string> steps_of(const Example& example, const plan::Tar
   return steps;
 }
 
-/// Sets each option called `knob` to 1, from the last stage on.
-inline Example where_offered(const std::string& knob, Example example) {
-  for (bool has_changed = true; std::exchange(has_changed, false);) {
-    for (const plan::Decision& decision : plan_of(example).decisions) {
-      has_changed = decision.name.ends_with("." + knob) && example.options.emplace(decision.name, 1).second;
-      if (has_changed) break;
-    }
-  }
-  const std::vector<plan::Decision> decisions = plan_of(example).decisions;
-  std::erase_if(example.options, [&](const auto& option) {
-    return std::ranges::count(decisions, option.first, &plan::Decision::name) == 0;
-  });
-  return example;
-}
-
 /// Small examples would not choose their sweeps.
 inline Example swept(Example example) {
   example = where_offered("sweep", std::move(example));

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -9,22 +10,31 @@
 
 namespace tc::test {
 
-/// Sets every option called `knob`. Small examples would not choose these paths.
-inline Example wherever_offered(const std::string& knob, Example example, int64_t value = 1) {
-  for (bool changed = true; std::exchange(changed, false);) {
+/// Sets each option called `knob` to 1, from the last stage on.
+inline Example where_offered(const std::string& knob, Example example) {
+  for (bool has_changed = true; std::exchange(has_changed, false);) {
     for (const plan::Decision& decision : plan_of(example).decisions) {
-      if (decision.name.ends_with("." + knob) && example.options.emplace(decision.name, value).second)
-        changed = true;
+      has_changed = decision.name.ends_with("." + knob) && example.options.emplace(decision.name, 1).second;
+      if (has_changed) break;
     }
   }
+  const std::vector<plan::Decision> decisions = plan_of(example).decisions;
+  std::erase_if(example.options, [&](const auto& option) {
+    return std::ranges::count(decisions, option.first, &plan::Decision::name) == 0;
+  });
   return example;
 }
 
-/// As `wherever_offered`, and fails the test if there is no such decision.
+/// Sets every option called `knob`, of which there must be one. Small examples would not choose these paths.
 inline Example with(const std::string& knob, Example example, int64_t value = 1) {
-  const size_t given = example.options.size();
-  example = wherever_offered(knob, std::move(example), value);
-  EXPECT_GT(example.options.size(), given) << "no option `" << knob << "` for " << example.source;
+  bool is_offered = false;
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (const plan::Decision& decision : plan_of(example).decisions) {
+      if (decision.name.ends_with("." + knob) && example.options.emplace(decision.name, value).second)
+        changed = is_offered = true;
+    }
+  }
+  EXPECT_TRUE(is_offered) << "no option `" << knob << "` for " << example.source;
   return example;
 }
 

@@ -17,10 +17,11 @@ class Matcher {
   Matcher(Context& context, std::map<TensorId, Sweep>& sweeps, const std::set<TensorId>& needed)
       : context_(context), stages_(context.flow.stages), sweeps_(sweeps), needed_(needed) {}
 
-  void join_all(const Join& join, const char* knob) {
+  /// A union is taken if its estimate is at most `slack` times that of its parts.
+  void join_all(const Join& join, const char* knob, double slack = 1) {
     for (auto guest = sweeps_.begin(); guest != sweeps_.end();) {
       const bool has_joined = std::ranges::any_of(sweeps_, [&](auto& host) {
-        return host.first != guest->first && try_to_join(host.second, guest->second, join, knob);
+        return host.first != guest->first && try_to_join(host.second, guest->second, join, knob, slack);
       });
       guest = has_joined ? sweeps_.erase(guest) : std::next(guest);
     }
@@ -75,14 +76,14 @@ class Matcher {
     return best_layout(sweep, context_.target)->estimate_us;
   }
 
-  bool try_to_join(Sweep& host, const Sweep& guest, const Join& join, const char* knob) {
+  bool try_to_join(Sweep& host, const Sweep& guest, const Join& join, const char* knob, double slack) {
     std::optional<Sweep> both = join(host, guest);
     const std::optional<TensorId> place =
         both ? meeting_place(host.tensors(), guest.tensors()) : std::nullopt;
     if (!place) return false;
     const OrDeclined<SweepLayout> layout = best_layout(*both, context_.target);
     if (!layout || !context_.pick_flag(guest.outputs.front().tensor, knob,
-                                       layout->estimate_us <= time_of(host) + time_of(guest)))
+                                       layout->estimate_us <= slack * (time_of(host) + time_of(guest))))
       return false;
     host = std::move(*both);
     const std::vector<TensorId> tensors = host.tensors();
@@ -106,7 +107,9 @@ class Matcher {
 std::map<TensorId, TensorId> join_sweeps(Context& context, std::map<TensorId, Sweep>& sweeps,
                                          const std::set<TensorId>& needed) {
   Matcher matcher(context, sweeps, needed);
-  matcher.join_all(with_guest, "join");
+  // Near a tie the union wins, since only it can share its weights with a crossing as well.
+  constexpr double kSlack = 1.15;
+  matcher.join_all(with_guest, "join", kSlack);
   matcher.join_all(std::bind_front(with_pair_output, std::cref(context.flow)), "ride");
   matcher.join_all(with_crossing, "cross");
   return matcher.hosts();
