@@ -80,13 +80,14 @@ def work(name: str, backend: str, profiles: str | None) -> None:
     print("ready", flush=True)
     sys.stdin.readline()
     torch.cuda.reset_peak_memory_stats()
-    result["ms"] = round(1e3 * statistics.median(step()[0] for _ in range(15)), 2)
+    result["ms"] = round(1e3 * statistics.median(step()[0] for _ in range(41)), 2)
     result["peak_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
     if profiles:
         with torch.profiler.profile() as profile:
             step()
         profile.export_chrome_trace(os.path.join(profiles, f"{name}_{backend}.json"))
     print(json.dumps(result), flush=True)
+    sys.stdin.read()  # A process that ends keeps the host and the GPU busy, so all end together.
 
 
 def main() -> None:
@@ -126,9 +127,12 @@ def main() -> None:
         }
         results = {}
         for key, worker in ready.items():
-            if lines := worker.communicate("\n")[0].splitlines():
-                results[key] = json.loads(lines[-1])
-                print(*key, lines[-1], flush=True)
+            print(file=worker.stdin, flush=True)
+            if line := next((line for line in worker.stdout if line.startswith("{")), None):
+                results[key] = json.loads(line)
+                print(*key, line, end="", flush=True)
+        for worker in workers.values():
+            worker.communicate()
     pairs = [[results.get((name, backend)) for backend in BACKENDS] for name in flags.models]
     if not all(map(all, pairs)):
         sys.exit("some model has failed")

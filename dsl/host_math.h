@@ -86,6 +86,8 @@ struct Format {
   using Bits = Storage;
   static constexpr int kSign = 1 << (8 * sizeof(Bits) - 1);
   static constexpr int kBias = (kSign >> (kFraction + 1)) - 1;
+  static constexpr int kLeastNan =
+      kLargest + (kLargest + 2 == kSign ? 1 : 2);  ///< Infinity lies between, if any.
 
   /// Rounds once, to nearest even.
   static Bits encode(double x) {
@@ -105,7 +107,7 @@ struct Format {
 
   static float decode(Bits bits) {
     const int size = bits & (kSign - 1);
-    if (size > kLargest + 1 || size == kSign - 1) return __builtin_nanf("");
+    if (size >= kLeastNan) return __builtin_nanf("");
     const int exponent = size < (1 << kFraction) ? 1 : size >> kFraction;
     const auto significand = static_cast<float>(size - ((exponent - 1) << kFraction));
     const float value =

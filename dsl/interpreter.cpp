@@ -261,7 +261,9 @@ class Interpreter {
       return std::ranges::any_of(statement.times, [&](const Expr& time) { return uses(time, index); });
     });
     const std::optional<Run> run = run_of(statement);
-    if (run) std::ranges::stable_partition(indices, [&](const Expr& index) { return index != run->index; });
+    if (run)
+      std::stable_partition(indices.begin(), indices.end(),
+                            [&](const Expr& index) { return index != run->index; });
     Elements& elements = elements_of(statement.target->id);
     Tape tape(indices, {fails, offset, statement.value}, source_of);
     const Word* has_failed = tape.value_of(fails);

@@ -13,6 +13,12 @@
 
 namespace tc::plan {
 
+/// An address moves by `bytes` where the chunk of the step's loop number `loop` starts at an odd element.
+struct Swap {
+  int loop = 0;
+  int64_t bytes = 0;
+};
+
 /// What a step is handed for one of its parameters.
 struct Operand {
   enum class Space : uint8_t {
@@ -28,11 +34,6 @@ struct Operand {
   /// Per chunk loop around the step: how far its address moves with each element that a chunk starts later.
   std::vector<int64_t> chunk_stride_bytes;
   std::optional<TensorMap> map;  ///< The step gets this map of the address, in place of the address.
-  /// The address moves by `bytes` where the chunk of the step's loop number `loop` starts at an odd element.
-  struct Swap {
-    int loop = 0;
-    int64_t bytes = 0;
-  };
   std::optional<Swap> swap;
 };
 

@@ -24,7 +24,7 @@ namespace cereal {
 
 TC_ARCHIVE(tc::plan::TensorMap::Dimension, extent, stride, box)
 TC_ARCHIVE(tc::plan::TensorMap, offset, dimensions)
-TC_ARCHIVE(tc::plan::Operand::Swap, loop, bytes)
+TC_ARCHIVE(tc::plan::Swap, loop, bytes)
 TC_ARCHIVE(tc::plan::Operand, space, slot, offset_bytes, chunk_stride_bytes, map, swap)
 TC_ARCHIVE(tc::plan::Kernel, name, text, threads, shared_bytes, is_cooperative, awaits_earlier_kernels)
 TC_ARCHIVE(tc::plan::Launch, kernel, blocks)

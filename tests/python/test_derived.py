@@ -415,7 +415,7 @@ def test_black_pixels_leave_an_image_networks_gradient_finite(device: str) -> No
 
 @pytest.mark.parametrize("residual", [torch.float, torch.double])
 @pytest.mark.parametrize("weight", [1, 2])
-def test_inputs_that_are_added_accumulate_their_gradients_apart(residual, weight):
+def test_inputs_that_are_added_accumulate_their_gradients_apart(residual: Any, weight: int) -> None:
     norm = tc.define(
         f"""def norm<T,U>(T(N,D) X, U(N,D) Residual) -> (O) {{
               Sum(n,d) = X(n,d) + {weight} * Residual(n,d)
@@ -424,11 +424,11 @@ def test_inputs_that_are_added_accumulate_their_gradients_apart(residual, weight
         device="reference",
     ).norm
 
-    def plain(x, r):
+    def plain(x: Any, r: Any) -> Any:
         total = x + weight * r
         return total * total.square().sum(1, keepdim=True).rsqrt()
 
-    def accumulated(f, values):
+    def accumulated(f: Callable[..., Any], values: Any) -> Any:
         x, r = learning(*values)
         f(x, r).sum().backward()
         x.grad.mul_(3)
@@ -439,7 +439,7 @@ def test_inputs_that_are_added_accumulate_their_gradients_apart(residual, weight
     torch.testing.assert_close(accumulated(norm, values), accumulated(plain, values))
 
 
-def test_a_complex_input_does_not_share_the_gradient_of_a_real_one():
+def test_a_complex_input_does_not_share_the_gradient_of_a_real_one() -> None:
     f = tc.define(
         "def f(complex64(N) Z, float(N,2) X, float(N) W) -> (O) { O(n) = W(n) * 2 }", device="reference"
     ).f

@@ -16,7 +16,8 @@ namespace {
 Type element_type(const Flow& flow, const Expr& factor) {
   const Expr& read = is_zero_padded(factor) ? factor->operands[1] : factor;
   const bool is_stored = read->kind == Kind::read && dsl::is_floating(flow.tensors[read->id].type);
-  return is_stored && dsl::size_in_bytes(flow.tensors[read->id].type) > 1 ? flow.tensors[read->id].type : factor->type;
+  return is_stored && dsl::size_in_bytes(flow.tensors[read->id].type) > 1 ? flow.tensors[read->id].type
+                                                                          : factor->type;
 }
 
 /// The share of whole `unit`s that `extent` fills.
