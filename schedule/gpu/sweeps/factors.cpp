@@ -104,7 +104,7 @@ class Packer {
           context_.derive_temporary(own, fmt::format("factor{}", stages_.size()), product_.element, shape),
           element_variables(shape), value};
     }
-    Stage stage = std::move(*twin);
+    Stage stage = *twin;
     context_.flow.stages.erase(twin);
     return stage;
   }

@@ -112,7 +112,7 @@ Expr quick_form(const Expr& node) {
   const Expr sloped = argument_of_slope(node);
   if (!sloped && !is_apply(node, Op::sigmoid)) return nullptr;
   const Expr power = quick_power(sloped ? sloped : node->operands[0], -std::numbers::log2e);
-  const Expr inverse = make_apply(Op::rough_inverse, {compute(Op::add, {real(node->type, 1), power})});
+  Expr inverse = make_apply(Op::rough_inverse, {compute(Op::add, {real(node->type, 1), power})});
   if (!sloped) return inverse;
   const Expr finite = compute(Op::min, {power, real(node->type, std::numeric_limits<float>::max())});
   return compute(Op::multiply, {compute(Op::multiply, {finite, inverse}), inverse});
