@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "api/generalise.h"
 #include "dsl/assumptions.h"
 #include "polyhedral/ranges/elaborate.h"
 
@@ -17,30 +18,25 @@ struct Planned {
   std::unique_ptr<const api::Coverage> coverage;
 };
 
-Planned plan_for(const api::Definition& definition, const std::string& forward, const api::Problem& problem,
-                 api::Pattern pattern) {
-  const dsl::ForkDelay delay;
-  const dsl::Assumptions assumptions(problem.assumptions);
-  const auto is_floating = [](const dsl::Output& output) { return !is_whole(output.type); };
-  Planned planned;
-  if (std::ranges::any_of(problem.graph.outputs, is_floating))
-    planned.saving = polyhedral::saving_of(definition.module(), forward, problem.signature);
-  plan::Plan plan;
-  plan.assumptions = assumptions.conditions();
-  planned.coverage = std::make_unique<api::Coverage>(std::move(pattern), problem, plan);
-  return planned;
-}
-
 Planned plan_widely(api::Definition& definition, const std::string& forward, const api::Call& call) {
   const api::Problem exact = definition.pose(call);
-  const api::CallNumbers numbers = definition.numbers_of(call);
-  const api::Pattern pattern = definition.note(numbers);
-  if (!pattern.varies()) return plan_for(definition, forward, exact, {numbers});
-  try {
-    return plan_for(definition, forward, definition.pose(call, &pattern), pattern);
-  } catch (const Error&) {  // The largest sizes may pass a limit that this call keeps.
-    return plan_for(definition, forward, exact, {numbers});
-  }
+  polyhedral::Saving saving;
+  const auto pose = [&](const api::Pattern& pattern) { return definition.pose(call, &pattern); };
+  // The plan has no steps: it only says where the choice holds.
+  const auto choose = [&](const api::Problem& problem) {
+    const dsl::ForkDelay delay;
+    const dsl::Assumptions assumptions(problem.assumptions);
+    const auto is_floating = [](const dsl::Output& output) { return !is_whole(output.type); };
+    if (std::ranges::any_of(problem.graph.outputs, is_floating))
+      saving = polyhedral::saving_of(definition.module(), forward, problem.signature);
+    plan::Plan plan;
+    plan.assumptions = assumptions.conditions();
+    return plan;
+  };
+  api::GeneralPlan general =
+      api::generalise(definition.note(definition.numbers_of(call)), exact, {pose, choose});
+  return {std::move(saving),
+          std::make_unique<api::Coverage>(std::move(general.pattern), general.problem, general.plan)};
 }
 
 nb::tuple tuple_of(const auto& items) { return nb::tuple(nb::cast(items)); }
