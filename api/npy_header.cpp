@@ -20,7 +20,7 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMaxHeaderBytes = size_t{1} << 20;
 
 /// As in `f4`: NumPy's kind and size.
-std::string code_of(Type type) {
+std::string descriptor_of(Type type) {
   if (type == Type::boolean) return "b1";
   if (type == Type::bfloat16) return "V2";
   if (type == Type::float8_e4m3) return "V1";
@@ -31,7 +31,7 @@ std::string code_of(Type type) {
 
 Type type_with_code(std::string_view code) {
   for (const Type type : dsl::all_types()) {
-    if (code_of(type) == code) return type;
+    if (descriptor_of(type) == code) return type;
   }
 
   if (code.starts_with('O')) throw ArgumentError("holds pickled Python objects, not numbers");
@@ -169,8 +169,8 @@ std::string format_npy_header(Type type, const dsl::Shape& shape) {
   constexpr size_t kPreambleBytes = kMagic.size() + 4;
   constexpr size_t kAlignmentBytes = 64;
   std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 size_in_bytes(type) == 1 ? '|' : '<', code_of(type), dsl::join(shape, ", "),
-                                 shape.size() == 1 ? "," : "");
+                                 size_in_bytes(type) == 1 ? '|' : '<', descriptor_of(type),
+                                 dsl::join(shape, ", "), shape.size() == 1 ? "," : "");
   text.append(kAlignmentBytes - 1 - (kPreambleBytes + text.size()) % kAlignmentBytes, ' ').push_back('\n');
   const std::string version_and_length{1, 0, static_cast<char>(text.size() % 256),
                                        static_cast<char>(text.size() / 256)};

@@ -26,7 +26,7 @@ Expr difference(const Expr& a, const Expr& b) {
 Expr product(const Expr& a, const Expr& b) {
   return is_zero(a) ? a : is_zero(b) ? b : make_apply(Op::multiply, {a, b});
 }
-Expr quotient(const Expr& a, const Expr& b) { return make_apply(Op::divide, {a, b}); }
+Expr divided(const Expr& a, const Expr& b) { return make_apply(Op::divide, {a, b}); }
 Expr call(Op op, const Expr& a) { return fold(make_apply(op, {a})); }
 Expr choice(const Expr& condition, const Expr& a, const Expr& b) {
   return a == b ? a : make_apply(Op::select, {condition, a, b});
@@ -95,14 +95,14 @@ ComplexLowering::Parts ComplexLowering::find_parts(const Expr& expr) {
     case Op::multiply:
       return {difference(product(a, c), product(b, d)), sum(product(a, d), product(b, c))};
     case Op::divide: {
-      if (is_zero(d)) return {quotient(a, c), quotient(b, c)};
+      if (is_zero(d)) return {divided(a, c), divided(b, c)};
       // The divisor is scaled, since its square may overflow or underflow.
       const Expr scale = make_apply(Op::max, {call(Op::abs, c), call(Op::abs, d)});
-      const Expr x = quotient(c, scale);
-      const Expr y = quotient(d, scale);
+      const Expr x = divided(c, scale);
+      const Expr y = divided(d, scale);
       const Expr norm = sum(product(c, x), product(d, y));
-      return {quotient(sum(product(a, x), product(b, y)), norm),
-              quotient(difference(product(b, x), product(a, y)), norm)};
+      return {divided(sum(product(a, x), product(b, y)), norm),
+              divided(difference(product(b, x), product(a, y)), norm)};
     }
     case Op::exp:
       return {product(call(Op::exp, a), call(Op::cos, b)), product(call(Op::exp, a), call(Op::sin, b))};

@@ -59,7 +59,7 @@ std::vector<int> free_variables(const Node& node) {
   return ids;
 }
 
-bool is_number(const Expr& expr) {
+bool is_known_number(const Expr& expr) {
   return expr->is_size || (expr->kind == Kind::constant && is_whole(expr->type));
 }
 
@@ -68,7 +68,7 @@ void derive_sizes(Node& node) {
   const bool is_arithmetic =
       node.kind == Kind::linear || (node.kind == Kind::apply && info_of(node.op).has(trait::kOperator));
   node.is_size = node.kind == Kind::size || (node.varies && is_arithmetic && is_whole(node.type) &&
-                                             std::ranges::all_of(node.operands, is_number));
+                                             std::ranges::all_of(node.operands, is_known_number));
   if (node.is_size && is_arithmetic) {
     std::vector<int64_t> operands(node.operands.size());
     std::ranges::transform(node.operands, operands.begin(), &Node::typical);

@@ -21,7 +21,7 @@ using Selection = plan::Libraries::Selection;
 
 // The part of cublasLt.h that is used here, so that building does not need half a gigabyte of library.
 
-enum class Status : uint32_t { success = 0 };  // NOLINT(performance-enum-size): as in the C interface
+enum class BlasStatus : uint32_t { success = 0 };  // NOLINT(performance-enum-size): as in the C interface
 
 constexpr int kBatchCount = 5;
 constexpr int kBatchStride = 6;
@@ -48,7 +48,7 @@ int code_of(Type type) {
 struct Algorithm {
   std::array<uint64_t, 8> opaque;
   size_t workspace_bytes;
-  Status status;
+  BlasStatus status;
   float waves;
   std::array<int, 4> reserved;
 };
@@ -61,21 +61,21 @@ struct Cublas {
     return library.function<Function*>(("cublasLt" + name).c_str());
   }
 
-  using Create = Status(void**);
-  using Destroy = Status(void*);
-  using Set = Status(void*, int, const void*, size_t);
-  using Get = Status(const void*, int, void*, size_t, size_t* written);
-  using Describe = const char*(Status);
-  using CreateLayout = Status(void**, int type, uint64_t rows, uint64_t columns, int64_t leading);
-  using CreateOperation = Status(void**, int compute_type, int scale_type);
-  using Rank = Status(void* handle, void* operation, void* a, void* b, void* c, void* d, void* preference,
-                      int most, Algorithm*, int* found);
-  using Check = Status(void* handle, void* operation, void* a, void* b, void* c, void* d,
-                       const void* algorithm, Algorithm* result);
-  using Multiply = Status(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
-                          const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
-                          void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes,
-                          CUstream);
+  using Create = BlasStatus(void**);
+  using Destroy = BlasStatus(void*);
+  using Set = BlasStatus(void*, int, const void*, size_t);
+  using Get = BlasStatus(const void*, int, void*, size_t, size_t* written);
+  using Describe = const char*(BlasStatus);
+  using CreateLayout = BlasStatus(void**, int type, uint64_t rows, uint64_t columns, int64_t leading);
+  using CreateOperation = BlasStatus(void**, int compute_type, int scale_type);
+  using Rank = BlasStatus(void* handle, void* operation, void* a, void* b, void* c, void* d, void* preference,
+                          int most, Algorithm*, int* found);
+  using Check = BlasStatus(void* handle, void* operation, void* a, void* b, void* c, void* d,
+                           const void* algorithm, Algorithm* result);
+  using Multiply = BlasStatus(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
+                              const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
+                              void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes,
+                              CUstream);
 
   Create* create_handle = find<Create>("Create");
   Describe* describe = find<Describe>("GetStatusString");
@@ -101,18 +101,19 @@ const Cublas& cublas() {
   return *api;
 }
 
-void check(Status status) {
-  if (status != Status::success) throw DeviceError(fmt::format("cuBLASLt: {}", cublas().describe(status)));
+void require(BlasStatus status) {
+  if (status != BlasStatus::success)
+    throw DeviceError(fmt::format("cuBLASLt: {}", cublas().describe(status)));
 }
 
 std::vector<int64_t> attributes_of(const Algorithm& algorithm) {
   std::vector<int64_t> attributes;
   for (int attribute = 0; attribute < std::ssize(plan::kAlgorithmKnobs); ++attribute) {
     size_t bytes = 0;  // Two or four.
-    check(cublas().get_of_algorithm(&algorithm.opaque, attribute, nullptr, 0, &bytes));
+    require(cublas().get_of_algorithm(&algorithm.opaque, attribute, nullptr, 0, &bytes));
     uint32_t value = 0;
-    check(cublas().get_of_algorithm(&algorithm.opaque, attribute, &value, std::min(bytes, sizeof value),
-                                    &bytes));
+    require(cublas().get_of_algorithm(&algorithm.opaque, attribute, &value, std::min(bytes, sizeof value),
+                                      &bytes));
     attributes.push_back(value);
   }
   return attributes;
@@ -125,13 +126,13 @@ class Descriptor {
   Descriptor(Create* create, Cublas::Set* setter, Cublas::Destroy* destroy, Arguments... arguments)
       : set_(setter), handle_(nullptr, destroy) {
     void* handle = nullptr;
-    check(create(&handle, arguments...));
+    require(create(&handle, arguments...));
     handle_.reset(handle);
   }
 
   template <class Value>
   void set(int attribute, Value value) {
-    check(set_(get(), attribute, &value, sizeof value));
+    require(set_(get(), attribute, &value, sizeof value));
   }
   [[nodiscard]] void* get() const { return handle_.get(); }
 
@@ -211,9 +212,9 @@ class ProductCall final : public LibraryCall {
     const int most = selection == Selection::all ? kAll : kFew;
     std::vector<Algorithm> found(most);
     int count = 0;
-    check(cublas().rank(handle_, model_operation().get(), left_.get(), right_.get(), addend_.get(),
-                        result_.get(), preference_of(product_, workspace_bytes).get(), most, found.data(),
-                        &count));
+    require(cublas().rank(handle_, model_operation().get(), left_.get(), right_.get(), addend_.get(),
+                          result_.get(), preference_of(product_, workspace_bytes).get(), most, found.data(),
+                          &count));
     found.resize(count);
     return found;
   }
@@ -225,7 +226,7 @@ class ProductCall final : public LibraryCall {
     algorithm_ = algorithm;
     return cublas().check_algorithm(handle_, model_operation().get(), left_.get(), right_.get(),
                                     addend_.get(), result_.get(), &algorithm.opaque,
-                                    &result) == Status::success &&
+                                    &result) == BlasStatus::success &&
            std::cmp_less_equal(result.workspace_bytes, product_.workspace_bytes);
   }
 
@@ -251,12 +252,12 @@ class ProductCall final : public LibraryCall {
       return &floats[k];
     };
     // The operation holds addresses, so each call has its own.
-    check(cublas().multiply(handle_, operation_of(product_, at.bias, at.scale).get(), factor(0), at.left,
-                            left_.get(), at.right, right_.get(), factor(1),
-                            product_.addend ? at.addend : at.result, addend_.get(), at.result, result_.get(),
-                            &algorithm_,
-                            product_.workspace_bytes > 0 ? frame.address_of(step.operands.back()) : nullptr,
-                            product_.workspace_bytes, stream));
+    require(cublas().multiply(handle_, operation_of(product_, at.bias, at.scale).get(), factor(0), at.left,
+                              left_.get(), at.right, right_.get(), factor(1),
+                              product_.addend ? at.addend : at.result, addend_.get(), at.result,
+                              result_.get(), &algorithm_,
+                              product_.workspace_bytes > 0 ? frame.address_of(step.operands.back()) : nullptr,
+                              product_.workspace_bytes, stream));
   }
 
  private:
@@ -336,7 +337,7 @@ class VaryingProduct final : public LibraryCall {
 
 void* CudaLibraries::blas_handle() const {
   const std::scoped_lock lock(mutex_);
-  if (blas_handle_ == nullptr) check(cublas().create_handle(&blas_handle_));
+  if (blas_handle_ == nullptr) require(cublas().create_handle(&blas_handle_));
   return blas_handle_;
 }
 

@@ -54,7 +54,7 @@ const Cufft& cufft() {
   return *api;
 }
 
-void check(Status status) {
+void require(Status status) {
   if (status != Status::success)
     throw DeviceError(fmt::format("cuFFT fails with status {}", static_cast<uint32_t>(status)));
 }
@@ -66,7 +66,7 @@ class CudaLibraries::FourierPlan final : public LibraryCall {
  public:
   FourierPlan(CUcontext context, FourierTransform transform)
       : context_(context), transform_(std::move(transform)) {
-    check(cufft().create(&handle_));
+    require(cufft().create(&handle_));
   }
   FourierPlan(const FourierPlan&) = delete;
   FourierPlan& operator=(const FourierPlan&) = delete;
@@ -77,11 +77,11 @@ class CudaLibraries::FourierPlan final : public LibraryCall {
   }
 
   void make() {
-    check(cufft().set_allocates(handle_, 0));
+    require(cufft().set_allocates(handle_, 0));
     size_t bytes = 0;
-    check(cufft().make_plan(handle_, static_cast<int>(transform_.extents.size()), transform_.extents.data(),
-                            nullptr, 1, 0, nullptr, 1, 0, kind_of(transform_), transform_.batches.typical(),
-                            &bytes));
+    require(cufft().make_plan(handle_, static_cast<int>(transform_.extents.size()), transform_.extents.data(),
+                              nullptr, 1, 0, nullptr, 1, 0, kind_of(transform_), transform_.batches.typical(),
+                              &bytes));
     transform_.workspace_bytes = static_cast<int64_t>(bytes);
   }
 
@@ -93,10 +93,11 @@ class CudaLibraries::FourierPlan final : public LibraryCall {
 
   void queue(const plan::Step& step, const Frame& frame, CUstream stream) const override {
     const std::scoped_lock lock(queueing_);
-    check(cufft().set_stream(handle_, stream));
-    if (workspace_bytes() > 0) check(cufft().set_workspace(handle_, frame.address_of(step.operands.back())));
-    check(cufft().execute(handle_, frame.address_of(step.operands[0]), frame.address_of(step.operands[1]),
-                          transform_.is_inverse ? 1 : -1));
+    require(cufft().set_stream(handle_, stream));
+    if (workspace_bytes() > 0)
+      require(cufft().set_workspace(handle_, frame.address_of(step.operands.back())));
+    require(cufft().execute(handle_, frame.address_of(step.operands[0]), frame.address_of(step.operands[1]),
+                            transform_.is_inverse ? 1 : -1));
   }
 
  private:

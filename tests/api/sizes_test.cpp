@@ -12,7 +12,7 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr const char* kSource = R"(
+constexpr const char* kSized = R"(
   def total(float(N) X) -> (O) { O +=! X(i) }
   def rows(float(M,N) X) -> (O) { O(m) +=! X(m,n) }
   def head(float(N) X, int count) -> (O) { O +=! X(i) where i in 0:count }
@@ -25,7 +25,7 @@ class Sizes : public testing::TestWithParam<Device> {
  protected:
   [[nodiscard]] Function function(std::string_view name, Settings settings = {}) const {
     settings.device = GetParam();
-    return define(kSource, settings)[name];
+    return define(kSized, settings)[name];
   }
 
   /// A view of 1, 2, 3 and so on.
@@ -86,7 +86,7 @@ TEST_P(Sizes, ErrorsAndEmptyTensorsAreThoseOfAFirstCall) {
     const Function used = function(name);
     for (const std::vector<Tensor>& tensors : calls) {
       const std::vector<Argument> inputs(tensors.begin(), tensors.end());
-      const Function fresh = define(kSource, {.device = GetParam()})[name];
+      const Function fresh = define(kSized, {.device = GetParam()})[name];
       EXPECT_EQ(outcome_of(used, inputs), outcome_of(fresh, inputs));
     }
   };
@@ -178,7 +178,7 @@ TEST_P(Sizes, ARangeThatWasCompiledAheadCompilesNoMore) {
 }
 
 TEST(VaryingSizes, OffsetsWidenWhereTheyMust) {
-  const Function rows = define(kSource, {.device = Device::cpu()})["rows"];
+  const Function rows = define(kSized, {.device = Device::cpu()})["rows"];
   // Pages that nobody touches take no memory.
   const Tensor memory = Tensor::empty(Type::float32, {(int64_t{1} << 31) + 16});
   for (const int64_t stride : {(1 << 28) + 1, (1 << 28) + 2, (1 << 29) + 1, (1 << 30) - 1, (1 << 30) + 1}) {

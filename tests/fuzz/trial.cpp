@@ -296,7 +296,7 @@ std::string describe_layout(const Operand& operand) {
 /// One for each sample that is valid, as the first must be. The one to plan for comes first.
 std::list<Trial> trials_of(const std::vector<Sample>& samples) {
   const Function function =
-      define(samples[0].source, {.device = Device::reference(), .strict = samples[0].is_strict})["f"];
+      tc::define(samples[0].source, {.device = Device::reference(), .strict = samples[0].is_strict})["f"];
   std::list<Trial> trials;
   for (const Sample& sample : samples) {
     try {
