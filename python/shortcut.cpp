@@ -186,6 +186,8 @@ class Shortcut {
     const std::optional<DLTensor> view = is_plain(value.ptr()) ? view_of(value) : std::nullopt;
     if (!view || is_true(is_neg_(value)) || (view->dtype.code == kDLComplex && is_true(is_conj_(value))))
       return false;
+    // Autograd's zero tensors have elements but no memory.
+    if (view->data == nullptr && std::count(view->shape, view->shape + view->ndim, 0) == 0) return false;
     return inputs.add(*view, lens);
   }
 

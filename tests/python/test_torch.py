@@ -141,3 +141,22 @@ def test_a_call_with_temporaries_replays_from_a_cuda_graph() -> None:
     a.uniform_()
     graph.replay()
     torch.testing.assert_close(result, a.double().matrix_power(4).float(), rtol=1e-5, atol=0)
+
+
+def test_a_buffer_whose_memory_is_not_its_values_is_refused() -> None:
+    x = torch.tensor([1 + 2j, 3 + 4j])
+    for value, buffer in ((x, torch.zeros_like(x).conj()), (x.real, torch.zeros_like(x).conj().imag)):
+        OPS.negate(value, outputs=torch.zeros_like(value))
+        with pytest.raises(tc.ArgumentError, match="buffer for `O`"):
+            OPS.negate(value, outputs=buffer)
+
+
+def test_gradients_pass_through_the_zero_tensors_of_autograd() -> None:
+    square = tc.define("def square(float(N) X) -> (Y) { Y(n) = X(n) * X(n) }").square
+    for _ in range(2):  # The second call is warm.
+        x = torch.ones(4, requires_grad=True)
+        square(x).sum().backward()
+        square(x).sgn().sum().backward()
+        assert x.grad.tolist() == [2] * 4
+        (slope,) = torch.autograd.grad(square(x).abs().sum(), x, create_graph=True)
+        assert torch.autograd.grad(slope.square().sum(), x)[0].tolist() == [8] * 4

@@ -12,6 +12,11 @@ from .. import _core
 from .._frameworks import HOST, TYPE_NAMES, Framework, Scratch
 
 
+def _is_lazy(tensor: Any) -> bool:
+    """Whether its memory does not hold its values. Autograd passes zero tensors that have none."""
+    return bool(tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
+
+
 class Tensors(Framework):
     """A call through this class works on the tensors' memory, and PyTorch does not learn of it."""
 
@@ -68,8 +73,9 @@ class Tensors(Framework):
         return 0 if device == HOST else self.stream_on(device)
 
     def export(self, array: Any) -> object:
-        is_lazy = array.is_neg() or array.is_conj()
-        return to_dlpack(array.resolve_neg().resolve_conj() if is_lazy else array)
+        if _is_lazy(array):
+            array = torch.empty(array.shape, dtype=array.dtype, device=array.device).copy_(array.detach())
+        return to_dlpack(array)
 
     def empty(self, type_number: int, shape: list[int], device: int) -> tuple[Any, int]:
         # By keyword, PyTorch parses the shape once and not twice.
@@ -121,8 +127,10 @@ class Tensors(Framework):
             raise _core.ArgumentError(
                 f"the buffer for `{name}` requires a gradient, which writing would lose"
             )
-        if buffer.is_neg():
-            raise _core.ArgumentError(f"the buffer for `{name}` is a negated view")
+        if _is_lazy(buffer):
+            raise _core.ArgumentError(
+                f"the buffer for `{name}` is a negated view, a conjugate one or a zero tensor"
+            )
         torch.autograd.graph.increment_version(buffer)
 
 
