@@ -164,6 +164,7 @@ def test_jax_never_cuts_a_result_to_32_bits(kind: str, wide: str) -> None:
         assert total(large).item() == 8_000_000_004
     if wide != "double":
         assert (total(small).dtype, total(small).item()) == (wide.replace("64", "32"), 8)
+        assert sys.modules["jax"].jit(lambda: total(small))().item() == 8
 
 
 def test_a_fault_in_the_program_marks_its_place() -> None:

@@ -72,7 +72,7 @@ class Jax(Framework):
         if allowed == array.dtype:
             return array
         if allowed.kind != "f":
-            with jax.enable_x64(True):
+            with jax.enable_x64(True), jax.core.eval_context():  # The caller may be inside `jit`.
                 narrow = array.astype(allowed)
                 if (narrow == array).all():
                     return narrow
