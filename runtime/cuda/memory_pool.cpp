@@ -31,7 +31,7 @@ MemoryPool::MemoryPool(CUdevice device, CUcontext context, std::string device_na
 
 void* MemoryPool::allocate(int64_t bytes, Stream stream) {
   if (static_cast<size_t>(bytes) > total_bytes_) check_allocation(CUDA_ERROR_OUT_OF_MEMORY, bytes);
-  const ContextScope scope(context_);
+  const SetupScope scope(context_);
   CUdeviceptr block = 0;
   const size_t size = std::max<int64_t>(bytes, 1);
   auto* const queue = static_cast<CUstream>(stream);
@@ -42,7 +42,7 @@ void* MemoryPool::allocate(int64_t bytes, Stream stream) {
 }
 
 void MemoryPool::release(void* block, Stream stream) noexcept {
-  const ContextScope scope(context_);
+  const SetupScope scope(context_);
   if (blocks_) return blocks_->release(to_device_pointer(block), static_cast<CUstream>(stream));
   driver().cuMemFreeAsync(to_device_pointer(block), static_cast<CUstream>(stream));
 }
