@@ -29,9 +29,13 @@ std::vector<Expr> Staged::in(const std::vector<Expr>& terms) const { return repl
 
 void Staged::release() const {
   if (nodes_.empty()) return;
+  const SweepLayout& layout = group_.walk.layout;
+  // The copy engine overwrites what ordinary loads have read, and only a fence orders the two.
+  if (layout.pairs && layout.engine == Engine::groups && layout.uses_copy_engine)
+    group_.walk.emitter.call(Primitive::show_to_engines);
   group_.walk.emitter.call(Primitive::meet_warp);
   if (group_.columns != nullptr) group_.column_cursor->release();
-  if (group_.walk.layout.pairs) group_.supply.release(*group_.walk.layout.pairs, 0);
+  if (layout.pairs) group_.supply.release(*layout.pairs, 0);
 }
 
 }  // namespace tc::schedule::sweeps
