@@ -6,7 +6,7 @@ Both sides run bursts of calls right behind each other, which keeps the device b
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -25,12 +25,18 @@ SAMPLE_US = 15_000  # Waking up from a wait takes JAX about 200, give or take as
 TOLERANCE = 1e-2  # Atomic additions may round a `bfloat16` result either way.
 
 
+def distinct(results: Iterable[Any]) -> list[Any]:
+    """Two inputs may get the same array as their gradient. `jax.jit` would copy it if it were returned twice,
+    as PyTorch would to fill two `grad`s."""
+    return [*{id(one): one for one in results}.values()]
+
+
 def from_torch(function: Callable[..., Any], inputs: list[Any], kind: str) -> list[Any]:
     """In a step, the output stands for its own gradient."""
     with torch.set_grad_enabled(kind == "step"):
         output = function(*inputs)
     gradients = torch.autograd.grad(output, inputs, output.detach()) if kind == "step" else ()
-    return [output.detach(), *gradients]
+    return [output.detach(), *distinct(gradients)]
 
 
 def burst_in_jax(function: Callable[..., Any], inputs: list[Any], kind: str) -> timers.Call:
@@ -42,7 +48,7 @@ def burst_in_jax(function: Callable[..., Any], inputs: list[Any], kind: str) -> 
         if kind == "forward":
             return [function(*arrays)]
         output, backward = jax.vjp(function, *arrays)
-        return [output, *backward(output)]
+        return [output, *distinct(backward(output))]
 
     arrays = [jax.dlpack.from_dlpack(tensor.detach()) for tensor in inputs]
     return partial(jax.jit(lambda calls: [*map(one, calls)]), [arrays] * BURST)

@@ -20,6 +20,7 @@ def stats(float(N) X) -> (Count, Total, Squares) {
 }
 def gather(float(N) X, int32(M) Ids) -> (O) { O(m) = X(Ids(m)) }
 def first(float(N) X, int count) -> (O) { O(i) = X(i) where i in 0:count }
+def join(float(N) X, float(N) Y, float(N) Z) -> (O) { S(i) = X(i) + Y(i)  O(i) = sin(S(i)) * Z(i) }
 def widen(float(N) X) -> (O) { O(i) = double(X(i)) }
 """
 INTERPRETED = tc.define(SOURCE, device="reference")
@@ -94,6 +95,25 @@ def test_a_step_saves_a_long_product() -> None:
     text = str(jax.make_jaxpr(jax.grad(loss(INTERPRETED.dense)))(X, W))
     assert re.search(r"forward\(dense, \w+, X\)", text)
     assert re.search(r"backward\(dense, \w+, X, O\)", text)
+
+
+def test_equal_gradients_are_one_array(ops: tc.Program) -> None:
+    def plain(x: Any, y: Any, z: Any) -> Any:
+        return jnp.sin(x + y) * z
+
+    def gradients(f: Layer, *inputs: Any) -> Any:
+        output, backward = jax.vjp(f, *inputs)
+        return backward(output)
+
+    def second(f: Layer, *inputs: Any) -> Any:
+        return jax.grad(lambda *all: jnp.prod(jnp.stack(gradients(f, *all)), 0).sum(), (0, 1, 2))(*inputs)
+
+    inputs = [*jnp.asarray(W[:, :5])]
+    first, twin, _ = gradients(ops.join, *inputs)
+    assert first is twin
+    for transform in (gradients, second):
+        run = jax.jit(transform, static_argnums=0)
+        assert_close(run(ops.join, *inputs), run(plain, *inputs))
 
 
 def test_outputs_may_be_integers_unused_or_skipped(ops: tc.Program) -> None:

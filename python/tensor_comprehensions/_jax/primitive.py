@@ -38,6 +38,8 @@ class Site:
     saved: range
     passengers: tuple[str, ...]
     """Of `jvp(f)`: the names of the arrays that were saved for its transpose, the backward pass of `f`."""
+    twins: tuple[tuple[int, int], ...]
+    """Of `jvp(f)`: pairs of an input of `f` and an earlier one, whose gradient is its own too."""
 
     def __repr__(self) -> str:
         return self.function.__name__
@@ -78,11 +80,12 @@ def _bind(
     plain: Function | None = None,
     saved: range = range(0),
     passengers: Mapping[str, Any] | None = None,
+    twins: tuple[tuple[int, int], ...] = (),
 ) -> list[Any]:
     numbers = tuple(value if _is_number(value) else None for value in inputs)
     outputs = tuple(range(len(function.output_names)) if outputs is None else outputs)
     passengers = passengers or {}
-    site = Site(function, numbers, repr(numbers), outputs, plain or function, saved, tuple(passengers))
+    site = Site(function, numbers, repr(numbers), outputs, plain or function, saved, tuple(passengers), twins)
     operands = [*(value for value in inputs if not _is_number(value)), *passengers.values()]
     # Under `shard_map`, all operands must vary along the same axes of the mesh.
     own = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
@@ -157,18 +160,17 @@ def _conjugate(value: Any) -> Any:
 
 def _forward(
     site: Site, inputs: Sequence[Any], learning: tuple[int, ...]
-) -> tuple[list[Any], dict[str, Any]]:
-    """The outputs, and what is saved for the backward pass."""
+) -> tuple[list[Any], dict[str, Any], dict[int, int]]:
+    """The outputs, what is saved for the backward pass, and the step's `twins`."""
     function, count = site.function, len(site.function.output_names)
     if function is site.plain and len(site.outputs) == count and learning:
         step, described = plan_step(function, learning, [*map(_describe, inputs)])
         added = [dtype_of(one.type_number) for one in described[count:]]
         if all(jax.dtypes.canonicalize_dtype(dtype) == dtype for dtype in added):
             results = _bind(step.forward, inputs, plain=function)
-            return results[:count], {
-                name: results[o] for name, o in zip(step.saved, step.saved_results, strict=True)
-            }
-    return _bind(function, inputs, site.outputs, site.plain, site.saved), {}
+            saved = {name: results[o] for name, o in zip(step.saved, step.saved_results, strict=True)}
+            return results[:count], saved, step.twins
+    return _bind(function, inputs, site.outputs, site.plain, site.saved), {}, {}
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, site: Site) -> tuple[list[Any], list[Any]]:
@@ -179,13 +181,14 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, site: Site) -> tup
         for position, tangent in enumerate(site.unsaved([per_input.get(p) for p in range(len(inputs))]))
         if tangent is not None and not isinstance(tangent, ad.Zero)
     }
-    results, saved = _forward(site, inputs, tuple(moving))
+    results, saved, twins = _forward(site, inputs, tuple(moving))
     named = dict(zip(site.outputs, results, strict=True))
     wanted = [o for o, result in named.items() if o < len(site.plain.output_names) and _is_floating(result)]
     found = {}
     if moving and wanted:
         linear = derive("jvp", site.plain, moving, wanted)
-        values = _bind(linear, [*site.unsaved(inputs), *moving.values()], passengers=saved)
+        arguments = [*site.unsaved(inputs), *moving.values()]
+        values = _bind(linear, arguments, passengers=saved, twins=tuple(twins.items()))
         found = dict(zip(wanted, values, strict=True))
     return results, [found.get(o, ad.Zero(jax.typeof(one).to_tangent_aval())) for o, one in named.items()]
 
@@ -203,8 +206,10 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, site: Site) -> list[An
         return [None] * len(operands)
     origin = function._origin
     if origin and origin.kind == "jvp" and linear[0] >= (count := len(origin.primal.parameter_names)):
-        wanted = [origin.inputs[position - count] for position in linear]
-        names = site.passengers if len(wanted) == len(origin.inputs) else ()
+        learning = [origin.inputs[position - count] for position in linear]
+        twins = {position: first for position, first in site.twins if first in learning}
+        wanted = [position for position in learning if position not in twins]
+        names = site.passengers if len(learning) == len(origin.inputs) else ()
         saved = operands[len(operands) - len(names) :]
         outputs = [origin.outputs[o] for o in given]
         gradients = _bind(
@@ -213,6 +218,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, site: Site) -> list[An
             plain=backward_of(origin.primal, wanted, outputs),
             saved=range(count, count + len(saved)),
         )
+        gradients = [gradients[wanted.index(twins.get(position, position))] for position in learning]
     else:
         filled = [ad.zeros_like_aval(value.aval) if p in linear else value for p, value in enumerate(inputs)]
         wanted = [position - sum(other < position for other in site.saved) for position in linear]
