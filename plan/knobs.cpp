@@ -23,7 +23,7 @@ constexpr auto kFlags = std::to_array<std::string_view>(
      "staged",      "stage_pairs", "quad_runs",      "readout",      "staircase",
      "stream",      "sweep",       "overlap",        "runs",         "tma",
      "turns",       "warpgroups",  "table",          "tensor_cores", "tiled",
-     "mask_tables", "share_flags"});
+     "mask_tables", "share_flags", "one_hot"});
 constexpr auto kThreadCounts =
     std::to_array<std::string_view>({"across", "lanes", "plane_threads", "planes", "seats", "slices", "team",
                                      "threads", "x_threads", "y_threads"});
@@ -43,7 +43,7 @@ constexpr auto kNumbers = std::to_array<std::string_view>({"along",        "row_
                                                            "unroll",       "vector",       "waves",
                                                            "x_span",       "x_unroll",     "x_vector",
                                                            "y_index",      "y_span",       "y_tile",
-                                                           "winners"});
+                                                           "winners",      "limbs"});
 
 }  // namespace
 

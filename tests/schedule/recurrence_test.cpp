@@ -87,6 +87,16 @@ TEST_P(Recurrences, ScanFewColumnsInChunks) {
   EXPECT_TRUE(matches_reference(GetParam(), with(sums, {{"team", 16}, {"chunks", 4}})));
 }
 
+TEST_P(Recurrences, ScanInOnePassOverSeveralGroupsOfChunks) {
+  const Shape shape{2, 70001};
+  for (const char* step : {"K(r,c) - 31 * pad(O(r,c-1), 7)", "X(r,c) + pad(O(r,c+1), 3)"}) {
+    const Example scan{std::string("def f(float(R,C) X, int(R,C) K) -> (O) { O(r,c) = ") + step + "}",
+                       {shape, shape}};
+    EXPECT_TRUE(
+        matches_reference(GetParam(), with(scan, {{"team", 256}, {"run", 1}, {"relay", 1}, {"tile", 1}})));
+  }
+}
+
 TEST_P(Recurrences, ScanSurvivesSlopesWhoseProductOverflows) {
   const Example growth{"def f(float(N) X) -> (O) { O(i) = (X(i) + 1e9) * pad(O(i-1), 0) }", {{3000}}};
   EXPECT_THAT(values_of(run(GetParam(), with(growth, {{"scan", 1}})).front()), Each(0));
@@ -168,6 +178,45 @@ TEST_P(Recurrences, SelectForSeveralRowsInEachThread) {
     Best, Place = topk(Score, 3) })",
                         {{261, 3}, {141, 3}}};
   EXPECT_TRUE(matches_reference(GetParam(), with(nearest, {{"staged", 1}, {"rows", 2}, {"batch", 4}})));
+}
+
+/// Points in tight clusters far from 0, so that the bound's roundings are as large as the gaps between keys.
+/// Some are equal, huge, tiny, infinite or NaN.
+Tensor awkward_points(int64_t count, int64_t dimensions, uint64_t seed) {
+  const std::vector<double> noise = values_of(random(Type::float32, {count, dimensions}, seed));
+  std::vector<float> values;
+  for (int64_t k = 0; k < count * dimensions; ++k) {
+    const int64_t point = k / dimensions;
+    const double spread = std::pow(0.1, point % 4);
+    values.push_back(
+        static_cast<float>(point % 41 == 40 ? 1e-30 * noise[k] : 9 + point % 3 + spread * noise[k]));
+    if (point % 13 == 12) values.back() = values[k - dimensions];
+  }
+  for (int64_t point = count - 1; const float odd : {NAN, INFINITY, -INFINITY, 1e30F, -1e15F})
+    values[(point -= 2) * dimensions] = odd;
+  return Tensor::from<float>(values, {count, dimensions});
+}
+
+TEST_P(Recurrences, SelectTheSameBitsBehindAScreenOfProducts) {
+  struct Case {
+    std::string score;
+    int64_t dimensions;
+    std::vector<std::pair<std::string, int64_t>> knobs;
+  };
+  const std::vector<Case> cases = {
+      {"Score(n,m) +=! -(X(n,d) - Y(m,d)) ** 2", 3, {{"threads", 256}}},
+      {"S(n,m) +=! (Y(m,d) - X(n,d)) ** 2 / 3\n Score(n,m) = -sqrt(S(n,m))",
+       13,
+       {{"limbs", 1}, {"pieces", 2}}},
+      {"P(n,m) +=! X(n,d) * Y(m,d)\n Score(n,m) = 2 * P(n,m) - 50 * Y(m,0) + X(n,1)", 5, {}}};
+  for (const auto& [score, dimensions, knobs] : cases) {
+    const Example search{
+        "def f(float(N,D) X, float(M,D) Y) -> (Best, Place) {" + score + "\n Best, Place = topk(Score, 3) }",
+        {awkward_points(45, dimensions, 1), awkward_points(600, dimensions, 2)}};
+    const std::vector<Tensor> plain = run(GetParam(), with(search, {{"tensor_cores", 0}}));
+    const std::vector<Tensor> screened = run(GetParam(), with(with(search, {{"tensor_cores", 1}}), knobs));
+    for (size_t k = 0; k < plain.size(); ++k) EXPECT_TRUE(is_close(screened[k], plain[k], 0)) << score;
+  }
 }
 
 TEST_P(Recurrences, CheckSubscriptsThatTheyComputeThemselves) {

@@ -13,7 +13,7 @@
 #include "dsl/diagnostics.h"
 #include "schedule/cost/occupancy.h"
 #include "schedule/gpu/recurrence/followers.h"
-#include "schedule/gpu/recurrence/team_scan.h"
+#include "schedule/gpu/recurrence/look_back.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 
@@ -29,6 +29,7 @@ struct ScanLayout {
   int64_t run = 1;
   Extent tiles = 1;  ///< Per chunk.
   Extent chunks = 1;
+  bool looks_back = false;  ///< A chunk stays in registers while its block waits for those before.
 };
 
 ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra& algebra, bool may_chunk) {
@@ -71,6 +72,16 @@ ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra
   const int64_t blocks = ceil_quotient(lanes, layout.seats);
   const int64_t wanted =
       tiles > 8 && 2 * blocks < multiprocessors ? power_below(16 * multiprocessors / blocks) : 1;
+  // A block that has one lane to itself can instead keep a few tiles in registers.
+  const int64_t kept = longest / layout.run;
+  if (may_chunk && layout.seats == 1 && tiles > kept &&
+      context.pick_flag(chain.leader().tensor, "relay",
+                        wanted > 1 && longest >= 16 && !context.is_given(chain.leader().tensor, "chunks"))) {
+    layout.looks_back = true;
+    layout.tiles = context.pick(chain.leader().tensor, "tile", kept, powers_of_two(1, 2 * kept));
+    layout.chunks = ceil_quotient(all_tiles, layout.tiles);
+    return layout;
+  }
   const int64_t most = std::min<int64_t>(power_above(tiles), 4096);
   const int64_t chunks = may_chunk ? context.pick(chain.leader().tensor, "chunks", std::min(wanted, most),
                                                   powers_of_two(1, most))
@@ -82,20 +93,24 @@ ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra
 
 class ScanKernel {
  public:
-  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout)
+  ScanKernel(const Flow& flow, const Chain& chain, const StepAlgebra& algebra, const ScanLayout& layout,
+             const LookBack* posts = nullptr)
       : flow_(flow),
         chain_(chain),
         algebra_(algebra),
         layout_(layout),
+        posts_(posts),
         lane_blocks_(ceil_quotient(chain.lanes(), layout.seats)),
         emitter_(flow, lane_blocks_ * layout.chunks, static_cast<int>(layout.seats * layout.team.size)) {
     const Expr& thread = emitter_.thread();
     const Team& team = layout.team;
     member_ = floor_modulo(floor_divide(thread, team.stride), team.size);
-    chunk_ = floor_divide(emitter_.block(), lane_blocks_);
+    ticket_ = posts != nullptr ? draw_ticket(emitter_, flow, posts->counters, lane_blocks_ * layout.chunks)
+                               : Ticket{emitter_.block()};
+    chunk_ = floor_divide(ticket_.number, lane_blocks_);
 
     const Expr position =
-        plus(times(floor_modulo(emitter_.block(), lane_blocks_), layout.seats), seat_of(thread, team));
+        plus(times(floor_modulo(ticket_.number, lane_blocks_), layout.seats), seat_of(thread, team));
     has_lane_ = in_range(position, chain.lanes());
     lane_ = emitter_.declare(clamped(position, chain.lanes()).index);
   }
@@ -128,14 +143,10 @@ class ScanKernel {
     return std::move(emitter_).finish();
   }
 
-  /// `exits` is empty if there is one chunk. The two `doubts`, if any, are to tell the chunks in which the
-  /// scan is not exact, and those in which it is not accurate. Only a lane that has both is wrong.
+  /// `exits` is empty if there is one chunk, or the blocks look back. The two `doubts`, if any, are to tell
+  /// the chunks in which the scan is not exact, and those in which it is not accurate. Only a lane that has
+  /// both is wrong.
   Part write_results(const std::vector<TensorId>& exits, const std::vector<TensorId>& doubts) && {
-    Summary entry = algebra_.neutral();
-    for (auto& [name, member] : entry) {
-      if (!exits.empty())
-        member = select(at_most(integer(1), chunk_), summary_in(exits, plus(chunk_, -1))[name], member);
-    }
     const std::vector<Expr> trust =
         emitter_.make_registers(std::vector(doubts.size(), dsl::make_boolean(true)));
     const auto compare = [&](const Summary& joined, const Expr& state, const Expr& peak,
@@ -144,21 +155,19 @@ class ScanKernel {
       emitter_.assign(trust, {all_of({trust[0], is_right, compute(Op::equal, {joined.at(kState), state})}),
                               all_of({trust[1], is_right, is_accurate})});
     };
-    const Summary total = walk(
-        entry, [&](const Expr& first) { return summarize(first); },
-        [&](const Expr& first, const TeamScan& scan) {
-          const std::vector<Expr> states = repeat(first, scan.before.at(kState));
-          if (doubts.empty()) return;
-          std::vector<Expr> sizes(states.size());
-          std::ranges::transform(states, sizes.begin(), size_of);
-          const Expr peak = fold(Op::max, sizes);
-          const Expr is_whole = in_range(plus(first, layout_.run - 1), chain_.steps());
-          compare(scan.after, states.back(), peak,
-                  compute(Op::logical_or,
-                          {algebra_.is_accurate(scan.after, peak), compute(Op::logical_not, {is_whole})}));
-        });
-    if (!doubts.empty() && !exits.empty())
-      compare(total, summary_in(exits, chunk_)[kState], size_of(total.at(kState)), dsl::make_boolean(true));
+    const Action finish = [&](const Expr& first, const TeamScan& scan) {
+      const std::vector<Expr> states = repeat(first, scan.before.at(kState));
+      if (doubts.empty()) return;
+      std::vector<Expr> sizes(states.size());
+      std::ranges::transform(states, sizes.begin(), size_of);
+      const Expr peak = fold(Op::max, sizes);
+      const Expr is_whole = in_range(plus(first, layout_.run - 1), chain_.steps());
+      compare(scan.after, states.back(), peak,
+              compute(Op::logical_or,
+                      {algebra_.is_accurate(scan.after, peak), compute(Op::logical_not, {is_whole})}));
+    };
+    const auto [total, exit] = posts_ != nullptr ? walk_once(finish) : walk_from(exits, finish);
+    if (!doubts.empty() && exit) compare(total, exit, size_of(total.at(kState)), dsl::make_boolean(true));
     const std::vector<Expr> of_team =
         reduce_across(emitter_, layout_.team, std::vector(trust.size(), Op::min), trust);
     for (size_t k = 0; k < doubts.size(); ++k)
@@ -167,6 +176,16 @@ class ScanKernel {
   }
 
  private:
+  /// Takes the first step of this thread's run.
+  using Action = std::function<void(const Expr&, const TeamScan&)>;
+  /// All steps up to the end of the chunk, and the state from which the next chunk starts, if there is one.
+  using End = std::pair<Summary, Expr>;
+
+  [[nodiscard]] Expr first_step(const Expr& tile) const {
+    const int64_t size = layout_.team.size;
+    return times(dot({chunk_, tile, member_}, {layout_.tiles * size, size, 1}), layout_.run);
+  }
+
   [[nodiscard]] Summary summary_in(const std::vector<TensorId>& tensors, const Expr& chunk) const {
     std::vector<Expr> summary;
     for (const TensorId tensor : tensors) summary.push_back(read_of(flow_, tensor, {chunk, lane_}));
@@ -184,12 +203,18 @@ class ScanKernel {
     return emitter_.hold({select(counts(step), next, state)}).front();
   }
 
-  Summary summarize(const Expr& first) {
+  void load_runs(const std::vector<Expr>& firsts) {
     std::vector<Expr> loads;
     for (const Expr& read : early_reads({chain_.leader().value}, chain_.step, chain_.leader().tensor)) {
-      for (int64_t k = 0; k < layout_.run; ++k) loads.push_back(chain_.at(read, plus(first, k), lane_));
+      for (const Expr& first : firsts) {
+        for (int64_t k = 0; k < layout_.run; ++k) loads.push_back(chain_.at(read, plus(first, k), lane_));
+      }
     }
     emitter_.prepare(loads);
+  }
+
+  Summary summarize(const Expr& first) {
+    load_runs({first});
     Summary summary = algebra_.neutral();
     for (int64_t k = 0; k < layout_.run; ++k) {
       const Expr step = plus(first, k);
@@ -215,19 +240,45 @@ class ScanKernel {
     return states;
   }
 
-  /// Gives `entry` joined with the whole chunk. Both functions take the first step of this thread's run.
+  /// Gives `entry` joined with the whole chunk. `summary_of` takes the first step of this thread's run.
   Summary walk(const Summary& entry, const std::function<Summary(const Expr&)>& summary_of,
-               const std::function<void(const Expr&, const TeamScan&)>& action) {
+               const Action& action) {
     Summary carry = with_members(entry, emitter_.make_registers(members_of(entry)));
     emitter_.loop(layout_.tiles, 1, [&](const Expr& tile) {
-      const int64_t size = layout_.team.size;
-      const Expr first = times(dot({chunk_, tile, member_}, {layout_.tiles * size, size, 1}), layout_.run);
+      const Expr first = first_step(tile);
       const TeamScan scan =
           scan_across(emitter_, layout_.team, algebra_, carry, summary_of(first), floor_modulo(tile, 2));
       if (action) action(first, scan);
       emitter_.assign(members_of(carry), members_of(scan.total));
     });
     return carry;
+  }
+
+  End walk_from(const std::vector<TensorId>& exits, const Action& action) {
+    Summary entry = algebra_.neutral();
+    if (!exits.empty())
+      entry = choose(at_most(integer(1), chunk_), summary_in(exits, plus(chunk_, -1)), entry);
+    return {walk(
+                entry, [&](const Expr& first) { return summarize(first); }, action),
+            exits.empty() ? nullptr : summary_in(exits, chunk_)[kState]};
+  }
+
+  /// Scans the chunk as if it were the first, and joins what came before once that is known.
+  End walk_once(const Action& action) {
+    std::vector<Expr> firsts;
+    for (int64_t tile = 0; tile < layout_.tiles.pinned(); ++tile) firsts.push_back(first_step(integer(tile)));
+    load_runs(firsts);
+    std::vector<TeamScan> scans;
+    Summary own = algebra_.neutral();
+    for (const Expr& first : firsts) {
+      scans.push_back(scan_across(emitter_, layout_.team, algebra_, own, summarize(first), integer(0)));
+      own = scans.back().total;
+    }
+    const ChunkEnds ends = look_back(emitter_, algebra_, *posts_, lane_, chunk_, ticket_.may_wait, own);
+    for (size_t k = 0; k < firsts.size(); ++k)
+      action(firsts[k],
+             {algebra_.join(ends.entry, scans[k].before), algebra_.join(ends.entry, scans[k].after)});
+    return {algebra_.join(ends.entry, own), ends.exit.at(kState)};
   }
 
   void store_for_chunk(TensorId tensor, const Expr& value) {
@@ -239,8 +290,10 @@ class ScanKernel {
   const Chain& chain_;
   const StepAlgebra& algebra_;
   ScanLayout layout_;
+  const LookBack* posts_;  ///< Null unless the blocks look back.
   Extent lane_blocks_;
   Emitter emitter_;
+  Ticket ticket_;
   Expr member_;
   Expr chunk_;
   Expr lane_;
@@ -252,13 +305,8 @@ std::vector<TensorId> add_chunk_exits(Context& context, const Chain& chain, cons
                                       const ScanLayout& layout, Parts& parts) {
   const Extents shape{layout.chunks, chain.lanes()};
   const TensorId leader = chain.leader().tensor;
-  std::vector<TensorId> summaries;
-  std::vector<TensorId> exits;
-  for (const Expr& member : members_of(algebra.neutral())) {
-    const std::string number = exits.empty() ? "" : std::to_string(exits.size());
-    summaries.push_back(context.derive_temporary(leader, "sums" + number, member->type, shape));
-    exits.push_back(context.derive_temporary(leader, "exits" + number, member->type, shape));
-  }
+  const std::vector<TensorId> summaries = add_summaries(context, leader, "sums", algebra, shape);
+  std::vector<TensorId> exits = add_summaries(context, leader, "exits", algebra, shape);
   parts.push_back(ScanKernel(context.flow, chain, algebra, layout).write_summaries(summaries));
   parts.back().description = context.name_of(leader) + ": a summary of each chunk";
 
@@ -334,17 +382,24 @@ Mapped map_scan(Context& context, const Chain& chain) {
   Parts parts;
   std::vector<TensorId> exits;
   std::vector<TensorId> doubts;
-  if (layout.chunks != 1) exits = add_chunk_exits(context, chain, *algebra, layout, parts);
+  std::optional<LookBack> posts;
+  if (layout.looks_back) {
+    posts = add_look_back(context, chain.leader().tensor, *algebra, {chain.lanes(), layout.chunks}, parts);
+  } else if (layout.chunks != 1) {
+    exits = add_chunk_exits(context, chain, *algebra, layout, parts);
+  }
   for (const char* role : {"inexact", "inaccurate"}) {
     if (algebra->may_fail())
       doubts.push_back(context.derive_temporary(chain.leader().tensor, role, Type::boolean,
                                                 {layout.chunks, chain.lanes()}));
   }
-  parts.push_back(ScanKernel(context.flow, chain, *algebra, layout).write_results(exits, doubts));
-  parts.back().may_reverse = true;
+  parts.push_back(ScanKernel(context.flow, chain, *algebra, layout, posts ? &*posts : nullptr)
+                      .write_results(exits, doubts));
+  parts.back().may_reverse = !posts;
   parts.back().description = fmt::format(
       "{}: a scan by teams of {} threads, {} each, in {} chunk{}", context.name_of(chain.leader().tensor),
       layout.team.size, dsl::count_of(layout.run, "step"), layout.chunks, layout.chunks == 1 ? "" : "s");
+  if (posts) parts.back().description += ", in one pass";
   if (!doubts.empty()) {
     const Expr is_wrong = add_verdict(context, chain, doubts, parts);
     parts.push_back(map_chain(context, chain, is_wrong));

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -15,7 +13,8 @@
 #include "dsl/bounds.h"
 #include "kernel/emitter.h"
 #include "plan/cost.h"
-#include "polyhedral/orders/keys.h"
+#include "schedule/gpu/recurrence/bounded_selection.h"
+#include "schedule/gpu/recurrence/kept_keys.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
@@ -23,25 +22,9 @@
 namespace tc::schedule {
 namespace {
 
-using polyhedral::high_half;
-
 constexpr int kThreads = 128;
 constexpr int64_t kMostKept = 64;
-constexpr int64_t kMarks = 32;  ///< The bits of a word.
 constexpr int64_t kMostStagedBytes = int64_t{320} * kThreads;
-constexpr int64_t kMostTerms =
-    64;  ///< Of a reduction in a key, which is written out. Tiles do better with more.
-
-struct Selection {
-  std::vector<Expr> rows;
-  Extent ranks = 0;
-  int64_t count = 0;  ///< Of the keys that a thread keeps, which are no fewer.
-  Expr column;
-  Expr key;
-};
-
-Expr no_key() { return identity(Op::min, Type::uint64); }
-Expr no_step() { return identity(Op::add, Type::uint64); }
 
 Expr value_of(const Flow& flow, const Stage& stage, const Expr& column, const Expr& key) {
   std::vector<Expr> earlier = stage.indices;
@@ -70,13 +53,6 @@ std::optional<Selection> as_selection(const Flow& flow, const Stage& stage) {
                                                                              : std::nullopt;
 }
 
-bool has_short_reductions(const Expr& expr) {
-  return std::ranges::all_of(dsl::collect({expr}, Kind::reduce), [](const Expr& one) {
-    return point_count(one) <= kMostTerms && one->operands.back()->kind != Kind::tuple &&
-           dsl::collect({one}, Kind::reduce).size() == 1;
-  });
-}
-
 /// Whether some tensor has an element for each key, which neighbouring threads should then share a row of.
 bool reads_whole_rows(const Selection& selection) {
   return std::ranges::any_of(dsl::collect({selection.key}, Kind::read), [&](const Expr& read) {
@@ -84,79 +60,9 @@ bool reads_whole_rows(const Selection& selection) {
   });
 }
 
-/// Puts `key` in its place among `kept`, which are registers, unless it is there already.
-void insert(Emitter& emitter, const std::vector<Expr>& kept, const Expr& key) {
-  // Most keys fail by their high half, so the device's compiler can move the low half into the branch.
-  emitter.when(compute(Op::less_equal, {high_half(key), high_half(kept.back())}), [&] {
-    std::vector<Expr> differences = {compute(Op::not_equal, {key, no_step()})};
-    for (const Expr& old : kept) differences.push_back(compute(Op::not_equal, {key, old}));
-    const Expr fresh = select(all_of(differences), key, no_key());
-    std::vector<Expr> next;
-    for (size_t k = 0; k < kept.size(); ++k)
-      next.push_back(compute(Op::min, {kept[k], k == 0 ? fresh : compute(Op::max, {kept[k - 1], fresh})}));
-    emitter.assign(kept, next);
-  });
-}
-
-/// A cheap test by which most keys are seen to be too large: one comparison of `value` with a row's bar.
-struct Screen {
-  Expr value;                                      ///< The number that the key orders, or else its high half.
-  std::optional<polyhedral::Direction> direction;  ///< For a number.
-
-  [[nodiscard]] Expr bar_of(const Expr& key) const {
-    return direction ? simplify(polyhedral::value_of_key(high_half(key), value->type, *direction))
-                     : high_half(key);
-  }
-  /// Ties and NaN pass, and so are left to the whole keys.
-  [[nodiscard]] Expr rejects(const Expr& own, const Expr& bar) const {
-    return direction == polyhedral::Direction::descending ? compute(Op::less, {own, bar})
-                                                          : compute(Op::less, {bar, own});
-  }
-};
-
-Screen screen_of(const Expr& key) {
-  using enum polyhedral::Direction;
-  const bool has_halves = is_apply(key, Op::bit_or) && is_apply(key->operands[1], Op::cast) &&
-                          key->operands[1]->operands[0]->type == Type::uint32;
-  for (const Expr& node : dsl::collect({key}, Kind::apply)) {
-    if (!has_halves || node->op != Op::isnan || node->operands[0]->type != Type::float32) continue;
-    for (const polyhedral::Direction direction : {ascending, descending}) {
-      const Expr high = polyhedral::key_of(node->operands[0], direction);
-      if (key == simplify(polyhedral::joined_halves(high, key->operands[1]->operands[0])))
-        return {node->operands[0], direction};
-    }
-  }
-  return {high_half(key), std::nullopt};
-}
-
-Expr word(const Expr& number) { return cast(Type::uint32, number); }
-
 /// The bit `place` unless all of `rejections` hold.
 Expr mark(const std::vector<Expr>& rejections, const Expr& place) {
-  return select(fold(Op::logical_and, rejections), word(integer(0)),
-                compute(Op::shift_left, {word(integer(1)), word(place)}));
-}
-
-/// Calls `body` with the place of each set bit of the register `marks`, which has `count` and ends as 0. The
-/// threads of a warp take their own bits at the same time.
-void for_each_mark(Emitter& emitter, const Expr& marks, int64_t count,
-                   const std::function<void(const Expr&)>& body) {
-  emitter.loop(count, 1, [&](const Expr&) {
-    emitter.leave_unless(compute(Op::not_equal, {marks, word(integer(0))}));
-    const Expr lower = compute(Op::subtract, {marks, word(integer(1))});
-    const Expr rest = compute(Op::bit_and, {marks, lower});
-    const Expr zeros = compute(Op::popcount, {compute(Op::bit_xor, {lower, rest})});
-    const Expr place = emitter.declare(cast(Type::int64, zeros), {0, count - 1});
-    emitter.assign({marks}, {rest});
-    body(place);
-  });
-}
-
-Expr written_out(const Expr& key) {
-  return rewrite(key, [](const Expr& node) {
-    const bool is_fixed = node->kind == Kind::reduce && !count_of(bound_variables(node)).varies();
-    return is_fixed && has_short_reductions(node) ? unroll(node) : nullptr;
-  });
+  return select(fold(Op::logical_and, rejections), word(0), compute(Op::shift_left, {word(1), word(place)}));
 }
 
 /// The reads of a column that all rows share, if they are of one type and a round's fit in shared memory.
@@ -215,39 +121,24 @@ class SelectionKernel {
                     [&](const Expr& round) { run_round(round); });
     }
     std::vector<Store> stores;
-    for (const Row& row : rows_) {
-      for (int64_t k = 0; k < selection_.count; ++k) {
-        const Expr last = plus(times(piece_, selection_.count), k);
-        const Expr has_place = pieces > 1 ? dsl::make_boolean(true) : in_range(integer(k), selection_.ranks);
-        stores.push_back({target, emitter_.offset_of(target, joined(row.place, std::vector{last})),
-                          row.kept[k], all_of({seat.is_valid, row.is_valid, has_place})});
-      }
-    }
+    for (const Row& row : rows_)
+      stores = joined(stores, row.kept.stores(target, piece_, pieces, seat.is_valid));
     emitter_.store(std::move(stores));
     return std::move(emitter_).finish();
   }
 
  private:
   struct Row {
-    std::vector<Expr> place;
-    Expr is_valid;
-    Expr key;                ///< In terms of `column_` and `step_`.
-    Expr screened;           ///< Likewise, the screen's value.
-    std::vector<Expr> kept;  ///< Registers.
+    KeptKeys kept;
+    Expr key;       ///< In terms of `column_` and `step_`.
+    Expr screened;  ///< Likewise, the screen's value.
   };
 
   /// `formulas` are the key and the screen's value.
   void add_row(const Expr& number, std::vector<Expr> formulas) {
-    const Position row = emitter_.clamp(emitter_.declare(number), count_of(selection_.rows));
-    const std::vector<Expr> place = unflatten(row.index, extents_of(selection_.rows));
-    formulas = substitute(formulas, joined(selection_.rows, std::vector{selection_.column}),
-                          joined(place, std::vector{column_}));
-    std::vector<Expr> fixed = dsl::collect(formulas, Kind::read);
-    std::erase_if(fixed,
-                  [&](const Expr& read) { return dsl::uses(read, column_) || dsl::uses(read, step_); });
-    if (dsl::collect(formulas, Kind::reduce).empty()) emitter_.prepare(fixed);
-    rows_.push_back({place, row.is_valid, formulas[0], formulas[1],
-                     emitter_.make_registers(std::vector(selection_.count, no_key()))});
+    const KeptKeys kept(emitter_, selection_, number);
+    formulas = kept.for_row(substitute(formulas, {selection_.column}, {column_}), {column_, step_});
+    rows_.push_back({kept, formulas[0], formulas[1]});
   }
 
   /// Has `formulas` load their staged reads from `step_` of the round. An odd number of vectors keeps the
@@ -299,9 +190,9 @@ class SelectionKernel {
   /// pays for the most insertions of one of its rows, and not for those of all.
   void run_span(const Expr& start) {
     std::vector<Expr> bars;
-    for (const Row& row : rows_) bars.push_back(screen_.bar_of(row.kept.back()));
+    for (const Row& row : rows_) bars.push_back(screen_.bar_of(row.kept.largest()));
     bars = emitter_.hold(bars);
-    const std::vector<Expr> marks = emitter_.make_registers(std::vector(rows_.size(), word(integer(0))));
+    const std::vector<Expr> marks = emitter_.make_registers(std::vector(rows_.size(), word(0)));
     const auto first_of = [&](const Expr& batch) { return plus(start, times(batch, layout_.batch)); };
     emitter_.loop(kMarks, static_cast<int>(layout_.unroll), [&](const Expr& batch) {
       std::vector<Expr> next;
@@ -312,19 +203,19 @@ class SelectionKernel {
       emitter_.assign(marks, next);
     });
     for (size_t r = 0; r < rows_.size(); ++r)
-      for_each_mark(emitter_, marks[r], kMarks,
+      for_each_mark(emitter_, {marks[r]}, kMarks,
                     [&](const Expr& batch) { take_batch(rows_[r], first_of(batch)); });
   }
 
   void take_batch(const Row& row, const Expr& first) {
     const auto take = [&](const Expr& k) {
-      insert(emitter_, row.kept, emitter_.hold({at_step(row.key, plus(first, k))}).front());
+      row.kept.insert(emitter_.hold({at_step(row.key, plus(first, k))}).front());
     };
     if (layout_.batch == 1) return take(integer(0));
     std::vector<Expr> bits;
-    for (const Expr& test : emitter_.hold(rejections(row, screen_.bar_of(row.kept.back()), first)))
+    for (const Expr& test : emitter_.hold(rejections(row, screen_.bar_of(row.kept.largest()), first)))
       bits.push_back(mark({test}, integer(std::ssize(bits))));
-    for_each_mark(emitter_, emitter_.make_registers({fold(Op::bit_or, bits)}).front(), layout_.batch, take);
+    for_each_mark(emitter_, emitter_.make_registers({fold(Op::bit_or, bits)}), layout_.batch, take);
   }
 
   /// Takes the keys of a piece straight from the tensors. Columns past the end are as in `at_step`.
@@ -338,7 +229,7 @@ class SelectionKernel {
         const Expr column = plus(times(plus(times(turn, batch), k), layout_.pieces), piece_);
         keys.push_back(substitute(row.key, {column_}, {emitter_.clamp(column, length_).index}));
       }
-      for (const Expr& key : emitter_.hold(keys)) insert(emitter_, row.kept, key);
+      for (const Expr& key : emitter_.hold(keys)) row.kept.insert(key);
     });
   }
 
@@ -413,23 +304,40 @@ SelectionLayout choose_staged(Context& context, TensorId tensor, const Selection
   return layout;
 }
 
-SelectionLayout choose_layout(Context& context, TensorId tensor, const Selection& selection) {
-  constexpr int64_t kLeastShrinking = 8;
+/// How many pieces would give every multiprocessor all the threads that it holds.
+int64_t wanted_pieces(const plan::Target& target, const Selection& selection) {
   constexpr int64_t kThreadsPerMultiprocessor = 2048;
-  const int64_t rows = count_of(selection.rows).typical();
-  const int64_t length = extent_of(selection.column).typical();
-  const int64_t wanted = std::max<int64_t>(context.target.multiprocessors * kThreadsPerMultiprocessor / rows,
-                                           reads_whole_rows(selection) ? kWarp : 1);
-  const auto most = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::max<int64_t>(length / (kLeastShrinking * selection.count), 1)));
-  std::vector<int64_t> counts;
-  for (int64_t count = 1; count <= std::min(most, 4 * wanted); count *= 2) counts.push_back(count);
+  return std::max<int64_t>(
+      target.multiprocessors * kThreadsPerMultiprocessor / count_of(selection.rows).typical(),
+      reads_whole_rows(selection) ? kWarp : 1);
+}
+
+/// The counts of pieces to choose from, in rising order.
+std::vector<int64_t> piece_counts(const plan::Target& target, const Selection& selection) {
+  constexpr int64_t kLeastShrinking = 8;
+  const int64_t most = extent_of(selection.column).typical() / (kLeastShrinking * selection.count);
+  return powers_of_two(1, std::clamp<int64_t>(most, 1, 4 * wanted_pieces(target, selection)));
+}
+
+SelectionLayout choose_layout(Context& context, TensorId tensor, const Selection& selection) {
+  const std::vector<int64_t> counts = piece_counts(context.target, selection);
+  const int64_t side = std::min(count_of(selection.rows).typical(), extent_of(selection.column).typical());
   SelectionLayout layout{1, column_reads(selection)};
-  const bool fills_blocks = std::min(rows, length) >= 4 * int64_t{kThreads};
-  if (!layout.staged.empty() && context.pick_flag(tensor, "staged", fills_blocks))
+  if (!layout.staged.empty() && context.pick_flag(tensor, "staged", side >= 4 * int64_t{kThreads}))
     return choose_staged(context, tensor, selection, layout, counts);
   return {context.pick(tensor, "pieces",
-                       std::min(most, static_cast<int64_t>(std::bit_floor<uint64_t>(wanted))), counts)};
+                       std::min(counts.back(), power_below(wanted_pieces(context.target, selection))),
+                       counts)};
+}
+
+Part write_part(const Context& context, const Selection& selection, const SelectionLayout& layout,
+                TensorId target) {
+  Part part = SelectionKernel(context.flow, selection, layout).write(target);
+  const double instructions =
+      layout.staged.empty() ? instruction_estimate({selection.key}) : screening_instructions(selection);
+  part.estimate_us = instructions_us(
+      context.target, points_of(selection.rows) * points_of({selection.column}) * instructions);
+  return part;
 }
 
 /// False if there is nothing left to inline.
@@ -466,22 +374,23 @@ Mapped map_selection(Context& context, const Stage& stage) {
   const std::optional<Selection> selection = as_selection(context.flow, stage);
   if (!selection) return Declined::unrelated();
   std::ignore = decide_at_most(selection->ranks, selection->count);
-  const SelectionLayout layout = choose_layout(context, stage.tensor, *selection);
+  const std::optional<BoundedLayout> bounded =
+      choose_bounded_layout(context, stage.tensor, *selection, piece_counts(context.target, *selection));
+  const SelectionLayout layout =
+      bounded ? SelectionLayout{bounded->pieces} : choose_layout(context, stage.tensor, *selection);
   const int64_t pieces = layout.pieces;
 
   Extents shape = extents_of(selection->rows);
   shape.push_back(pieces * selection->count);
   const TensorId target =
       pieces == 1 ? stage.tensor : context.derive_temporary(stage.tensor, "pieces", Type::uint64, shape);
-  Part part = SelectionKernel(context.flow, *selection, layout).write(target);
-  part.description = fmt::format("{}: a selection of {} keys in registers, from {} pieces of each row",
-                                 context.name_of(target), selection->count, pieces);
-  const double instructions =
-      layout.staged.empty() ? instruction_estimate({selection->key}) : screening_instructions(*selection);
-  part.estimate_us = instructions_us(
-      context.target, points_of(selection->rows) * points_of({selection->column}) * instructions);
-  part.scopes = {context.scope_of(stage.tensor)};
-  if (pieces == 1) return Parts{std::move(part)};
+  Parts parts = bounded ? map_bounded_selection(context, stage.tensor, *selection, *bounded, target)
+                        : Parts{write_part(context, *selection, layout, target)};
+  parts.back().description = fmt::format(
+      "{}: a selection of {} keys in registers, from {} pieces of each row{}", context.name_of(target),
+      selection->count, pieces, bounded ? ", screened on the tensor cores" : "");
+  for (Part& part : parts) part.scopes = {context.scope_of(stage.tensor)};
+  if (pieces == 1) return parts;
 
   const Expr column = dsl::make_variable(selection->column->id, {0, shape.back() - 1});
   Stage rest = stage;
@@ -489,7 +398,7 @@ Mapped map_selection(Context& context, const Stage& stage) {
       value_of(context.flow, stage, column,
                simplify(read_of(context.flow, target, joined(selection->rows, std::vector{column}))));
   context.enter_phase(stage.tensor, "rest");
-  return joined(Parts{std::move(part)}, map_stage(context, rest));
+  return joined(std::move(parts), map_stage(context, rest));
 }
 
 }  // namespace tc::schedule

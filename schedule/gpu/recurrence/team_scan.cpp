@@ -8,11 +8,6 @@
 namespace tc::schedule {
 namespace {
 
-Summary choose(const Expr& condition, Summary chosen, const Summary& otherwise) {
-  for (auto& [name, member] : chosen) member = select(condition, member, otherwise.at(name));
-  return chosen;
-}
-
 Summary shuffled(Emitter& emitter, Primitive shuffle, Summary summary, const Expr& argument) {
   for (auto& [name, member] : summary) member = emitter.call(member->type, shuffle, {member, argument});
   return summary;
@@ -62,6 +57,21 @@ Summary with_members(Summary summary, const std::vector<Expr>& values) {
 
 Summary hold(Emitter& emitter, const Summary& summary) {
   return with_members(summary, emitter.hold(members_of(summary)));
+}
+
+Summary choose(const Expr& condition, Summary chosen, const Summary& otherwise) {
+  for (auto& [name, member] : chosen) member = select(condition, member, otherwise.at(name));
+  return chosen;
+}
+
+std::vector<TensorId> add_summaries(Context& context, TensorId parent, const std::string& role,
+                                    const StepAlgebra& algebra, const Extents& shape) {
+  std::vector<TensorId> tensors;
+  for (const Expr& member : members_of(algebra.neutral())) {
+    const std::string number = tensors.empty() ? "" : std::to_string(tensors.size());
+    tensors.push_back(context.derive_temporary(parent, role + number, member->type, shape));
+  }
+  return tensors;
 }
 
 Expr seat_of(const Expr& thread, Team team) {

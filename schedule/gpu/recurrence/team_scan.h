@@ -2,6 +2,7 @@
 
 #include "kernel/team.h"
 #include "schedule/gpu/recurrence/step_algebra.h"
+#include "schedule/groups/group.h"
 
 namespace tc::schedule {
 
@@ -12,6 +13,10 @@ namespace tc::schedule {
 /// `summary` with other values for its members.
 [[nodiscard]] Summary with_members(Summary summary, const std::vector<Expr>& values);
 [[nodiscard]] Summary hold(Emitter& emitter, const Summary& summary);
+[[nodiscard]] Summary choose(const Expr& condition, Summary chosen, const Summary& otherwise);
+/// A temporary for each member of the algebra's summaries.
+[[nodiscard]] std::vector<TensorId> add_summaries(Context& context, TensorId parent, const std::string& role,
+                                                  const StepAlgebra& algebra, const Extents& shape);
 
 struct TeamScan {
   Summary before;  ///< The carry, joined with the summaries of the members before this one.

@@ -11,6 +11,7 @@
 #include "kernel/capacity.h"
 #include "kernel/team_walk.h"
 #include "schedule/gpu/recurrence/team_scan.h"
+#include "schedule/gpu/recurrence/tickets.h"
 #include "schedule/gpu/recurrence/wavefront_layout.h"
 #include "transform/analysis/traffic.h"
 
@@ -18,10 +19,6 @@ namespace tc::schedule {
 namespace {
 
 using dsl::ceil_quotient;
-
-/// A number that undefined memory is unlikely to hold. A relay that is timed alone, on counters that nothing
-/// has set, thus knows to wait for nothing.
-constexpr int64_t kFirstTicket = -0x7E5A0000;
 
 Extent block_count(const Timeline& timeline, const WavefrontLayout& layout) {
   return count_of(layout.outer) * layout.pieces * (layout.pieces != 1 ? count_of(timeline.times) : 1);
@@ -57,27 +54,15 @@ class WavefrontKernel {
   }
 
   /// Blocks draw tickets in the order of time, and wait until their group has finished the times before.
-  /// A block thus waits only for blocks that are already running, however few fit on the device.
-  /// `counters` holds a zero per group, then the first ticket.
-  Part write_relay(TensorId counters) && {
-    const Extent groups = count_of(layout_.outer);
-    emitter_.will_write(counters);
+  /// `counters` has one for each group.
+  Part write_relay(const Flow& flow, TensorId counters) && {
     const Expr leads = at_most(emitter_.thread(), integer(0));
-    const ArrayId drawn = emitter_.make_shared(Type::int32, 1);
-    emitter_.when(leads, [&] {
-      const Expr ticket = emitter_.call(Type::int32, Primitive::draw_ticket,
-                                        {emitter_.address(counters, integer(groups)), integer(1)});
-      emitter_.store({{drawn, integer(0), ticket}});
-    });
-    emitter_.barrier();
-    const Extent blocks = block_count(timeline_, layout_);
-    const Expr number =
-        emitter_.hold({plus(cast(Type::int64, emitter_.load(drawn, integer(0))), -kFirstTicket)}).front();
-    const Expr ticket = emitter_.declare(floor_modulo(number, blocks));
-    const std::vector<Expr> place = unflatten(ticket, {count_of(timeline_.times), groups, layout_.pieces});
+    const Ticket ticket = draw_ticket(emitter_, flow, counters, block_count(timeline_, layout_));
+    const std::vector<Expr> place =
+        unflatten(ticket.number, {count_of(timeline_.times), count_of(layout_.outer), layout_.pieces});
     group_ = place[1];
     const ir::Address finished = emitter_.address(counters, group_);
-    emitter_.when(all_of({leads, in_range(number, blocks)}), [&] {
+    emitter_.when(all_of({leads, ticket.may_wait}), [&] {
       emitter_.call(Primitive::await_count, {finished, times(place[0], layout_.pieces)});
     });
     emitter_.barrier();
@@ -261,12 +246,8 @@ Parts map_wavefront(Context& context, const Timeline& timeline) {
   if (layout.pieces == 1) {
     parts.push_back(WavefrontKernel(context.flow, timeline, layout).write_in_one_block());
   } else {
-    const Extents shape{count_of(layout.outer) + 1};
-    const TensorId counters = context.derive_temporary(tensor, "counters", Type::int32, shape);
-    const std::vector<Expr> position = element_variables(shape);
-    const Expr first = select(in_range(position[0], shape[0] - 1), integer(0), integer(kFirstTicket));
-    parts = map_stage(context, {counters, position, cast(Type::int32, first)});
-    parts.push_back(WavefrontKernel(context.flow, timeline, layout).write_relay(counters));
+    const TensorId counters = add_counters(context, tensor, count_of(layout.outer), parts);
+    parts.push_back(WavefrontKernel(context.flow, timeline, layout).write_relay(context.flow, counters));
     // Only one time's blocks work. Told nothing, ptxas may save registers by waiting for each load in turn.
     parts.back().resident_blocks = static_cast<int>(std::min(
         ceil_quotient((count_of(layout.outer) * layout.pieces).typical(), context.target.multiprocessors),
