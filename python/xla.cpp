@@ -1,13 +1,14 @@
 #include "python/xla.h"
 
+#include <fmt/core.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <xla/ffi/api/c_api.h>
 
 #include <cstddef>
-#include <deque>
 #include <exception>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -33,21 +34,24 @@ class Sites {
     return *sites;
   }
 
-  size_t add(Site site) {
+  /// False if an earlier site has this key, and so computes the same.
+  bool add(std::string key, Site site) {
     const std::lock_guard lock(mutex_);
-    sites_.push_back(std::move(site));
-    return sites_.size() - 1;
+    return sites_.try_emplace(std::move(key), std::move(site)).second;
   }
 
-  const Site& at(size_t number) {
+  const Site& at(std::string_view key) {
     const std::lock_guard lock(mutex_);
-    if (number >= sites_.size()) throw ArgumentError("this graph was traced in another process");
-    return sites_[number];
+    if (const auto found = sites_.find(key); found != sites_.end()) return found->second;
+    throw ArgumentError(
+        fmt::format("this graph was compiled in another process, and this one has not defined its call `{}`; "
+                    "first lower the same function for the same arguments, as by `jax.jit(f).lower(x)`",
+                    key));
   }
 
  private:
   dsl::Mutex mutex_;
-  std::deque<Site> sites_;
+  std::map<std::string, Site, std::less<>> sites_;
 };
 
 /// An error of XLA's own, on its way back to XLA.
@@ -91,8 +95,10 @@ class XlaAllocator : public runtime::Allocator {
 void* address_in(void* buffer) { return static_cast<XLA_FFI_Buffer*>(buffer)->data; }
 
 void run(const XLA_FFI_CallFrame& frame, Device device, Stream stream, runtime::Allocator* allocator) {
-  const Site& site =
-      Sites::all().at(*static_cast<uint64_t*>(static_cast<XLA_FFI_Scalar*>(frame.attrs.attrs[0])->value));
+  if (frame.attrs.size != 1 || frame.attrs.types[0] != XLA_FFI_AttrType_STRING)
+    throw ArgumentError("this graph was compiled by another version of tensor_comprehensions");
+  const auto& key = *static_cast<const XLA_FFI_ByteSpan*>(frame.attrs.attrs[0]);
+  const Site& site = Sites::all().at({key.ptr, key.len});
   const api::Call model = site.call->arguments();
   std::vector<Argument> inputs(model.inputs.begin(), model.inputs.end());
   void** operand = frame.args.args;
@@ -163,10 +169,10 @@ void bind_xla(nb::module_& module) {
   });
   module.def(
       "add_xla_call",
-      [](nb::handle call, const std::optional<Options>& options) {
-        return Sites::all().add({nb::cast<const Call*>(call.inc_ref()), options});
+      [](std::string key, nb::handle call, const std::optional<Options>& options) {
+        if (Sites::all().add(std::move(key), {nb::cast<const Call*>(call), options})) call.inc_ref();
       },
-      nb::arg(), nb::arg().none());
+      nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace tc::python

@@ -142,8 +142,8 @@ def read_npy(path: str, wants_elements: bool, /) -> tuple[int, list[int], list[i
 def xla_handlers() -> dict[str, object]:
     """Per platform, the target of custom calls."""
 
-def add_xla_call(call: Call, options: dict[str, int] | None, /) -> int:
-    """The one attribute of a custom call that has the tensors of `call` as its operands."""
+def add_xla_call(key: str, call: Call, options: dict[str, int] | None, /) -> None:
+    """`key` is the one attribute of a custom call that has the tensors of `call` as its operands."""
 
 def type_names() -> list[str]:
     """NumPy's name for each type, at the type's number."""

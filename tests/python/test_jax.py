@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -177,3 +178,30 @@ def test_shard_map_sums_the_gradient_of_a_shared_input(command: Callable[..., An
     command(
         sys.executable, "-c", SHARDED, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     )
+
+
+SAVED = """
+import pickle, sys, jax, jax.numpy as jnp, pytest, tensor_comprehensions as tc
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+def lowered(sign, number, count):
+    f = tc.define(f"def f(float(N) X, float a) -> (O) {{ O(i) = X(i) {sign} a }}", device="reference").f
+    return jax.jit(lambda x: f(x, number)).lower(jax.ShapeDtypeStruct((count,), jnp.float32))
+if sys.argv[2] == "save":
+    with open(sys.argv[1], "wb") as file:
+        pickle.dump(serialize(lowered("*", 2, 3).compile()), file)
+    sys.exit()
+lowered("+", 2, 3), lowered("*", 5, 3), lowered("*", 2, 2)
+with open(sys.argv[1], "rb") as file:
+    loaded = deserialize_and_load(*pickle.load(file))
+with pytest.raises(Exception, match="has not defined its call `f "):
+    loaded(jnp.arange(3.0)).block_until_ready()
+lowered("*", 2, 3)
+assert loaded(jnp.arange(3.0)).tolist() == [0, 2, 4]
+"""
+
+
+def test_a_saved_executable_runs_only_its_own_function(command: Callable[..., Any], tmp_path: Path) -> None:
+    for action in ("save", "load"):
+        command(
+            sys.executable, "-c", SAVED, tmp_path / "f", action, env=os.environ | {"JAX_PLATFORMS": "cpu"}
+        )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -127,8 +128,17 @@ def _abstract(*operands: Any, site: Site) -> list[Any]:
     return results
 
 
+def _key_of(site: Site, described: tuple[Described, ...], options: dict[str, int] | None) -> str:
+    """All that decides what a call computes. It is the same in every process, since graphs are saved."""
+    program = site.function._program
+    source, _, device, strict = program._arguments
+    settings = (device, strict, program._policy, options)
+    text = repr((_core.version, source, settings, site.spelling, site.outputs, described))
+    return f"{site.function.__name__} {hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
 @functools.cache
-def _register(site: Site, described: tuple[Described, ...]) -> tuple[int, _core.Call]:
+def _register(site: Site, described: tuple[Described, ...]) -> tuple[str, _core.Call]:
     function, requests = site.function, _requests(site.function, site.outputs)
     options = None
     function._program._warn()
@@ -137,15 +147,17 @@ def _register(site: Site, described: tuple[Described, ...]) -> tuple[int, _core.
             zeros = [jnp.zeros(one.shape, dtype_of(one.type_number)) for one in described]
             _, options = function._planned(site.inputs_of(zeros), requests)
     call = function._prepare_described(site.inputs_of(described), requests)
-    return _core.add_xla_call(call, options), call
+    key = _key_of(site, described, options)
+    _core.add_xla_call(key, call, options)
+    return key, call
 
 
 def _custom_call(*operands: Any, site: Site) -> list[Any]:
     operands = operands[: len(operands) - len(site.passengers)]
-    number, call = _register(site, tuple(map(_describe, operands)))
+    key, call = _register(site, tuple(map(_describe, operands)))
     types = [call.output_types[position] for position in site.outputs]
     like = [jax.ShapeDtypeStruct(shape, dtype_of(dtype)) for dtype, shape in types]
-    results = jax.ffi.ffi_call(_TARGET, like)(*operands, site=np.uint64(number))
+    results = jax.ffi.ffi_call(_TARGET, like)(*operands, site=key)
     return [jax.lax.convert_element_type(one, jax.dtypes.canonicalize_dtype(one.dtype)) for one in results]
 
 
