@@ -12,5 +12,6 @@ add_library(tc_polyhedral STATIC
   ranges/bindings.cpp ranges/derived_call.cpp ranges/draft.cpp ranges/elaborate.cpp ranges/exactness.cpp ranges/inference.cpp
   ranges/magnitudes.cpp ranges/operands.cpp ranges/parts.cpp ranges/scaling.cpp ranges/sizes.cpp
   ranges/proof.cpp ranges/scalars.cpp ranges/sequence.cpp ranges/shapes.cpp ranges/solver.cpp ranges/starts.cpp
+  scheduling/constraints.cpp scheduling/loop_generator.cpp scheduling/scheduler.cpp scheduling/stand_ins.cpp
   sets/index_space.cpp sets/questions.cpp sets/tile_domain.cpp sets/watchdog.cpp)
 target_link_libraries(tc_polyhedral PUBLIC tc_dsl PRIVATE system::isl system::gmp)

@@ -2,7 +2,8 @@ add_library(tc_schedule STATIC
   assembly/account.cpp assembly/assemble.cpp assembly/directions.cpp assembly/launches.cpp assembly/scratch.cpp
   cost/occupancy.cpp cost/shortlist.cpp cost/warp_access.cpp
   cpu/fusion.cpp cpu/lower_stages.cpp cpu/map_for_cpu.cpp cpu/masks.cpp cpu/nest.cpp cpu/nest_writer.cpp
-  cpu/operands.cpp cpu/reductions.cpp cpu/register_tiles.cpp cpu/spans.cpp cpu/task_writer.cpp cpu/tasks.cpp
+  cpu/operands.cpp cpu/reductions.cpp cpu/register_tiles.cpp cpu/shares.cpp cpu/task_writer.cpp cpu/tasks.cpp
+  cpu/tile_loops.cpp
   gpu/cascade/blocking.cpp gpu/cascade/cascade.cpp gpu/cascade/cascade_kernel.cpp gpu/cascade/map_cascade.cpp
   gpu/cascade/sharing.cpp
   gpu/contraction/banks.cpp gpu/contraction/bit_counts.cpp gpu/contraction/contraction.cpp

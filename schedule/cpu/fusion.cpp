@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -30,7 +31,8 @@ class Fuser {
     std::map<TensorId, std::pair<std::optional<size_t>, Numbers>>
         last_uses;  // The writer, and the readers since.
     for (size_t n = 0; n < nests.size(); ++n) {
-      for (const Expr& read : reads_in(flow_, nests[n])) touched_[n].emplace(read->id, false);
+      reads_.push_back(reads_in(flow_, nests[n]));
+      for (const Expr& read : reads_.back()) touched_[n].emplace(read->id, false);
       for (const Write& write : nests[n].writes) {
         if (write.tensor != kNoTensor) touched_[n][write.tensor] = true;
       }
@@ -46,8 +48,13 @@ class Fuser {
       }
     }
     std::iota(kernel_of_.begin(), kernel_of_.end(), 0);
-    for (size_t n = 0; n < nests.size(); ++n)
-      kernels_[n] = {{n}, plan_tasks(context, {&nests[n]}, {}).value()};
+    for (size_t n = 0; n < nests.size(); ++n) {
+      polyhedral::Band band;
+      for (const Expr& index : nests[n].indices) {
+        if (nests[n].order_of(index) == Order::independent) band.push_back({{n, {index}}});
+      }
+      kernels_[n] = {{n}, band, plan_tasks(context, {&nests[n]}, band, {}).value()};
+    }
   }
 
   std::vector<Tasks> run() && {
@@ -72,6 +79,7 @@ class Fuser {
  private:
   struct Kernel {
     Numbers nests;
+    polyhedral::Band band;
     Tasks tasks;
   };
 
@@ -156,10 +164,33 @@ class Fuser {
     return reached(earlier_, [&](size_t kernel) { return after.contains(kernel); });
   }
 
-  [[nodiscard]] std::optional<Kernel> joined(const Numbers& kernels) const {
+  /// From each read to the tensor's write or else its first read, the largest tensors first.
+  [[nodiscard]] std::vector<polyhedral::AccessPair> links_among(const Numbers& members) const {
+    std::multimap<double, polyhedral::AccessPair, std::greater<>> by_size;
+    std::map<TensorId, polyhedral::AccessPair> first_accesses;
+    for (const size_t n : members) {
+      for (const Expr& read : reads_[n]) {
+        polyhedral::AccessPair link =
+            first_accesses.try_emplace(read->id, polyhedral::AccessPair{{n}, {read->operands}, false})
+                .first->second;
+        link.statements[1] = n;
+        link.subscripts[1] = read->operands;
+        if (kernel_of_[link.statements[0]] != kernel_of_[n])
+          by_size.emplace(bytes_of(flow_.tensors[read->id]), std::move(link));
+      }
+      for (const Write& write : nests_[n].writes) first_accesses[write.tensor] = {{n}, {write.subscripts}};
+    }
+    const auto links = std::views::values(by_size);
+    return {links.begin(), links.end()};
+  }
+
+  [[nodiscard]] std::optional<Kernel> joined(const Numbers& kernels) {
     Numbers members;
-    for (const size_t number : kernels)
+    std::vector<polyhedral::Band> bands;
+    for (const size_t number : kernels) {
       members.insert(kernels_.at(number).nests.begin(), kernels_.at(number).nests.end());
+      bands.push_back(kernels_.at(number).band);
+    }
     if (members.size() > kMostNests) return std::nullopt;
     std::vector<const Nest*> nests;
     std::set<TensorId> local;
@@ -177,9 +208,10 @@ class Fuser {
           local.insert(write.tensor);
       }
     }
-    std::optional<Tasks> tasks = plan_tasks(context_, nests, std::move(local));
+    polyhedral::Band band = scheduler_.fuse(bands, links_among(members));
+    std::optional<Tasks> tasks = plan_tasks(context_, nests, band, std::move(local));
     if (!tasks) return std::nullopt;
-    return Kernel{std::move(members), *std::move(tasks)};
+    return Kernel{std::move(members), std::move(band), *std::move(tasks)};
   }
 
   /// Whether `nest` touches the memory of `tensor` under another name.
@@ -215,7 +247,9 @@ class Fuser {
   Context& context_;
   const Flow& flow_;
   const std::vector<Nest>& nests_;
+  polyhedral::Scheduler scheduler_;
   // Per nest.
+  std::vector<std::vector<Expr>> reads_;
   std::vector<size_t> kernel_of_;
   std::vector<Numbers> earlier_;
   std::vector<Numbers> later_;

@@ -51,7 +51,8 @@ class StageLowerer {
     const Stage& first = stages.front();
     if (is_map(first)) return add_maps(stages);
     if (std::holds_alternative<Check>(first.form)) return finish(nest_of_check(context_, first));
-    if (std::holds_alternative<Recurrence>(first.form)) return finish(nest_of_recurrence(flow_, first));
+    if (std::holds_alternative<Recurrence>(first.form))
+      return finish(nest_of_recurrence(flow_, first, scheduler_));
     if (stages.size() > 1 && !go_together(stages)) {
       for (const Stage& slice : stages) add({slice});
       return;
@@ -60,7 +61,7 @@ class StageLowerer {
       add_maps({{first.tensor, element_variables(flow_.tensors[first.tensor].shape),
                  std::get<Scatter>(first.form).initial}});
     context_.enter_phase(first.tensor, "scatter");
-    finish(nest_of_scatters(flow_, stages));
+    finish(nest_of_scatters(flow_, stages, scheduler_));
   }
 
   std::vector<Nest> nests() && { return std::move(nests_); }
@@ -70,7 +71,7 @@ class StageLowerer {
   enum class Progress : uint8_t { written, multiplied_out, cut, stored };
 
   /// Whether slices have the same points, and read nothing that any of them writes.
-  [[nodiscard]] bool go_together(const Stages& slices) const {
+  [[nodiscard]] bool go_together(const Stages& slices) {
     const auto condition_of = [](const Stage& slice) { return std::get<Scatter>(slice.form).condition; };
     const auto is_written = [&](const Expr& read) {
       return std::ranges::any_of(slices, [&](const Stage& slice) {
@@ -80,7 +81,7 @@ class StageLowerer {
     return std::ranges::all_of(
                slices,
                [&](const Stage& slice) { return condition_of(slice) == condition_of(slices.front()); }) &&
-           std::ranges::none_of(reads_in(flow_, nest_of_scatters(flow_, slices)), is_written);
+           std::ranges::none_of(reads_in(flow_, nest_of_scatters(flow_, slices, scheduler_)), is_written);
   }
 
   void add_maps(Stages stages, Progress progress = Progress::written) {
@@ -234,6 +235,7 @@ class StageLowerer {
 
   Context& context_;
   Flow& flow_;
+  polyhedral::Scheduler scheduler_;
   Masks masks_;
   std::map<TensorId, int> totals_stored_;
   std::vector<Nest> nests_;

@@ -103,7 +103,8 @@ Parts map_for_cpu(Context& context) {
   // The lanes make the vectors, so the emitter is to join no neighbouring accesses.
   for (Tensor& tensor : context.flow.tensors) tensor.alignment_bytes = 1;
   Parts parts;
-  for (const Tasks& tasks : kernels) parts.push_back(write_tasks(context, tasks));
+  polyhedral::LoopGenerator generator;
+  for (const Tasks& tasks : kernels) parts.push_back(write_tasks(context, tasks, generator));
   return parts;
 }
 

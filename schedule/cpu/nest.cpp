@@ -11,6 +11,7 @@
 #include "schedule/cpu/reductions.h"
 #include "schedule/stages/timeline.h"
 #include "transform/analysis/traffic.h"
+#include "transform/products/product.h"
 
 namespace tc::schedule::cpu {
 namespace {
@@ -107,8 +108,7 @@ Nest nest_of_maps(const Flow& flow, const std::vector<Stage>& stages) {
   return finished(flow, std::move(nest), stages.front().indices, always_independent);
 }
 
-// Points that differ in an index which alone decides one subscript never meet.
-Nest nest_of_scatters(const Flow& flow, const std::vector<Stage>& stages) {
+Nest nest_of_scatters(const Flow& flow, const std::vector<Stage>& stages, polyhedral::Scheduler& scheduler) {
   const Scatter& first = std::get<Scatter>(stages.front().form);
   Nest nest{.condition = first.condition};
   for (const Stage& stage : stages) {
@@ -116,17 +116,16 @@ Nest nest_of_scatters(const Flow& flow, const std::vector<Stage>& stages) {
     Write& write = nest.writes.emplace_back(Write{stage.tensor, scatter.subscripts, stage.value});
     if (scatter.reduction) write.value = compute(*scatter.reduction, {target_of(flow, write), stage.value});
   }
-  return finished(flow, std::move(nest), stages.front().indices, [&](const Expr& index) {
-    const auto tells_apart = [&](const Expr& subscript) {
-      return is_bounded(subscript) && as_sum(subscript).terms.size() == 1 &&
-             coefficient_of(subscript, index) != 0;
-    };
-    return first.is_injective || std::ranges::any_of(first.subscripts, tells_apart) ? Order::independent
-                                                                                    : Order::in_turn;
+  std::vector<polyhedral::AccessPair> links;
+  if (!first.is_injective) links.push_back({.subscripts = {first.subscripts, first.subscripts}});
+  const std::vector<Expr> indices = with_several_values(stages.front().indices);
+  const std::vector<Expr> parallel = scheduler.parallel_indices(indices, links);
+  return finished(flow, std::move(nest), indices, [&](const Expr& index) {
+    return std::ranges::count(parallel, index) > 0 ? Order::independent : Order::in_turn;
   });
 }
 
-Nest nest_of_recurrence(const Flow& flow, const Stage& stage) {
+Nest nest_of_recurrence(const Flow& flow, const Stage& stage, polyhedral::Scheduler& scheduler) {
   Stage retimed = stage;
   std::get<Recurrence>(retimed.form).times = times_along_memory(flow, timeline_of(stage));
   const Timeline timeline = timeline_of(retimed);
@@ -135,16 +134,16 @@ Nest nest_of_recurrence(const Flow& flow, const Stage& stage) {
                ? read_of(flow, stage.tensor, stored_subscripts(flow, stage, node->operands))
                : nullptr;
   });
+  const std::vector<Expr> indices = with_several_values(joined(timeline.times, timeline.lanes));
+  std::vector<polyhedral::AccessPair> links;
+  for (const Timeline::OwnRead& own : timeline.own_reads)
+    links.push_back({.subscripts = {simplified(timeline.element),
+                                    substitute(own.read->operands, stage.indices, timeline.element)}});
+  const std::vector<Expr> parallel = scheduler.parallel_indices(indices, links);
   const auto order_of = [&](const Expr& index) {
-    const auto lane = std::ranges::find(timeline.lanes, index);
-    if (lane == timeline.lanes.end()) return Order::in_turn;
-    const auto is_kept = [&](const Timeline::OwnRead& own) {
-      return own.keeps_lane[lane - timeline.lanes.begin()];
-    };
-    return std::ranges::all_of(timeline.own_reads, is_kept) ? Order::independent : Order::lockstep;
+    if (std::ranges::count(timeline.lanes, index) == 0) return Order::in_turn;
+    return std::ranges::count(parallel, index) > 0 ? Order::independent : Order::lockstep;
   };
-  std::vector<Expr> indices = timeline.times;
-  indices.insert(indices.end(), timeline.lanes.begin(), timeline.lanes.end());
   const Write write{stage.tensor, stored_subscripts(flow, stage, simplified(timeline.element)), value};
   Nest nest = finished(flow, {.condition = timeline.is_point, .writes = {write}}, indices, order_of);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "polyhedral/scheduling/scheduler.h"
 #include "schedule/groups/group.h"
 
 namespace tc::schedule::cpu {
@@ -82,8 +83,9 @@ struct Nest {
 [[nodiscard]] Nest nest_of_maps(const Flow& flow, const std::vector<Stage>& stages);
 /// The updates, without the initial values. Several are slices at the same points that read nothing of each
 /// other.
-[[nodiscard]] Nest nest_of_scatters(const Flow& flow, const std::vector<Stage>& stages);
-[[nodiscard]] Nest nest_of_recurrence(const Flow& flow, const Stage& stage);
+[[nodiscard]] Nest nest_of_scatters(const Flow& flow, const std::vector<Stage>& stages,
+                                    polyhedral::Scheduler& scheduler);
+[[nodiscard]] Nest nest_of_recurrence(const Flow& flow, const Stage& stage, polyhedral::Scheduler& scheduler);
 [[nodiscard]] Nest nest_of_check(Context& context, const Stage& stage);
 
 /// Whether a `reduce` node has so few points that it can be written out. One whose extent varies has not.

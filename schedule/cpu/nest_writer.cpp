@@ -11,13 +11,12 @@
 #include "kernel/emitter.h"
 #include "schedule/cpu/reductions.h"
 #include "schedule/cpu/register_tiles.h"
+#include "schedule/cpu/tile_loops.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule::cpu {
 namespace {
-
-using Action = std::function<void()>;
 
 Position valid(const Expr& index) { return {index, dsl::make_boolean(true)}; }
 
@@ -42,16 +41,17 @@ Expr carried_read(const Flow& flow, const Nest& nest, const Expr& time) {
   return is_carried ? earlier : nullptr;
 }
 
-/// The variables of a nest keep their places in its expressions until the innermost loop, where each point of
-/// the register tile gets its values.
+/// Writes the statements of a nest's loops. Its variables keep their places in its expressions until the
+/// innermost loop, where each point of the register tile gets its values.
 class NestWriter {
  public:
-  NestWriter(const Flow& flow, const Nest& nest, const Share& share)
+  NestWriter(const Flow& flow, const Nest& nest, const Share& share, polyhedral::LoopGenerator& generator)
       : flow_(flow),
         nest_(nest),
         tile_(nest.tile),
         share_(share),
-        emitter_(flow, extent_of(share.task), static_cast<int>(tile_.lanes)) {
+        emitter_(flow, extent_of(share.task), static_cast<int>(tile_.lanes)),
+        loops_(nest, share, emitter_, generator) {
     constexpr int64_t kMostUnrolled = 2;
     emitter_.set_unroll_limit(kMostUnrolled);
     emitter_.relocate_fallbacks([this](const Expr& value) { return lowered({value}).front(); });
@@ -88,18 +88,13 @@ class NestWriter {
     std::vector<Expr> gates = conjuncts(nest_.condition);
     std::erase_if(gates,
                   [](const Expr& gate) { return gate->kind != Kind::read || !gate->operands.empty(); });
-    emitter_.when(all_of(lowered(gates)), [&] { loop_over_indices(loop_order(), 0); });
+    emitter_.when(all_of(lowered(gates)), [&] { write_loops(); });
     return std::move(emitter_).finish();
   }
 
  private:
   [[nodiscard]] Expr in_task(const Expr& expr) const {
     return substitute(expr, {share_.task}, {emitter_.block()});
-  }
-
-  [[nodiscard]] Span span_of(const Expr& variable) const {
-    const Span span = span_in(share_.box, variable);
-    return {in_task(span.first), in_task(span.end)};
   }
 
   [[nodiscard]] Expr offset_in(TensorId tensor, const Expr& offset) const {
@@ -135,141 +130,20 @@ class NestWriter {
     return order;
   }
 
-  // Loops.
-
-  void loop(const Expr& count, const Extent& most, const std::function<void(const Expr&)>& body) {
-    const Expr turns = compute(Op::min, {compute(Op::max, {count, integer(0)}), integer(most)});
-    emitter_.loop(turns, 0, body);
-  }
-
-  /// Calls `body` with the start of each `step` values of `span` that are within `extent`.
-  void loop_in_steps(const Span& span, int64_t step, const Extent& extent,
-                     const std::function<void(const Expr&)>& body) {
-    loop(floor_divide(plus(minus(span.end, span.first), step - 1), step), ceil_quotient(extent, step),
-         [&](const Expr& turn) {
-           body(emitter_.declare(plus(span.first, times(turn, step)), {0, extent - 1}));
-         });
-  }
-
-  void loop_over(const Expr& variable, const Span& span, const Action& body) {
-    loop_in_steps(span, 1, extent_of(variable), [&](const Expr& value) {
-      box_.push_back({variable, {value, plus(value, 1)}});
-      fixed_.push_back(variable);
-      values_.push_back(value);
-      body();
-      box_.pop_back();
-      fixed_.pop_back();
-      values_.pop_back();
+  void write_loops() {
+    std::vector<Expr> order = loop_order();
+    const auto statement = [&] { write_tile(); };
+    if (!carried_) return loops_.over_indices(order, statement);
+    const Expr time = order.back();
+    order.pop_back();
+    loops_.over_indices(order, [&] {
+      start_carrying(time);
+      loops_.over_indices({time}, statement);
     });
   }
 
-  /// Past the end of its span, a row repeats the last. One that is transposed is left out instead.
-  void loop_over_rows(const Action& body) {
-    const Extent extent = extent_of(tile_.row);
-    const Span span = span_of(tile_.row);
-    const Expr length = minus(span.end, span.first);
-    const bool is_even = floor_modulo(length, tile_.rows) == integer(0);
-    const auto run = [&](const Expr& first) {
-      rows_.clear();
-      for (int64_t r = 0; r < tile_.rows; ++r) {
-        const Expr row = plus(first, r);
-        if (tile_.transposes || is_even || r == 0) {
-          rows_.push_back({row, in_range(row, extent)});
-        } else {
-          rows_.push_back(
-              valid(emitter_.declare(compute(Op::min, {row, plus(span.end, -1)}), {0, extent - 1})));
-        }
-      }
-      box_.push_back({tile_.row, {first, plus(rows_.back().index, 1)}});
-      body();
-      box_.pop_back();
-    };
-    loop_in_steps(span, tile_.rows, extent - (is_even ? tile_.rows - 1 : 0), [&](const Expr& first) {
-      if (!tile_.transposes || is_even) return run(first);
-      // Whole tiles are spared the masks.
-      const Extent last = extent - tile_.rows;
-      emitter_.when(
-          at_most(first, integer(last)),
-          [&] {
-            run(emitter_.declare(first, {0, last}));
-          },
-          [&] { run(first); });
-    });
-  }
-
-  /// Runs `body` on a register tile of `count` vectors. All lanes of the first `full` are valid, and in the
-  /// others those before `end`.
-  void run_vectors(const Expr& first, int64_t count, int64_t full, const Expr& end, const Action& body) {
-    vectors_.clear();
-    for (int64_t v = 0; v < count; ++v) {
-      const Expr index = plus(plus(first, v * tile_.lanes), emitter_.thread());
-      vectors_.push_back(v < full ? valid(index) : Position{index, at_most(index, plus(end, -1))});
-    }
-    if (tile_.along.size() == 1)
-      box_.push_back({tile_.along.back(), {first, plus(first, count * tile_.lanes)}});
-    body();
-    if (tile_.along.size() == 1) box_.pop_back();
-  }
-
-  /// The `rest` that whole tiles leave, from `first` to `end`. If its length is a size, a shorter tile takes
-  /// it where it can: one of the typical length, or else of half the longest.
-  void run_tail(const Expr& condition, const Expr& rest, const std::function<Expr()>& first, const Expr& end,
-                const Action& body) {
-    const int64_t longest = std::min(rest->bounds.max, count_of(tile_.along).most());
-    const int64_t most = dsl::ceil_quotient(longest, tile_.lanes);
-    const int64_t typical = rest->is_size ? dsl::ceil_quotient(rest->typical, tile_.lanes) : 0;
-    const int64_t shorter = !rest->is_size ? 0 : typical > 0 && typical < most ? typical : most / 2;
-    int64_t full = 0;
-    for (const int64_t count : {shorter, most}) {
-      const Expr fits = count == most ? dsl::make_boolean(true) : at_most(rest, integer(count * tile_.lanes));
-      if (count > 0)
-        emitter_.when(all_of({condition, at_most(integer(full * tile_.lanes + 1), rest), fits}),
-                      [&] { run_vectors(first(), count, full, end, body); });
-      full = count;
-    }
-  }
-
-  /// Whole register tiles, and then one for what is left, in which the lanes past the end are not valid.
-  void loop_over_lanes(Span span, const Action& body) {
-    const Extent extent = count_of(tile_.along);
-    const int64_t step = tile_.step();
-    const Extent whole = floor_quotient(extent, step);
-    const Extent inner = count_of({tile_.along.begin() + 1, tile_.along.end()});
-    span = {times(span.first, inner), times(span.end, inner)};
-    const auto run_whole = [&](const Expr& first) {
-      run_vectors(first, tile_.vectors, tile_.vectors, nullptr, body);
-    };
-    if (nest_.reduces_lanes()) {
-      const Expr length = compute(Op::max, {minus(span.end, span.first), integer(0)});
-      const Expr rest = floor_modulo(length, step);
-      loop(floor_divide(length, step), whole, [&](const Expr& turn) {
-        run_whole(emitter_.declare(plus(span.first, times(turn, step)), {0, extent - step}));
-      });
-      const auto first = [&] { return emitter_.declare(minus(span.end, rest), {0, extent - 1}); };
-      return run_tail(dsl::make_boolean(true), rest, first, span.end, body);
-    }
-    const Expr first_tile = floor_divide(span.first, step);
-    loop(minus(floor_divide(span.end, step), first_tile), whole, [&](const Expr& turn) {
-      run_whole(times(emitter_.declare(plus(first_tile, turn), {0, whole - 1}), step));
-    });
-    const Expr first = integer(whole * step);
-    run_tail(
-        all_of({at_most(span.first, first), at_most(plus(first, 1), span.end)}),
-        integer(floor_remainder(extent, step)), [&] { return Expr(first); }, integer(extent), body);
-  }
-
-  void loop_over_indices(const std::vector<Expr>& order, size_t depth) {
-    if (depth == order.size()) return write_tile();
-    const Action inner = [&] { loop_over_indices(order, depth + 1); };
-    if (is_along(order[depth])) return loop_over_lanes(span_of(tile_.along.front()), inner);
-    if (order[depth] == tile_.row) return loop_over_rows(inner);
-    const Span span = span_of(order[depth]);
-    if (carried_ && depth + 1 == order.size()) start_carrying(order.back(), span.first);
-    loop_over(order[depth], span, inner);
-  }
-
-  void start_carrying(const Expr& time, const Expr& first) {
-    const Expr load = substitute(lowered({carried_}).front(), {time}, {first});
+  void start_carrying(const Expr& time) {
+    const Expr load = substitute(lowered({carried_}).front(), {time}, {loops_.span_of(time).first});
     carries_.clear();
     for (const Position& row : rows_) {
       for (const Position& vector : vectors_)
@@ -277,33 +151,13 @@ class NestWriter {
     }
   }
 
-  /// Each loop covers only the values at which a term may count. `body` gets the term without the conditions
-  /// that this makes certain.
-  void loop_over_terms(std::vector<Expr> variables, const Expr& term,
-                       const std::function<void(const Expr&)>& body) {
-    if (variables.empty()) return body(term);
-    const Expr variable = variables.front();
-    variables.erase(variables.begin());
-    Solution live = solve_for(variable, term_condition_, box_);
-    if (live.certain.empty() && extent_of(variable).typical() <= kShortReduction)
-      live.span = whole_span(variable);
-    // Which lane takes which term must not depend on where a task's rows start.
-    if (is_along(variable) && tile_.row && live.span.first != integer(0))
-      live = {{aligned(live.span, tile_.step(), extent_of(variable)).first, live.span.end}};
-    const Expr rest =
-        replace({term}, live.certain, std::vector(live.certain.size(), dsl::make_boolean(true))).front();
-    const Span span = intersection(span_of(variable), live.span);
-    const Action inner = [&] { loop_over_terms(variables, rest, body); };
-    is_along(variable) ? loop_over_lanes(span, inner) : loop_over(variable, span, inner);
-  }
-
   // The register tile.
 
   /// `roots` for one vector. Where it or its row is not valid, they load nothing.
   [[nodiscard]] std::vector<Expr> at(std::vector<Expr> roots, const Position& row,
                                      const Position& vector) const {
-    std::vector<Expr> variables = fixed_;
-    std::vector<Expr> values = values_;
+    std::vector<Expr> variables = loops_.place().variables;
+    std::vector<Expr> values = loops_.place().values;
     for (const auto& [variable, position] :
          {std::pair(tile_.row, row), std::pair(tile_.lane_variable(), vector)}) {
       if (!variable || !position.index) continue;
@@ -453,12 +307,28 @@ class NestWriter {
     }
   }
 
-  std::vector<Tuple> reduce_tile() {
-    std::vector<Tuple> totals = make_totals(rows_.size() * vectors_.size());
-    loop_over_terms(nest_.reduced(), term_, [&](const Expr& term) {
+  /// How a total of that row merges with another. That may depend on where it lies.
+  [[nodiscard]] std::vector<Member> members_at(const Position& row, const Position& vector) const {
+    return members_in(stand_ins_.size() > 1 ? at({term_}, row, vector).front() : term_);
+  }
+
+  /// The term is spared the conditions that the loops make certain.
+  std::vector<Tuple> accumulate(const std::vector<Position>& vectors) {
+    const std::vector<Tuple> totals = make_totals(rows_.size() * vectors.size());
+    std::vector<kernel::BlockedSums::Total> sums;
+    for (const Position& row : rows_) {
+      for (const Position& vector : vectors) sums.push_back({members_at(row, vector), totals[sums.size()]});
+    }
+    loops_.over_terms(term_condition_, std::move(sums), [&](const std::vector<Expr>& certain) {
       for (const Expr& read : nest_.prefetched) prefetch(read);
-      add_terms(totals, term);
+      add_terms(totals,
+                replace({term_}, certain, std::vector(certain.size(), dsl::make_boolean(true))).front());
     });
+    return totals;
+  }
+
+  std::vector<Tuple> reduce_tile() {
+    std::vector<Tuple> totals = accumulate(std::vector(vectors_));
     for (Tuple& total : totals) total = emitter_.hold(total);
     return totals;
   }
@@ -466,14 +336,10 @@ class NestWriter {
   /// Merging tuples is costly, so all vectors of a row share one.
   std::vector<Tuple> reduce_lanes() {
     const size_t per_row = stand_ins_.size() > 1 ? 1 : tile_.vectors;
-    const std::vector<Tuple> totals = make_totals(rows_.size() * per_row);
-    std::vector<Expr> variables = nest_.reduced();
-    std::erase_if(variables, [&](const Expr& variable) { return is_along(variable); });
-    variables.push_back(tile_.along.front());
-    loop_over_terms(variables, term_, [&](const Expr& term) { add_terms(totals, term); });
+    const std::vector<Tuple> totals = accumulate(std::vector(per_row, valid(nullptr)));
     std::vector<Tuple> rows;
     for (auto own = totals.begin(); own != totals.end(); own += static_cast<int64_t>(per_row)) {
-      const std::vector<Member> members = members_in(at({term_}, rows_[rows.size()], valid(nullptr)).front());
+      const std::vector<Member> members = members_at(rows_[rows.size()], valid(nullptr));
       Tuple total =
           emitter_.hold(per_row > 1 ? merge(members, {own, own + static_cast<int64_t>(per_row)}) : *own);
       const auto shuffled = [&](Primitive shuffle, int64_t lane) {
@@ -494,6 +360,9 @@ class NestWriter {
   const RegisterTile& tile_;
   const Share& share_;
   Emitter emitter_;
+  TileLoops loops_;
+  const std::vector<Position>& rows_ = loops_.place().rows;
+  const std::vector<Position>& vectors_ = loops_.place().vectors;
 
   // With loads in place of reads.
   std::vector<Expr> results_;    ///< The condition, and each write's offset and value.
@@ -502,20 +371,14 @@ class NestWriter {
   Expr carried_;  ///< A read that registers hold from one step of the innermost loop to the next.
   Expr term_;
   Expr term_condition_;
-
-  // Where the loops that are open stand.
-  std::vector<Expr> fixed_;
-  std::vector<Expr> values_;
-  std::vector<Position> rows_{valid(nullptr)};
-  std::vector<Position> vectors_{valid(nullptr)};
   std::vector<Tuple> carries_;  ///< Per vector of the tile.
-  Box box_;
 };
 
 }  // namespace
 
-Part write_nest(const Flow& flow, const Nest& nest, const Share& share) {
-  return NestWriter(flow, nest, share).write();
+Part write_nest(const Flow& flow, const Nest& nest, const Share& share,
+                polyhedral::LoopGenerator& generator) {
+  return NestWriter(flow, nest, share, generator).write();
 }
 
 }  // namespace tc::schedule::cpu

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <functional>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "dsl/algebra/linear.h"
@@ -21,78 +21,6 @@ namespace {
 
 constexpr double kMostWorkspaceBytes = 64 << 20;
 constexpr double kMostTasks = 1 << 30;
-
-/// Accesses by two nests to one tensor.
-struct Link {
-  std::array<size_t, 2> nests{};
-  std::array<Expr, 2> accesses;
-  bool is_dependence = false;  ///< The first writes it. Two reads only suggest which indices go together.
-};
-
-/// The index that `subscript` stays with, tile for tile, if the tensor has `extent` elements that way: `i`,
-/// `i / 4`, or `2 * i + a` for an `a` below 2. With the ratio of the tensor's tiles to the index's.
-std::optional<Axis::Index> pace_of(const Expr& subscript, const Extent& extent, const Nest& reader) {
-  for (const Expr& index : used_by(subscript, reader.indices)) {
-    const Extent size = extent_of(index);
-    const int64_t factor = coefficient_of(subscript, index);
-    if (factor > 0 && extent == size * factor && floor_divide(subscript, factor) == index)
-      return Axis::Index{index, factor, 1};
-    const std::optional<int64_t> divisor = divisor_of(subscript, Op::divide);
-    if (divisor && subscript->operands[0] == index && extent == ceil_quotient(size, *divisor))
-      return Axis::Index{index, 1, *divisor};
-  }
-  return std::nullopt;
-}
-
-Axis::Index scaled(const Expr& variable, const Axis::Index& base, int64_t times, int64_t per) {
-  const int64_t common = std::gcd(base.times * times, base.per * per);
-  return {variable, base.times * times / common, base.per * per / common};
-}
-
-/// Gives an index to the end of `link` that has none. False if a dependence crosses the axis.
-bool follow(const Flow& flow, const Link& link, const std::vector<const Nest*>& nests,
-            std::vector<Axis::Index>& indices) {
-  const Extents& shape = flow.tensors[link.accesses[0]->id].shape;
-  Axis::Index& first = indices[link.nests[0]];
-  Axis::Index& second = indices[link.nests[1]];
-  for (size_t d = 0; d < shape.size(); ++d) {
-    const auto pace = [&](size_t end) {
-      return pace_of(link.accesses[end]->operands[d], shape[d], *nests[link.nests[end]]);
-    };
-    const std::optional<Axis::Index> early = pace(0);
-    const std::optional<Axis::Index> late = pace(1);
-    if (!early || !late) continue;
-    const int64_t times = late->times * early->per;
-    const int64_t per = late->per * early->times;
-    if (second.variable == late->variable && !first.variable)
-      first = scaled(early->variable, second, times, per);
-    if (first.variable == early->variable && !second.variable)
-      second = scaled(late->variable, first, per, times);
-    if (second.variable == late->variable && first == scaled(early->variable, second, times, per))
-      return true;
-  }
-  return !link.is_dependence || (!first.variable && !second.variable);
-}
-
-/// The dependences, and then the first reads of each tensor that several nests read.
-std::vector<Link> links_among(const Flow& flow, const std::vector<const Nest*>& nests) {
-  std::vector<Link> links;
-  std::map<TensorId, Link> first_accesses;
-  for (size_t n = 0; n < nests.size() && nests.size() > 1; ++n) {
-    for (const Expr& read : reads_in(flow, *nests[n])) {
-      Link link = first_accesses.try_emplace(read->id, Link{{n}, {read}}).first->second;
-      link.nests[1] = n;
-      link.accesses[1] = read;
-      if (link.nests[0] != n) links.push_back(std::move(link));
-    }
-    for (const Write& write : nests[n]->writes)
-      first_accesses[write.tensor] = {{n}, {target_of(flow, write)}, true};
-  }
-  std::ranges::stable_sort(links, std::greater(), [&](const Link& link) {
-    return link.is_dependence ? HUGE_VAL : bytes_of(flow.tensors[link.accesses[0]->id]);
-  });
-  return links;
-}
 
 /// What the tiles of `index` must be multiples of, for the register tile of `nest`.
 int64_t unit_of(const Nest& nest, const Expr& index) {
@@ -111,31 +39,26 @@ int64_t widened_unit(const Axis& axis, const Axis::Index& index, int64_t unit) {
                                             : dsl::element_count({axis.unit / std::gcd(axis.unit, own), own});
 }
 
-std::vector<Axis> band_of(const Flow& flow, const std::vector<const Nest*>& nests, bool has_rounds) {
-  const std::vector<Link> links = links_among(flow, nests);
+/// The loops of `band` that are worth cutting, in the order of the last nest. Those in turn come first.
+std::vector<Axis> axes_of(const std::vector<const Nest*>& nests, const polyhedral::Band& band) {
   std::vector<Axis> axes;
   for (const Expr& index : nests.back()->indices) {
-    const Order order = nests.back()->order_of(index);
-    Axis axis{std::vector<Axis::Index>(nests.size()), extent_of(index), 1, extent_of(index).typical(),
-              order == Order::in_turn};
-    axis.indices.back().variable = index;
-    bool is_parallel = has_rounds || order == Order::independent;
-    for (std::vector<Axis::Index> before; is_parallel && before != axis.indices;) {
-      before = axis.indices;
-      // A suggestion counts only once the dependences say no more.
-      is_parallel = std::ranges::all_of(links, [&](const Link& link) {
-        return (!link.is_dependence && before != axis.indices) || follow(flow, link, nests, axis.indices);
-      });
+    const auto loop =
+        std::ranges::find(band, index, [](const auto& one) { return one.rbegin()->second.variable; });
+    if (loop == band.end()) continue;
+    const int64_t last_grain = loop->rbegin()->second.grain;
+    const bool is_in_turn = nests.back()->order_of(index) == Order::in_turn;
+    Axis axis{{}, extent_of(index), 1, is_in_turn ? 1 : extent_of(index).typical(), is_in_turn};
+    bool covers_all = true;  // The last nest's tiles count for all.
+    for (const auto& [variable, grain] : std::views::values(*loop)) {
+      const Nest& nest = *nests[axis.indices.size()];
+      const int64_t common = std::gcd(grain, last_grain);
+      axis.indices.push_back({variable, grain / common, last_grain / common});
+      axis.unit = widened_unit(axis, axis.indices.back(), unit_of(nest, variable));
+      covers_all =
+          covers_all && ceil_quotient(extent_of(variable), grain) == ceil_quotient(axis.extent, last_grain);
     }
-    for (size_t n = 0; n < nests.size() && is_parallel; ++n) {
-      const Expr& own = axis.indices[n].variable;
-      is_parallel = own && std::ranges::none_of(
-                               axes, [&](const Axis& other) { return other.indices[n].variable == own; });
-      if (is_parallel) axis.unit = widened_unit(axis, axis.indices[n], unit_of(*nests[n], own));
-    }
-    if (axis.is_in_turn) axis.tile = 1;
-    if (is_parallel && (axis.is_in_turn || axis.unit < axis.extent.typical()))
-      axes.push_back(std::move(axis));
+    if (covers_all && (is_in_turn || axis.unit < axis.extent.typical())) axes.push_back(std::move(axis));
   }
   std::ranges::stable_sort(axes, std::greater(), &Axis::is_in_turn);
   return axes;
@@ -395,16 +318,17 @@ Extents Tasks::tile_of(const Flow& flow, TensorId tensor) const {
 }
 
 std::optional<Tasks> plan_tasks(const Context& context, const std::vector<const Nest*>& nests,
-                                std::set<TensorId> local) {
-  return with_best_tiles(context, {nests, band_of(context.flow, nests, false), std::move(local)});
+                                const polyhedral::Band& band, std::set<TensorId> local) {
+  return with_best_tiles(context, {nests, axes_of(nests, band), std::move(local)});
 }
 
 void pick_tiles(Context& context, Tasks& tasks) {
   constexpr int64_t kFarthest = 8;
   const TensorId owner = tasks.nests.back()->owner;
   if (std::ranges::count(tasks.nests.back()->orders, Order::lockstep) > 0) {
-    std::optional<Tasks> in_rounds =
-        with_best_tiles(context, {tasks.nests, band_of(context.flow, tasks.nests, true)});
+    polyhedral::Band all_loops;
+    for (const Expr& index : tasks.nests.back()->indices) all_loops.push_back({{0, {index}}});
+    std::optional<Tasks> in_rounds = plan_tasks(context, tasks.nests, all_loops, {});
     if (in_rounds && context.pick_flag(owner, "rounds", in_rounds->cycles < tasks.cycles))
       tasks = *std::move(in_rounds);
   }

@@ -6,9 +6,9 @@
 
 #include "schedule/cpu/nest.h"
 
-// Nests share a kernel if they have a *band*: indices along which each reads only what
-// the others write at the same place. A *task* runs all of them on one tile of the band, so what passes
-// between them stays in one core's cache, and no task waits for another.
+// The nests of a kernel have a *band* from isl's scheduler: loops in whose iterations each reads only what
+// the others write in the same one. A *task* runs all of them on one tile of the band, so what passes between
+// them stays in one core's cache, and no task waits for another.
 namespace tc::schedule::cpu {
 
 /// How much of the last cache a core can count on, in multiples of its second cache.
@@ -51,10 +51,10 @@ struct Tasks {
   [[nodiscard]] Extents tile_of(const Flow& flow, TensorId tensor) const;
 };
 
-/// With the tiles that are estimated to be fastest. Several nests are maps. Absent if their workspace would
-/// be too large.
+/// With the tiles that are estimated to be fastest. Several nests are maps, and `band` numbers them in their
+/// order. Absent if their workspace would be too large.
 [[nodiscard]] std::optional<Tasks> plan_tasks(const Context& context, const std::vector<const Nest*>& nests,
-                                              std::set<TensorId> local);
+                                              const polyhedral::Band& band, std::set<TensorId> local);
 
 /// Puts the tiles to the tuner, and whether the cores share each step of a recurrence, in a round of its own.
 void pick_tiles(Context& context, Tasks& tasks);
