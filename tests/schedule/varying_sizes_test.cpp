@@ -62,6 +62,9 @@ TEST_P(VaryingSizes, ChainsAndScansTakeAnyStepsAndLanes) {
   const std::vector<Shape> shapes{{600, 10}, {601, 11}, {257, 2}, {1024, 16}};
   EXPECT_TRUE(serves(GetParam(), sums, shapes, {{"scan", 0}}));
   EXPECT_TRUE(serves(GetParam(), sums, shapes, {{"team", 16}, {"chunks", 4}}));
+  EXPECT_TRUE(serves(GetParam(), "def f(int(R,T) X) -> (O) { O(r,t) = X(r,t) + 3 * pad(O(r,t-1), 1) }",
+                     {{2, 9000}, {2, 9001}, {2, 12288}},
+                     {{"team", 256}, {"run", 1}, {"relay", 1}, {"tile", 2}}));
 }
 
 TEST_P(VaryingSizes, TablesTakeAnySides) {
@@ -80,6 +83,10 @@ TEST_P(VaryingSizes, SelectionsTakeAnyRows) {
     Score(n,m) +=! (X(n,d) - X(m,d)) * (X(n,d) - d * X(m,d))
     V, I = topk(Score, 3) })";
   EXPECT_TRUE(serves(GetParam(), nearest, {{300, 6}, {301, 6}, {257, 6}, {513, 6}}, {{"staged", 1}}));
+  const char* const screened = R"(def f(float(N,D) X) -> (I) {
+    Score(n,m) +=! -(round(99 * X(n,d)) - round(99 * X(m,d))) ** 2
+    V, I = topk(Score, 3) })";
+  EXPECT_TRUE(serves(GetParam(), screened, {{300, 3}, {301, 3}, {513, 3}}, {{"tensor_cores", 1}}));
 }
 
 TEST_P(VaryingSizes, ReadoutsTakeAnyStepsAndLanes) {

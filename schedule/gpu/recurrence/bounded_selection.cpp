@@ -19,6 +19,9 @@ constexpr int64_t kGroup = ProductBound::kGroup;
 constexpr int64_t kQuad = 4;
 constexpr int64_t kSpan = kQuad * kMarks;  ///< The columns that are marked before any key is computed.
 constexpr int64_t kLaneWords = 4;          ///< Of a step of a group.
+/// Where the bound leaves more of a span, as in a tight cluster, taking them one by one costs more than a
+/// plain screen of all.
+constexpr int64_t kMostMarks = kSpan / 8;
 
 int64_t group_words(const ProductBound& bound) { return bound.steps() * kWarp * kLaneWords; }
 int64_t round_of(const BoundedLayout& layout) { return layout.spans * kSpan; }
@@ -45,7 +48,10 @@ class BoundedKernel {
         emitter_(flow, row_blocks(selection, layout) * layout.pieces, static_cast<int>(layout.threads)) {}
 
   Part write(TensorId target) && {
-    key_ = kept_.for_row({written_out(selection_.key)}, {selection_.column}).front();
+    const std::vector<Expr> own =
+        kept_.for_row({written_out(selection_.key), written_out(screen_.value)}, {selection_.column});
+    key_ = own[0];
+    screened_ = own[1];
     offset_ = emitter_.hold({emitter_.load(tables_.offsets, row_)}).front();
     row_codes_ = load_groups(tables_.rows, times(warp_, 2 * group_words(layout_.bound)), 2);
     const Extent rounds = rounds_of(selection_, layout_);
@@ -131,6 +137,29 @@ class BoundedKernel {
     return marks;
   }
 
+  /// `formula` for a column of the span that begins at `first`. A `member` of a quad has two columns of every
+  /// eight, and shifts their bits into its word in turns.
+  Expr at_mark(const Expr& formula, const Expr& first, const Expr& member, const Expr& turn) {
+    const Expr step = dot({floor_divide(turn, 2), member, floor_modulo(turn, 2)}, {2 * kQuad, 2, 1});
+    const Expr column = emitter_.clamp(plus(first, step), extent_of(selection_.column)).index;
+    return substitute(formula, {selection_.column}, {column});
+  }
+
+  /// Keeps the `marks` that pass the plain screen too, for which all threads load the same columns.
+  void thin_out(const std::vector<Expr>& marks, const Expr& first) {
+    const Expr bar = emitter_.hold({screen_.bar_of(kept_.largest())}).front();
+    emitter_.loop(kMarks, layout_.bound.steps() == 1 ? 4 : 1, [&](const Expr& turn) {
+      std::vector<Expr> next;
+      for (int64_t k = 0; k < kQuad; ++k) {
+        const Expr fails = screen_.rejects(at_mark(screened_, first, integer(k), turn), bar);
+        next.push_back(compute(
+            Op::bit_or, {compute(Op::shift_left, {marks[k], word(1)}),
+                         select(fails, word(0), compute(Op::shift_right, {marks[k], word(kMarks - 1)}))}));
+      }
+      emitter_.assign(marks, next);
+    });
+  }
+
   void run_span(const Expr& round, const Expr& span) {
     const Expr start = emitter_.hold({layout_.bound.start(kept_.largest(), offset_)}).front();
     std::vector<Expr> starts;
@@ -145,13 +174,14 @@ class BoundedKernel {
       test_group(load_groups(codes_, first, 1), starts, signs);
     });
     const Expr first = dot({round_in_table(round), span}, {round_of(layout_), kSpan});
-    for_each_mark(emitter_, trade(signs), kSpan, [&](const Expr& place) {
-      // A lane has two columns of every eight, and the first has come to be its highest bit.
-      const Expr own = minus(integer(kMarks - 1), floor_modulo(place, kMarks));
-      const Expr step =
-          dot({floor_divide(own, 2), floor_divide(place, kMarks), floor_modulo(own, 2)}, {2 * kQuad, 2, 1});
-      const Expr column = emitter_.clamp(plus(first, step), extent_of(selection_.column)).index;
-      kept_.insert(emitter_.hold({substitute(key_, {selection_.column}, {column})}).front());
+    const std::vector<Expr> marks = trade(signs);
+    std::vector<Expr> counts;
+    for (const Expr& own : marks) counts.push_back(word(compute(Op::popcount, {own})));
+    emitter_.when(compute(Op::less, {word(kMostMarks), fold(Op::add, counts)}),
+                  [&] { thin_out(marks, first); });
+    for_each_mark(emitter_, marks, kSpan, [&](const Expr& place) {
+      const Expr turn = minus(integer(kMarks - 1), floor_modulo(place, kMarks));
+      kept_.insert(emitter_.hold({at_mark(key_, first, floor_divide(place, kMarks), turn)}).front());
     });
   }
 
@@ -170,7 +200,9 @@ class BoundedKernel {
   KeptKeys kept_{emitter_, selection_, row_};
   ArrayId codes_ = emitter_.make_shared(Type::uint32, 2 * round_words());
   ArrayId signs_ = emitter_.make_shared(Type::uint32, layout_.threads* kQuad);
-  Expr key_;  ///< In terms of the selection's column.
+  Screen screen_ = screen_of(selection_.key);
+  Expr key_;       ///< In terms of the selection's column.
+  Expr screened_;  ///< Likewise, the screen's value.
   Expr offset_;
   std::vector<Expr> row_codes_;  ///< This lane's words of the warp's two groups.
 };
