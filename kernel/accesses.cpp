@@ -1,6 +1,7 @@
 // The emitter's loads and stores.
 #include <algorithm>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
@@ -119,7 +120,10 @@ void Emitter::store(std::vector<Store> stores) {
   std::vector<Expr> values;
   std::vector<Expr> places;
   for (const Store& store : stores) {
-    values.push_back(store.value);
+    // The store rounds its value anyway.
+    const bool is_rounded =
+        store.value->type == Type::float32 && rounding_of(store.value) == array_of(store.array).type;
+    values.push_back(is_rounded ? store.value->operands[0]->operands[0] : store.value);
     places.push_back(store.offset);
     places.push_back(store.guard ? store.guard : dsl::make_boolean(true));
   }

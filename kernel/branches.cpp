@@ -29,6 +29,23 @@ std::vector<Expr> needed_either_way(const std::vector<Expr>& usual, const std::v
   return needed;
 }
 
+/// Holds only if all `conditions` do. Where many `float` values must be finite it tests their sum, which
+/// takes one instruction for each and keeps no flags. A sum that overflows only costs the exact tests.
+Expr all_surely_hold(std::vector<Expr> conditions) {
+  std::vector<Expr> values;
+  std::erase_if(conditions, [&](const Expr& condition) {
+    if (!is_apply(condition, Op::less) || !is_apply(condition->operands[0], Op::abs)) return false;
+    const Expr& value = condition->operands[0]->operands[0];
+    if (value->type != Type::float32 || condition != is_finite(value)) return false;
+    values.push_back(condition->operands[0]);
+    return true;
+  });
+  for (size_t k = 0; k + 1 < values.size(); k += 2)
+    values.push_back(compute(Op::add, {values[k], values[k + 1]}));
+  if (!values.empty()) conditions.push_back(is_finite(values.back()));
+  return all_of(conditions);
+}
+
 }  // namespace
 
 /// The entry at `position` of `values`, which differ by constants or else pass through local memory.
@@ -123,7 +140,7 @@ std::vector<Expr> Emitter::resolve_rare_cases(std::vector<Expr> values) {
       }
     }
     when(
-        make_apply(Op::likely, {all_of(conditions)}), [&] { assign(results, usual); },
+        make_apply(Op::likely, {all_surely_hold(conditions)}), [&] { assign(results, usual); },
         [&] {
           assign(results, full);
           for (const auto& [id, users] : by_fallback) run_fallback(users.first, users.second);

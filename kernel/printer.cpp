@@ -76,8 +76,11 @@ class Printer {
   }
 
   void operator()(const ir::Lane& lane) {
-    define(lane.result, spell_cast(fmt::format("{}.v[{}]", name(lane.vector), lane.lane),
-                                   function_.locals[lane.vector].type, function_.locals[lane.result].type));
+    const Type from = function_.locals[lane.vector].type;
+    const Type to = function_.locals[lane.result].type;
+    define(lane.result, from == Type::bfloat16 && to == Type::float32
+                            ? fmt::format("tc_widen_lane<{}>({})", lane.lane, name(lane.vector))
+                            : spell_cast(fmt::format("{}.v[{}]", name(lane.vector), lane.lane), from, to));
   }
 
   void operator()(const ir::Store& store) {

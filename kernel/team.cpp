@@ -10,6 +10,35 @@
 namespace tc::kernel {
 namespace {
 
+/// Up to so many partial results, each thread reads all those of its team, which saves a barrier.
+constexpr int64_t kMostPartialsPerThread = 64;
+
+/// The positions of the values that share an array. With `joins`, those of one type and operation do.
+std::vector<std::vector<size_t>> groups_of(const std::vector<Op>& ops, const std::vector<Expr>& values,
+                                           bool joins) {
+  std::vector<std::vector<size_t>> groups;
+  for (size_t k = 0; k < values.size(); ++k) {
+    const auto alike = std::ranges::find_if(groups, [&](const std::vector<size_t>& group) {
+      return joins && ops[group[0]] == ops[k] && values[group[0]]->type == values[k]->type;
+    });
+    (alike != groups.end() ? *alike : groups.emplace_back()).push_back(k);
+  }
+  return groups;
+}
+
+/// `partials` has `columns` elements for each of the `warps`. One thread folds each column into its first
+/// row.
+void fold_columns(Emitter& emitter, Op op, ArrayId partials, int64_t warps, int64_t columns) {
+  for (int64_t first = 0; first < columns; first += emitter.threads()) {
+    const Position column = emitter.clamp(plus(emitter.thread(), integer(first)), columns);
+    const Expr warp = emitter.placeholder(warps);
+    const Expr partial = emitter.load(partials, plus(column.index, times(warp, columns)));
+    emitter.when(column.is_valid, [&] {
+      emitter.store({{partials, column.index, fold(op, instances(partial, {warp}))}});
+    });
+  }
+}
+
 std::vector<Expr> reduce_across_warps(Emitter& emitter, Team team, const std::vector<Op>& ops,
                                       const std::vector<Expr>& values) {
   const int64_t warp_stride = std::max(kWarp, team.stride);
@@ -18,20 +47,36 @@ std::vector<Expr> reduce_across_warps(Emitter& emitter, Team team, const std::ve
   const Expr& thread = emitter.thread();
   const Expr own_team = plus(times(floor_divide(thread, team.size * team.stride), team.stride),
                              floor_modulo(thread, team.stride));
-  // Teams that share a warp keep their partial results in different banks; others keep them side by side.
-  const Extents strides = team.stride > 1 ? Extents{1, teams} : Extents{warps, 1};
   const Expr own_warp = floor_modulo(floor_divide(thread, warp_stride), warps);
   const Expr speaks = at_most(floor_modulo(thread, warp_stride), integer(team.stride - 1));
+  const bool folds_once = warps > 2 && std::ssize(values) * warps > kMostPartialsPerThread;
+  const std::vector<std::vector<size_t>> groups = groups_of(ops, values, folds_once);
+  std::vector<ArrayId> arrays;
   std::vector<Store> stores;
-  std::vector<Expr> totals;
-  for (size_t k = 0; k < values.size(); ++k) {
-    const ArrayId partials = emitter.make_shared(values[k]->type, teams * warps);
-    stores.push_back({partials, dot({own_team, own_warp}, strides), values[k], speaks});
-    const Expr warp = emitter.placeholder(warps);
-    totals.push_back(fold(ops[k], instances(emitter.load(partials, dot({own_team, warp}, strides)), {warp})));
+  std::vector<Expr> totals(values.size());
+  for (const std::vector<size_t>& group : groups) {
+    const int64_t count = std::ssize(group);
+    const ArrayId partials =
+        arrays.emplace_back(emitter.make_shared(values[group[0]]->type, count * teams * warps));
+    // Teams that share a warp keep their partial results in different banks; others keep them side by side.
+    const Extents strides =
+        team.stride > 1 || folds_once ? Extents{count, count * teams, 1} : Extents{warps, 1, 1};
+    for (int64_t place = 0; const size_t k : group) {
+      const auto offset = [&](const Expr& warp) { return dot({own_team, warp, integer(place)}, strides); };
+      stores.push_back({partials, offset(own_warp), values[k], speaks});
+      const Expr warp = emitter.placeholder(warps);
+      totals[k] = folds_once ? emitter.load(partials, offset(integer(0)))
+                             : fold(ops[k], instances(emitter.load(partials, offset(warp)), {warp}));
+      ++place;
+    }
   }
   emitter.store(stores);
   emitter.barrier();
+  if (folds_once) {
+    for (size_t g = 0; g < groups.size(); ++g)
+      fold_columns(emitter, ops[groups[g][0]], arrays[g], warps, std::ssize(groups[g]) * teams);
+    emitter.barrier();
+  }
   return emitter.hold(totals);
 }
 

@@ -5,6 +5,13 @@ struct alignas(sizeof(T) * N) tc_vector {
   T v[N];
 };
 
+/// Takes one instruction. From the element itself, ptxas makes two for the upper half of a word.
+template <int kLane, int N>
+TC_INLINE float tc_widen_lane(tc_vector<tc_bfloat16, N> values) {
+  const unsigned word = tc_bit_cast<tc_vector<unsigned, N / 2>>(values).v[kLane / 2];
+  return tc_float(kLane % 2 == 0 ? word << 16 : word & 0xFFFF0000);
+}
+
 /// A built-in type of `kBytes` bytes: one instruction moves it, whatever it holds.
 template <int kBytes>
 TC_INLINE auto tc_word() {
