@@ -9,6 +9,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
 #include "dsl/algebra/uniform.h"
+#include "dsl/op_table.h"
 #include "transform/analysis/traffic.h"
 
 namespace tc::transform {
@@ -186,7 +187,7 @@ Expr as_sum_over_winners(const Expr& reduction) {
   for (const size_t side : {0, 1}) {
     const Expr& extreme = wins->operands[side];
     const Expr& value = wins->operands[1 - side];
-    if (extreme->kind != Kind::reduce || (extreme->op != Op::min && extreme->op != Op::max) ||
+    if (extreme->kind != Kind::reduce || !info_of(extreme->op).has(dsl::trait::kExtreme) ||
         name_bound_variables(reduce_over(extreme->op, variables, value)) != name_bound_variables(extreme))
       continue;
     const Expr own = own_member(0, value->type);
