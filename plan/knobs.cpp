@@ -23,7 +23,7 @@ constexpr auto kFlags = std::to_array<std::string_view>(
      "staged",      "stage_pairs", "quad_runs",      "readout",      "staircase",
      "stream",      "sweep",       "overlap",        "runs",         "tma",
      "turns",       "warpgroups",  "table",          "tensor_cores", "tiled",
-     "mask_tables", "share_flags", "one_hot"});
+     "mask_tables", "share_flags", "one_hot",        "lone_row"});
 constexpr auto kThreadCounts =
     std::to_array<std::string_view>({"across", "lanes", "plane_threads", "planes", "seats", "slices", "team",
                                      "threads", "x_threads", "y_threads"});
