@@ -53,12 +53,13 @@ FloatPair operator*(const FloatPair& left, const FloatPair& right) {
     if (!power.low && scales_exactly(power.high))
       return {product, other.low ? compute(Op::multiply, {power.high, other.low}) : nullptr};
   }
-  const Expr high = rounded(product);
-  Expr low = multiply_add(left.high, right.high, negated(high));
-  if (!left.low && !right.low) return {high, low};
-  if (right.low) low = multiply_add(left.high, right.low, low);
-  if (left.low) low = multiply_add(left.low, right.high, low);
-  return normalised(high, low);
+  // With the small products first, the high part is ready after one more instruction.
+  Expr small = right.low ? rounded(compute(Op::multiply, {left.high, right.low})) : nullptr;
+  if (left.low)
+    small = small ? multiply_add(left.low, right.high, small)
+                  : rounded(compute(Op::multiply, {left.low, right.high}));
+  const Expr high = small ? multiply_add(left.high, right.high, small) : rounded(product);
+  return {high, sum(multiply_add(left.high, right.high, negated(high)), small)};
 }
 
 FloatPair operator/(const FloatPair& dividend, const FloatPair& divisor) {
