@@ -167,7 +167,7 @@ TEST_P(Architecture, NvrtcAssemblesEveryMapping) {
 TEST(Cards, OnlyFastDoublesTakeFloatProductsToTensorCores) {
   for (const Type type : {Type::float32, Type::float64}) {
     Example unswept = product(type, 1024);
-    if (type == Type::float32) unswept.options["s2.sweep"] = 0;  // Limbs need no `double`.
+    if (type == Type::float32) unswept.options["s2.sweep"] = 0;  // Any card gains from a sweep's limbs.
     Target target;
     EXPECT_THAT(schedule_of(plan_of(unswept, target)), HasSubstr("tensor cores"));
     target.double_slowdown = 64;

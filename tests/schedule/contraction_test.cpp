@@ -184,7 +184,7 @@ TEST_P(Contraction, MultipliesOnTensorCores) {
       {"O(n,h,w,f) +=! F(f,c,r,s) * X(n,c,2*h+r,2*w+s) / 3", Type::float64},
       {"O(n,f,h,w) +=! pad(X(n,c,h+r-1,w+s-1), 0) * F(f,c,r,s) where h in 0:H, w in 0:W", Type::half},
       {"O(f,w) +=! X(0,c,h,w) * F(f,c,0,0)", Type::bfloat16},
-      {"O(n,w,f) +=! max(X(n,c,0,w/2), 0) * F(f,c,0,0) * F(0,c,1,1) where w in 0:W", Type::half},
+      {"O(n,w,f) +=! max(X(n,c,h,w/2), 0) * F(f,c,0,0) * F(0,c,1,1) where w in 0:W", Type::half},
   };
   size_t next = 0;
   const auto make = [&](Random& random) -> Example {

@@ -7,6 +7,7 @@ namespace tc::test {
 namespace {
 
 using testing::Contains;
+using testing::ContainsRegex;
 using testing::HasSubstr;
 
 TC_DEVICE_SUITE(Limbs);
@@ -19,6 +20,12 @@ Example in_limbs(const Example& example) {
   return chosen;
 }
 
+Example in_tiled_limbs(const Example& example) {
+  Example chosen = with("tensor_cores", with("tiled", with("sweep", example, 0)));
+  EXPECT_THAT(steps_of(chosen), Contains(ContainsRegex("tiled.*on tensor cores"))) << example.source;
+  return chosen;
+}
+
 TEST_P(Limbs, AreNoLessAccurateThanAPlainSum) {
   constexpr int64_t kSide = 16;
   for (const int64_t depth : {32, 200, 4096}) {
@@ -26,35 +33,44 @@ TEST_P(Limbs, AreNoLessAccurateThanAPlainSum) {
     const Tensor w = random(Type::float32, {kSide, depth}, 2);
     const std::vector<double> left = values_of(x);
     const std::vector<double> right = values_of(w);
-    const std::vector<double> actual =
-        values_of(run(GetParam(), where_offered("splits", in_limbs({kProduct, {x, w}}))).front());
-    double own_squares = 0;
-    double plain_squares = 0;
-    for (int64_t k = 0; k < kSide * kSide; ++k) {
-      double exact = 0;
-      float plain = 0;
-      for (int64_t d = 0; d < depth; ++d) {
-        const double term = left[k / kSide * depth + d] * right[k % kSide * depth + d];
-        exact += term;
-        plain = static_cast<float>(plain + term);
+    for (const Example& example :
+         {where_offered("splits", in_limbs({kProduct, {x, w}})),
+          with(in_tiled_limbs({kProduct, {x, w}}), {{"slices", 1}, {"pieces", 1}})}) {
+      const std::vector<double> actual = values_of(run(GetParam(), example).front());
+      double own_squares = 0;
+      double plain_squares = 0;
+      for (int64_t k = 0; k < kSide * kSide; ++k) {
+        double exact = 0;
+        float plain = 0;
+        for (int64_t d = 0; d < depth; ++d) {
+          const double term = left[k / kSide * depth + d] * right[k % kSide * depth + d];
+          exact += term;
+          plain = static_cast<float>(plain + term);
+        }
+        own_squares += std::pow(actual[k] - exact, 2);
+        plain_squares += std::pow(plain - exact, 2);
       }
-      own_squares += std::pow(actual[k] - exact, 2);
-      plain_squares += std::pow(plain - exact, 2);
+      EXPECT_LE(own_squares, plain_squares) << depth << ": " << steps_of(example).back();
     }
-    EXPECT_LE(own_squares, plain_squares) << depth;
   }
 }
 
 TEST_P(Limbs, KeepTheEndsOfTheRangeAndWhatIsNotFinite) {
   constexpr float kLargest = std::numeric_limits<float>::max();
-  const std::vector<float> values = {
-      1.2345678F, -3e-44F, 1.2345678e-38F, 1.2345678e30F, kLargest, -kLargest, HUGE_VALF, NAN, 0, 0.7654321F};
-  std::vector<float> first(values.size() * 16);
-  for (size_t k = 0; k < values.size(); ++k) first[k * 16 + 3] = values[k];
-  const Tensor x = Tensor::from(first, {std::ssize(values), 16});
+  constexpr int64_t kDepth = 32;
+  const std::vector<float> values = {1.2345678F, -3e-44F,    1.2345678e-38F, 1.2345678e30F,
+                                     kLargest,   -kLargest,  HUGE_VALF,      NAN,
+                                     0,          0.7654321F, 7.654321e-41F,  7.654321e18F};
+  std::vector<float> first(values.size() * kDepth);
+  for (size_t k = 0; k < values.size(); ++k) first[k * kDepth + 3] = values[k];
+  const Tensor x = Tensor::from(first, {std::ssize(values), kDepth});
   const Example example = in_limbs({kProduct, {x, x}});
   for (const int64_t prologue : {0, 1})
     EXPECT_TRUE(matches_for_each_choice(GetParam(), with("prologue", example, prologue), "warpgroups"));
+  for (const int64_t pieces : {1, 2}) {
+    EXPECT_TRUE(matches_reference(GetParam(), with(in_tiled_limbs({kProduct, {x, x}}),
+                                                   {{"slices", 1}, {"pieces", pieces}, {"chunk", 1}})));
+  }
 }
 
 TEST_P(Limbs, MultiplyAnyTwoTypesInAnyLayout) {

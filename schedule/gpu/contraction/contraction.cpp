@@ -329,7 +329,6 @@ OrDeclined<Contraction> find_contraction(const Flow& flow, const Stage& stage) {
   found.total_bytes = 0;
   for (const Expr& reduction : found.reductions)
     found.total_bytes += std::max(4, dsl::size_in_bytes(reduction->type));
-  found.register_bytes = found.total_bytes;
   found.output_bytes = dsl::size_in_bytes(output.type);
   found.output_vector = aligned_vector(output, found.axes[found.output_rank - 1].variable->id);
   return found;

@@ -85,12 +85,13 @@ struct Contraction {
   double point_instructions = 1;    ///< At one point of the first `rank()` axes, given the sources' values.
   double written_instructions = 1;  ///< What such a point adds to the kernel's text.
   double epilogue_instructions = 0;
-  int total_bytes = 4;     ///< Of one running total of each reduction.
-  int register_bytes = 4;  ///< The same in a thread's registers.
+  int total_bytes = 4;  ///< Of one running total of each reduction.
   int output_bytes = 4;
   int64_t output_vector = 1;  ///< So many results along the last index are one aligned store.
 
   [[nodiscard]] int rank() const { return static_cast<int>(axes.size()) - nested_rank; }
+  /// Whether tensor cores multiply limbs of the factors. A total that is not finite cannot then be trusted.
+  [[nodiscard]] bool has_limbs() const { return cores && cores->element == Type::float32; }
   [[nodiscard]] double output_count() const;
   [[nodiscard]] double point_count() const;
   /// How often each value of the least used source is used.

@@ -13,7 +13,8 @@ namespace {
 using dsl::ceil_quotient;
 
 // These are fitted to the tuner's timings of matrix products, convolutions and distances on an H100.
-constexpr double kWithoutLoop = 0.9;       // For small tiles on tensor cores; larger ones spill.
+constexpr double kWithoutLoop = 0.9;  // For small tiles on tensor cores; larger ones spill.
+constexpr double kLimbCycles = 0.6;
 constexpr int64_t kMostUsefulBlocks = 16;  // On one multiprocessor at a time.
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -37,7 +38,8 @@ int64_t registers_of(const Contraction& contraction, const Tiling& tiling) {
     operands += tiling.footprints[s].values * ceil_quotient(contraction.sources[s].bytes(), 4);
   }
   const int64_t nested = contraction.nested_rank > 0 ? tiling.step_points : 0;
-  const int64_t totals = tiling.tile_points * (1 + nested) * contraction.register_bytes / 4;
+  const int64_t totals = tiling.tile_points * (1 + nested) * contraction.total_bytes / 4;
+  if (contraction.has_limbs()) operands = 2 * operands + 8;
   return ceil_quotient(totals + std::min<int64_t>(operands, 56) + 32, 8) * 8;
 }
 
@@ -46,10 +48,12 @@ double penalty_of(const Contraction& contraction, const Target& target) {
 }
 
 Load step_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
-  Load load{3 + real(tiling.tile_points * tiling.step_points) *
-                    (contraction.cores ? 1.0 / 16 : contraction.point_instructions)};
+  constexpr double kCuttingInstructions = 3;
+  Load load{3 + real(tiling.tile_points * tiling.step_points) * contraction.point_instructions};
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
-    load.add({1, traffic.sources[s].load}, real(tiling.footprints[s].loads));
+    const Footprint& footprint = tiling.footprints[s];
+    const double cutting = contraction.has_limbs() ? kCuttingInstructions * real(footprint.load_vector) : 0;
+    load.add({1 + cutting, traffic.sources[s].load}, real(footprint.loads));
   }
   return load;
 }
@@ -137,6 +141,7 @@ double overlapped(std::initializer_list<double> cycles) {
 
 double point_cycles(const Contraction& contraction, const Target& target) {
   if (!contraction.cores) return contraction.point_instructions * penalty_of(contraction, target);
+  if (contraction.has_limbs()) return kLimbCycles;
   return dsl::size_in_bytes(contraction.cores->element) == 2 ? target.rates.narrow_core_cycles
                                                              : target.rates.double_core_cycles;
 }

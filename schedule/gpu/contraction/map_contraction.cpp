@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
@@ -12,6 +13,7 @@
 #include "schedule/gpu/contraction/tensor_cores.h"
 #include "schedule/gpu/contraction/tiled_kernel.h"
 #include "schedule/groups/pieces.h"
+#include "transform/numerics/rare_cases.h"
 #include "transform/products/guards.h"
 #include "transform/products/product.h"
 
@@ -93,7 +95,7 @@ double tiled_us(const Context& context, const Stage& written) {
 }
 
 Mapped map_contraction(Context& context, const Stage& written) {
-  const Stage stage = with_short_product(context, written, &context.flow);
+  Stage stage = with_short_product(context, written, &context.flow);
   const OrDeclined<Contraction> found = contraction::find_contraction(context.flow, stage);
   if (!found) return found.declined();
   if (found->reuse() < 1.5) {
@@ -109,6 +111,11 @@ Mapped map_contraction(Context& context, const Stage& written) {
   const std::vector<Contraction> forms = forms_of(*found, on_cores);
   const OrDeclined<Choice> choice = choose_tiling(context, stage.tensor, forms);
   if (!choice) return choice.declined();
+  if (choice->form->has_limbs()) {
+    const Expr& sum = found->reductions.front();
+    stage.value =
+        replace({stage.value}, {sum}, {with_fallback(context.flow, is_finite(sum), sum, sum)}).front();
+  }
   if (choice->tiling.splits > 1) return map_in_two(context, stage, *choice);
   Parts parts{write_part(context, stage, *choice)};
   parts.front().scopes = {context.scope_of(stage.tensor)};

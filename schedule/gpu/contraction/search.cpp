@@ -117,9 +117,9 @@ class Search {
     knobs.tile[a] = 1;
     const bool is_full = std::ranges::count_if(knobs.tile, [](int64_t size) { return size > 1; }) >=
                          3 + contraction_.cores.has_value();
-    const int64_t bytes = dsl::element_count(knobs.tile) * contraction_.register_bytes;
-    const int64_t most_bytes =
-        contraction_.cores || contraction_.register_bytes > 4 ? kMostWideTileBytes : kMostTileBytes;
+    const int64_t bytes = dsl::element_count(knobs.tile) * contraction_.total_bytes;
+    const bool is_wide = (contraction_.cores && !contraction_.has_limbs()) || contraction_.total_bytes > 4;
+    const int64_t most_bytes = is_wide ? kMostWideTileBytes : kMostTileBytes;
     for (const int64_t size : tile_sizes(axis)) {
       if (size > axis.least_tile() && (is_needless || is_full || size * bytes > most_bytes)) break;
       knobs.tile[a] = size;

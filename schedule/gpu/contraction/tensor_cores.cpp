@@ -1,5 +1,7 @@
 #include "schedule/gpu/contraction/tensor_cores.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -18,6 +20,14 @@ namespace {
 Type element_type(const Flow& flow, const Expr& factor) {
   const Type exact = exact_type(flow, factor);
   return Padded(factor).value->kind == Kind::read && dsl::size_in_bytes(exact) > 1 ? exact : factor->type;
+}
+
+/// The cards with slow `double` also multiply limbs no faster than they do whole `float`s.
+bool has_cores_for(Type element, const Target& target) {
+  if (target.architecture < 80) return false;
+  if (dsl::size_in_bytes(element) == 2) return true;
+  return arithmetic_penalty(target, Type::float64) == 1 &&
+         (element == Type::float32 || target.architecture == 90);
 }
 
 /// The share of whole `unit`s that `extent` fills.
@@ -96,6 +106,7 @@ std::multimap<double, std::pair<int, int>, std::greater<>> placements(const Cont
 OrDeclined<std::vector<Contraction>> on_tensor_cores(const Flow& flow, const Contraction& plain,
                                                      const Target& target) {
   constexpr size_t kMostForms = 3;
+  constexpr double kLeastLimbTerms = 32;
   const Expr& body = plain.bodies.front();
   if (plain.reductions.size() > 1 || plain.reductions.front()->op != Op::add || plain.nested_rank > 0 ||
       !dsl::is_floating(body->type) || !dsl::is_apply(body, Op::multiply))
@@ -103,22 +114,21 @@ OrDeclined<std::vector<Contraction>> on_tensor_cores(const Flow& flow, const Con
   const Type left = element_type(flow, body->operands[0]);
   const Type element = left == element_type(flow, body->operands[1]) ? left : body->type;
   const bool is_narrow = elements_per_word(element) > 1;
-  const bool has_double_cores = target.architecture == 90 && arithmetic_penalty(target, Type::float64) == 1;
-  if (is_narrow ? target.architecture < 80 : !has_double_cores)
-    return Declined(std::string("this card has none that keep the precision of ") +
-                    std::string(dsl::name_of(element)));
+  const bool has_limbs = element == Type::float32;
+  if (!has_cores_for(element, target))
+    return Declined(
+        fmt::format("this card has none that keep the precision of {} and gain time", dsl::name_of(element)));
+  if (has_limbs && target.is_strict) return Declined("strict mode cuts no float into limbs");
+  if (has_limbs && plain.point_count() < kLeastLimbTerms * plain.output_count())
+    return Declined("its sum is so short that limbs would be less accurate");
   const int64_t step = kDepthWords * elements_per_word(element);
   const std::optional<int> depth = depth_axis(plain, step);
   if (!depth) return Declined("it sums over no index that both factors have outside a window");
-  const double least_fill = (is_narrow                  ? 0.1
-                             : element == Type::float64 ? 0.4
-                                                        : 0.6) /
-                            fill_of(plain.axes[*depth].extent, step);
+  const double least_fill = (is_narrow ? 0.1 : 0.4) / fill_of(plain.axes[*depth].extent, step);
 
   Contraction form = in_words(flow, plain, *depth, element);
-  form.point_instructions = 0;
-  form.written_instructions = 1.0 / 8;
-  if (!is_narrow) form.register_bytes = sizeof(double);
+  form.point_instructions = has_limbs ? 1.0 / 4 : 1.0 / 16;
+  form.written_instructions = has_limbs ? 1.0 / 4 : 1.0 / 8;
   std::vector<Contraction> forms;
   const auto placed_axes = placements(plain);
   if (placed_axes.empty()) return Declined("one of its factors has no index of its own");

@@ -8,8 +8,8 @@
 namespace tc::schedule::contraction {
 
 /// The best few ways to see `plain` as products of matrices on tensor cores, if it is one sum of
-/// products of two floating factors. No type is lowered: 16-bit factors are summed in `float`, as they are
-/// elsewhere, and `float` ones in `double`.
+/// products of two floating factors. 16-bit factors are summed in `float`, as they are elsewhere. `float`
+/// ones are cut into limbs.
 [[nodiscard]] OrDeclined<std::vector<Contraction>> on_tensor_cores(const Flow& flow, const Contraction& plain,
                                                                    const Target& target);
 

@@ -110,13 +110,11 @@ class TiledKernel {
         const Expr key = contraction_.cores ? integer(static_cast<int64_t>(p))
                                             : substitute(reduction, variables, in_output(tile_[p]));
         if (!register_of.contains(key)) {
-          const bool is_widened = contraction_.register_bytes > contraction_.total_bytes;
-          const Expr start = identity(reduction->op, is_widened ? Type::float64 : reduction->type);
-          register_of[key] = emitter_.make_registers({start}).front();
+          register_of[key] = emitter_.make_registers({identity(reduction->op, reduction->type)}).front();
           registers_.push_back(register_of[key]);
           owners_.emplace_back(p, r);
         }
-        totals_.back().push_back(cast(reduction->type, register_of[key]));
+        totals_.back().push_back(register_of[key]);
       }
     }
   }
@@ -153,7 +151,7 @@ class TiledKernel {
 
   BlockedSums blocked_sums() {
     std::vector<BlockedSums::Total> totals;
-    for (size_t k = 0; k < registers_.size() && !contraction_.cores; ++k) {
+    for (size_t k = 0; k < registers_.size() && (!contraction_.cores || contraction_.has_limbs()); ++k) {
       const Expr& total = registers_[k];
       totals.push_back(
           {{{contraction_.reductions[owners_[k].second]->op, total, own_member(0, total->type)}}, {total}});
@@ -360,7 +358,9 @@ class TiledKernel {
       std::swap(factors[0], factors[1]);
     const Shape tile = of_cuts(0, rank_, &Cut::tile);
     const Strides strides = dsl::row_major_strides(tile);
-    const int64_t next_row = strides[cores.row_axis];
+    // Two rows share a group of registers. Rows that lie far apart stay a pair as a window slides over them.
+    const int64_t next_row =
+        strides[cores.row_axis] * (contraction_.axes[cores.row_axis].slides ? tile[cores.row_axis] / 2 : 1);
     const int64_t next_column = strides[cores.column_axis];
     std::vector<Expr> words;
     std::vector<std::vector<Emitter::Argument>> calls;
