@@ -7,6 +7,7 @@
 #include <string>
 
 #include "kernel/host/host_printer.h"
+#include "kernel/host/invariants.h"
 #include "kernel/kernel.h"
 
 namespace tc::kernel {
@@ -52,7 +53,8 @@ Part write_host_kernel(const Flow& flow, const std::vector<Part>& parts, const W
     }
     for (size_t k = 0; k < part.sizes.size(); ++k)
       function += fmt::format(", {} n{}", size_type(part.sizes[k]), k);
-    function += ") {\n" + print_for_host(part.body, part.threads, vector_bytes, own_streamed) + "}\n";
+    const ir::Function body = hoist_loop_invariants(part.body, part.threads);
+    function += ") {\n" + print_for_host(body, part.threads, vector_bytes, own_streamed) + "}\n";
   }
   for (size_t k = 0; k < parts.size(); ++k) arguments[k] += pass_sizes(parts[k], whole);
   const auto text_for = [&](const std::string& name) {

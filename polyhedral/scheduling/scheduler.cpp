@@ -91,23 +91,25 @@ std::vector<Member> parallel_members(const Problem& problem) {
 }
 
 /// A subscript advances by `times / per` with each iteration of a loop.
-struct Pace {
+struct LoopPace {
   size_t loop = 0;
   int64_t times = 1;
   int64_t per = 1;
 };
 
-/// For `i`, `i / 4`, or `2 * i + a` with an `a` below 2. Leaving out the remainders makes a dependence
-/// affine. It then holds between the first points of whole grains, and the other points go with those.
-std::optional<Pace> pace_of(const Expr& subscript, const Band& band, size_t statement) {
+/// Leaving out remainders and offsets makes a dependence affine. It then holds between the first points of
+/// whole grains, and the other points go with those. If several loops fit, the least offsets win.
+std::optional<LoopPace> pace_in(const Band& band, size_t statement, const Expr& subscript) {
+  std::optional<LoopPace> best;
+  int64_t least = Interval{}.max;
   for (size_t loop = 0; loop < band.size(); ++loop) {
     const auto& [index, grain] = band[loop].at(statement);
-    const int64_t factor = coefficient_of(subscript, index);
-    if (factor > 0 && floor_divide(subscript, factor) == index) return Pace{loop, grain * factor, 1};
-    const std::optional<int64_t> divisor = divisor_of(subscript, Op::divide);
-    if (divisor && subscript->operands[0] == index) return Pace{loop, grain, *divisor};
+    const std::optional<Pace> pace = pace_of(subscript, index);
+    if (!pace || pace->offsets.count() >= least) continue;
+    best = {loop, grain * pace->times, pace->per};
+    least = pace->offsets.count();
   }
-  return std::nullopt;
+  return best;
 }
 
 /// No bound matters, so problems that differ only in their extents are one.
@@ -123,7 +125,7 @@ std::optional<Edge> edge_between(const std::vector<Band>& bands, const AccessPai
   if (edge.statements[0] == edge.statements[1]) return std::nullopt;
   for (size_t d = 0; d < link.subscripts[0].size(); ++d) {
     const auto pace = [&](size_t end) {
-      return pace_of(link.subscripts[end][d], bands[edge.statements[end]], link.statements[end]);
+      return pace_in(bands[edge.statements[end]], link.statements[end], link.subscripts[end][d]);
     };
     const std::array paces{pace(0), pace(1)};
     for (size_t end = 0; end < 2 && paces[0] && paces[1]; ++end)
@@ -149,6 +151,17 @@ Edge merged(const std::vector<Edge>& suggestions) {
 }
 
 }  // namespace
+
+std::optional<Pace> pace_of(const Expr& subscript, const Expr& index) {
+  constexpr int64_t kMostHalo = 32;
+  const std::optional<int64_t> divisor = divisor_of(subscript, Op::divide);
+  if (divisor && subscript->operands[0] == index) return Pace{.per = *divisor};
+  const int64_t factor = coefficient_of(subscript, index);
+  if (factor <= 0 || !is_bounded(subscript)) return std::nullopt;
+  const Interval offsets = minus(subscript, times(index, factor))->bounds;
+  if (offsets.min < -kMostHalo || offsets.max - kMostHalo >= factor) return std::nullopt;
+  return Pace{.times = factor, .offsets = offsets};
+}
 
 const std::vector<Member>& Scheduler::solve(Problem problem) {
   std::ranges::sort(problem.edges);

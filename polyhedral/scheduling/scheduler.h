@@ -3,6 +3,7 @@
 #include <array>
 #include <compare>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "polyhedral/ir.h"
@@ -28,6 +29,16 @@ struct AccessPair {
   bool is_dependence = true;  ///< The first writes it. Two reads only suggest which indices go together.
 };
 
+/// A subscript that follows an index: it is `index * times / per`, plus one of the `offsets`.
+struct Pace {
+  int64_t times = 1;
+  int64_t per = 1;
+  Interval offsets{0, 0};
+};
+
+/// For such as `i`, `i / 4`, or `2 * i + r - 1` with a short `r`.
+[[nodiscard]] std::optional<Pace> pace_of(const Expr& subscript, const Expr& index);
+
 /// Puts dependences to isl's scheduler, and keeps the answers for problems that come again.
 ///
 /// The scheduler's time grows steeply with its problem, so it is given little. A loop is parallel if all
@@ -42,6 +53,9 @@ class Scheduler {
   /// The parallel loops that the statements of all `bands` can share, each along one index of every
   /// statement. A dependence runs from the write of a whole tensor, whose subscripts are indices. Suggestions
   /// count only between two bands that have no dependence, and the earlier ones win.
+  ///
+  /// The offsets of a `Pace` count for nothing here. Where they reach into other iterations, a loop is
+  /// parallel only if each of its tiles computes those elements again.
   [[nodiscard]] Band fuse(const std::vector<Band>& bands, const std::vector<AccessPair>& links);
 
   /// Between the points of two statements at which the `values` agree. All are stand-ins (stand_ins.h).

@@ -80,9 +80,17 @@ double cycles_of(const Work& work, int64_t lanes) {
 double operations_of(const Expr& node) {
   constexpr double kOnIndices = 0.25;
   if (node->type == Type::boolean || node->type == Type::int64) return kOnIndices;
+  if (is_apply(node, Op::roots)) return 0;
+  if (is_apply(node, Op::clamp_unit)) return 2;
   return is_apply(node, Op::word_product) || is_apply(node, Op::pack_bfloat16)
              ? 1
              : info_of(node->op).instructions;
+}
+
+/// Such a `select` becomes the mask of a load, and most of its condition is settled outside the loop.
+bool is_padded_read(const Expr& node) {
+  return is_apply(node, Op::select) && node->operands[1]->kind == Kind::read &&
+         node->operands[2]->kind == Kind::constant && dsl::collect({node->operands[0]}, Kind::read).empty();
 }
 
 /// Only such a stride lets a vector be loaded by whole registers.
@@ -116,6 +124,7 @@ class WorkCounter {
       return add_terms(node, repeats * static_cast<double>(point_count(node)),
                        loops.empty() ? loops : joined(loops, bound_variables(node)));
     if (node->kind == Kind::apply) add_operations(node, repeats, operations_of(node));
+    if (is_padded_read(node)) return add(node->operands[1], repeats, loops);
     for (const Expr& operand : node->operands) add(operand, repeats, loops);
   }
 

@@ -86,11 +86,12 @@ class ShareFinder {
 
   void add_tile(size_t nest) {
     for (size_t a = 0; a < tasks_.axes.size(); ++a) {
-      const Expr& index = tasks_.axes[a].indices[nest].variable;
+      const Axis::Index& own = tasks_.axes[a].indices[nest];
       const Extent tile = tasks_.axes[a].tile_in(nest);
       const Expr first = times(tile_numbers_[a], tile);
-      if (tile != extent_of(index))
-        shares_[nest].spans.emplace_back(index, intersection({first, plus(first, tile)}, whole_span(index)));
+      const Span span{plus(first, -own.before), plus(first, tile + own.after)};
+      if (tile != extent_of(own.variable))
+        shares_[nest].spans.emplace_back(own.variable, intersection(span, whole_span(own.variable)));
     }
   }
 

@@ -39,8 +39,60 @@ int64_t widened_unit(const Axis& axis, const Axis::Index& index, int64_t unit) {
                                             : dsl::element_count({axis.unit / std::gcd(axis.unit, own), own});
 }
 
+/// Sets the halos of an axis.
+class HaloFinder {
+ public:
+  HaloFinder(const Flow& flow, const std::vector<const Nest*>& nests, const std::set<TensorId>& local)
+      : nests_(nests) {
+    std::map<TensorId, size_t> writers;
+    for (size_t n = 0; n < nests.size(); ++n) {
+      for (const Expr& read : writers.empty() ? std::vector<Expr>{} : reads_in(flow, *nests[n])) {
+        if (writers.contains(read->id)) reads_.push_back({writers.at(read->id), n, read});
+      }
+      for (const Write& write : nests[n]->writes) writers[write.tensor] = n;
+      is_local_.push_back(std::ranges::all_of(
+          nests[n]->writes, [&](const Write& write) { return local.contains(write.tensor); }));
+    }
+    std::ranges::reverse(reads_);
+  }
+
+  /// Whether tasks may compute only some of the nest's points, and some twice.
+  [[nodiscard]] bool is_local(size_t nest) const { return is_local_[nest]; }
+
+  /// False if a task would need what another one stores.
+  [[nodiscard]] bool add_halos(Axis& axis) const {
+    return std::ranges::all_of(reads_, [&](const Read& one) {
+      const Axis::Index& reader = axis.indices[one.reader];
+      Axis::Index& writer = axis.indices[one.writer];
+      const auto pace = polyhedral::pace_of(one.read->operands[writer.variable->id], reader.variable);
+      if (!pace || reader.times * pace->times * writer.per != writer.times * pace->per * reader.per)
+        return false;
+      const int64_t unit = unit_of(*nests_[one.writer], writer.variable);
+      const auto widen = [&](int64_t& halo, int64_t of_reader, int64_t beyond) {
+        halo = dsl::round_up(std::max(halo, dsl::ceil_quotient(of_reader * pace->times, pace->per) + beyond),
+                             unit);
+      };
+      widen(writer.before, reader.before, -pace->offsets.min);
+      widen(writer.after, reader.after, pace->offsets.max + 1 - pace->times);
+      return is_local(one.writer) || writer.before + writer.after == 0;
+    });
+  }
+
+ private:
+  struct Read {
+    size_t writer = 0;
+    size_t reader = 0;
+    Expr read;
+  };
+
+  const std::vector<const Nest*>& nests_;
+  std::vector<Read> reads_;     ///< Those of the last nest first.
+  std::vector<bool> is_local_;  ///< Per nest.
+};
+
 /// The loops of `band` that are worth cutting, in the order of the last nest. Those in turn come first.
-std::vector<Axis> axes_of(const std::vector<const Nest*>& nests, const polyhedral::Band& band) {
+std::vector<Axis> axes_of(const std::vector<const Nest*>& nests, const polyhedral::Band& band,
+                          const HaloFinder& halos) {
   std::vector<Axis> axes;
   for (const Expr& index : nests.back()->indices) {
     const auto loop =
@@ -56,9 +108,11 @@ std::vector<Axis> axes_of(const std::vector<const Nest*>& nests, const polyhedra
       axis.indices.push_back({variable, grain / common, last_grain / common});
       axis.unit = widened_unit(axis, axis.indices.back(), unit_of(nest, variable));
       covers_all =
-          covers_all && ceil_quotient(extent_of(variable), grain) == ceil_quotient(axis.extent, last_grain);
+          covers_all && (halos.is_local(axis.indices.size() - 1) ||
+                         ceil_quotient(extent_of(variable), grain) == ceil_quotient(axis.extent, last_grain));
     }
-    if (covers_all && (is_in_turn || axis.unit < axis.extent.typical())) axes.push_back(std::move(axis));
+    if (covers_all && (is_in_turn || axis.unit < axis.extent.typical()) && halos.add_halos(axis))
+      axes.push_back(std::move(axis));
   }
   std::ranges::stable_sort(axes, std::greater(), &Axis::is_in_turn);
   return axes;
@@ -147,7 +201,11 @@ class TaskTimer {
 
   [[nodiscard]] int64_t extent_in_task(size_t nest, const Expr& variable) const {
     for (const Axis& axis : tasks_.axes) {
-      if (axis.indices[nest].variable == variable) return axis.tile_in(nest).typical();
+      if (axis.indices[nest].variable != variable) continue;
+      // The first tile and the last have a halo on one side only.
+      const int64_t reach = axis.reach_in(nest).typical();
+      return reach -
+             (reach - axis.tile_in(nest).typical()) / dsl::ceil_quotient(axis.extent.typical(), axis.tile);
     }
     const Nest& own = *tasks_.nests[nest];
     const bool is_reduced = own.reduction && std::ranges::count(own.reduction->operands, variable) > 0;
@@ -296,6 +354,12 @@ Extent Axis::tile_in(size_t nest) const {
   return is_cut() ? std::min(tile * index.times / index.per, whole.most()) : whole;
 }
 
+Extent Axis::reach_in(size_t nest) const {
+  const Index& index = indices[nest];
+  if (!is_cut()) return tile_in(nest);
+  return std::min(tile_in(nest).most() + index.before + index.after, extent_of(index.variable).most());
+}
+
 Extent Tasks::rounds() const {
   Extent all = 1;
   for (const Axis& axis : axes) all *= axis.is_in_turn ? axis.extent : 1;
@@ -312,14 +376,15 @@ Extents Tasks::tile_of(const Flow& flow, TensorId tensor) const {
   Extents shape = flow.tensors[tensor].shape;
   for (size_t n = 0; n < nests.size(); ++n) {
     if (std::ranges::count(nests[n]->writes, tensor, &Write::tensor) == 0) continue;
-    for (const Axis& axis : axes) shape[axis.indices[n].variable->id] = axis.tile_in(n);
+    for (const Axis& axis : axes) shape[axis.indices[n].variable->id] = axis.reach_in(n);
   }
   return shape;
 }
 
 std::optional<Tasks> plan_tasks(const Context& context, const std::vector<const Nest*>& nests,
                                 const polyhedral::Band& band, std::set<TensorId> local) {
-  return with_best_tiles(context, {nests, axes_of(nests, band), std::move(local)});
+  std::vector<Axis> axes = axes_of(nests, band, HaloFinder(context.flow, nests, local));
+  return with_best_tiles(context, {nests, std::move(axes), std::move(local)});
 }
 
 void pick_tiles(Context& context, Tasks& tasks) {

@@ -7,8 +7,9 @@
 #include "schedule/cpu/nest.h"
 
 // The nests of a kernel have a *band* from isl's scheduler: loops in whose iterations each reads only what
-// the others write in the same one. A *task* runs all of them on one tile of the band, so what passes between
-// them stays in one core's cache, and no task waits for another.
+// the others write in the same one, or close to it. A *task* runs all of them on one tile of the band, so
+// what passes between them stays in one core's cache. What a window reads past the tile is a *halo*, which
+// the task computes too, so no task waits for another.
 namespace tc::schedule::cpu {
 
 /// How much of the last cache a core can count on, in multiples of its second cache.
@@ -21,8 +22,8 @@ struct Axis {
     Expr variable;
     int64_t times = 1;
     int64_t per = 1;
-
-    bool operator==(const Index&) const = default;
+    int64_t before = 0;  ///< The halo. Only a nest that writes nothing but local tensors has one.
+    int64_t after = 0;
   };
   std::vector<Index> indices;  ///< Per nest.
   Extent extent = 1;
@@ -34,6 +35,8 @@ struct Axis {
   [[nodiscard]] Extent tile_count() const { return is_cut() ? ceil_quotient(extent, tile) : 1; }
   /// Along the index of that nest.
   [[nodiscard]] Extent tile_in(size_t nest) const;
+  /// The same with the halo.
+  [[nodiscard]] Extent reach_in(size_t nest) const;
 };
 
 /// The work of one kernel.

@@ -186,6 +186,35 @@ TEST(Tasks, FollowIndicesThatAreScaled) {
   EXPECT_TRUE(matches_for_each_choice(kCpu, pooled, "tile"));
 }
 
+constexpr const char* kTwoWindows = R"(def f(float(H,W) X) -> (O) {
+  A(h,w) +=! X(h+r,w+s) where r in 0:5, s in 0:4
+  B(h,w) +=! pad(A(h+r-3,w+s-1), 0) where r in 0:6, s in 0:3, h in 0:H-4, w in 0:W-4
+  O(h,w) max=! B(2*h+a,2*w+b) where a in 0:5, b in 0:4
+})";
+
+TEST(Halos, KeepChainsOfWindowsOutOfMemory) {
+  EXPECT_EQ(plan_for_cpu({kTwoWindows, {{4000, 1000}}}).temporary_bytes.typical(), 0);
+}
+
+TEST(Halos, HoldWhatWindowsReadPastATile) {
+  Options tiles{{"s1.fuse", 1}, {"s2.fuse", 1}, {"s3.tile0", 3}, {"s3.tile1", 32}};
+  for (const std::string scope : {"s1", "s2", "s3"})
+    tiles.insert({{scope + ".along", 1}, {scope + ".unroll", 1}});
+  const Example windows{kTwoWindows, {{70, 150}}, tiles};
+  EXPECT_EQ(plan_for_cpu(windows).temporary_bytes.typical(), 0);
+  EXPECT_TRUE(matches_as_sizes_change(kCpu, windows, {{{101, 150}}, {{66, 150}}}));
+}
+
+TEST(Halos, AreNotTakenFromAnOutput) {
+  const Example both{R"(def f(float(H,W) X) -> (A, O) {
+    A(h,w) +=! X(h,w+s) where s in 0:20
+    O(h,w) +=! pad(A(h+r-9,w), 0) where r in 0:19, h in 0:H
+  })",
+                     {{70, 300}},
+                     {{"s1.fuse", 1}}};
+  EXPECT_TRUE(matches_for_each_choice(kCpu, both, "tile"));
+}
+
 TEST(Masks, SkipTermsAndTheirScores) {
   for (const std::string condition : {"j <= i", "!(j > i || i - j > 40)", "j >= i + 100"}) {
     const Example masked{attention(condition),
@@ -203,6 +232,14 @@ TEST(Masks, BoundTheLoopsOfAReduction) {
       {{67, 67}, {67}}};
   for (const int64_t along : {-1, 0, 1})
     EXPECT_TRUE(matches_reference(kCpu, {sums.source, sums.inputs, {{"s2.along", along}}}));
+}
+
+TEST(Invariants, LeaveLoopsThatMayHaveNoTrip) {
+  const Example scaled{R"(def f(float(N,N) X, float(N) S) -> (O) {
+    O(i) +=! j < i - 20 ? exp(X(i,j) * rsqrt(S(i) + 1)) : 0
+  })",
+                       {{67, 67}, {67}}};
+  EXPECT_TRUE(matches_for_each_choice(kCpu, scaled, ".along"));
 }
 
 TEST(Additions, RunInVectors) {
@@ -279,6 +316,17 @@ TEST(Pieces, KeepALongSumAccurate) {
   for (const std::string value : {"O(n) +=! X(m,n)", "O(m) max=! X(m,n)"})
     EXPECT_TRUE(matches_reference(
         kCpu, {"def f(float(M,N) X) -> (O) { " + value + " }", {{131, 101}}, {{"s1.pieces", 3}}}));
+}
+
+// In one level, 60,000 such terms are wrong by 5e-4.
+TEST(Pieces, AddInTwoLevels) {
+  constexpr int64_t kRows = 60'000;
+  const Tensor tenths = Tensor::from(std::vector<float>(kRows * 3, 0.1F), {kRows, 3});
+  for (const int64_t along : {-1, 0}) {
+    const Example sums{
+        "def f(float(M,N) X) -> (O) { O(n) +=! X(m,n) }", {tenths}, {{"s1.pieces", 1}, {"s1.along", along}}};
+    EXPECT_THAT(values_of(run(kCpu, sums).front()), Each(testing::DoubleNear(6000, 0.06)));
+  }
 }
 
 TEST(Pieces, MergeTuples) {
