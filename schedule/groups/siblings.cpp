@@ -50,6 +50,11 @@ bool can_take_from(const Context& context, const Stage& sibling, const Stage& st
 
 }  // namespace
 
+void take_from(Stage& reader, Stage sibling) {
+  if (dsl::is_floating(sibling.value->type)) sibling.value = rounded(sibling.value);
+  inline_into(reader, sibling);
+}
+
 std::vector<Group> join_siblings(Context& context, std::vector<Group> singles,
                                  bool (*may_join)(const Stage&)) {
   std::vector<Group> groups;
@@ -86,10 +91,7 @@ std::vector<Group> join_siblings(Context& context, std::vector<Group> singles,
       groups.push_back(std::move(single));
     } else {
       Stage joining = stage;
-      for (Stage other : groups[position].stages) {
-        if (dsl::is_floating(other.value->type)) other.value = rounded(other.value);
-        inline_into(joining, other);
-      }
+      for (const Stage& other : groups[position].stages) take_from(joining, other);
       groups[position].stages.push_back(std::move(joining));
     }
   }

@@ -13,4 +13,7 @@ namespace tc::schedule {
 [[nodiscard]] std::vector<Group> join_siblings(Context& context, std::vector<Group> singles,
                                                bool (*may_join)(const Stage&) = is_map);
 
+/// Has `reader` compute what it reads of `sibling`, a stage of the same kernel, with the bits that it stores.
+void take_from(Stage& reader, Stage sibling);
+
 }  // namespace tc::schedule

@@ -91,6 +91,53 @@ TEST_P(Direct, SumsColumnsInThePassOverTheRows) {
   }
 }
 
+TEST_P(Direct, SharesTheCostlyTermsOfSlidingWindows) {
+  const char* source = R"(def f(float(B,N,C) X, float(W,C) F, float(B,N,C) dO) -> (dX, dF) {
+    A(b,n,c) +=! pad(X(b,n+w-2,c), 0) * F(w,c) where n in 0:N
+    dA(b,n,c) = dO(b,n,c) * tanh(A(b,n,c))
+    dX(b,n,c) +=! pad(dA(b,n-w+2,c), 0) * F(w,c) where n in 0:N
+    dF(w,c) +=! dA(b,n,c) * pad(X(b,n+w-2,c), 0) where w in 0:W })";
+  const auto inputs = [](const Shape& shape) { return std::vector<Input>{shape, {3, shape.back()}, shape}; };
+  const auto tiled = [&](const Shape& shape) {
+    const Example example = with("ride", with("inline", with("stream", {source, inputs(shape)}, 0)));
+    EXPECT_THAT(plan_of(example).steps.front().description,
+                testing::HasSubstr("tiled along dimension 1, with"));
+    return example;
+  };
+  EXPECT_TRUE(matches_reference(GetParam(), tiled({1, 48, 301})));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), tiled({3, 77, 18}), {inputs({2, 69, 18})}));
+}
+
+TEST_P(Direct, SumsTheColumnsOfEachHeadInThePassOverItsRows) {
+  const char* source = R"(def f(float(R,H,C) X, float(R,H,C) dO) -> (dGain, dX) {
+    dGain(h,c) +=! dO(r,h,c) * X(r,h,c)
+    Along(r,h) +=! dO(r,h,c) * X(r,h,c)
+    dX(r,h,c) = dO(r,h,c) - Along(r,h) * X(r,h,c) })";
+  const auto inputs = [](int64_t rows) { return std::vector<Input>(2, Shape{rows, 3, 20}); };
+  const Example example = with("ride", {source, inputs(2901)});
+  EXPECT_THAT(plan_of(example).steps.front().description, testing::HasSubstr("column sums"));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {inputs(2750), inputs(3333)}));
+}
+
+TEST_P(Direct, ReducesRowsInThePassThatScalesThem) {
+  const char* source = R"(def f(half(R,C) X, float(R,C) Y, float(R) Scale) -> (half Z, Next) {
+    Z(r,c) = X(r,c) / Scale(r)
+    Along(r) +=! Z(r,c) * Y(r,c)
+    Next(r) = Along(r) - pad(Along(r-1), 0) + pad(Along(r+1), 0) })";
+  const Example example = with("ride", with("inline", {source, {{70, 36}, {70, 36}, {70}}}, 0));
+  EXPECT_THAT(plan_of(example).steps, SizeIs(2));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Direct, TotalsWeightsInThePassThatAppliesThem) {
+  const char* source = R"(def f(float(N) X, float(M) Y, float(M,D) V) -> (Mass, Mixed) {
+    Mass(i) +=! exp(tanh(X(i) * Y(j)))
+    Mixed(i,d) +=! exp(tanh(X(i) * Y(j))) * V(j,d) })";
+  const Example example{source, {{37}, {150}, {150, 3}}};
+  EXPECT_THAT(plan_of(example).steps.front().description, testing::ContainsRegex("Mixed[^ ]*, Mass"));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "y_index"));
+}
+
 TEST_P(Direct, FinishesAColumnSumBeforeAnotherReadsIt) {
   const Example example{R"(def f(float(N,D) X) -> (Y, Mean, Deviation) {
     Y(n,d) = tanh(X(n,d))

@@ -11,6 +11,7 @@
 #include "transform/analysis/rows.h"
 #include "transform/analysis/traffic.h"
 #include "transform/analysis/versions.h"
+#include "transform/fusion/windows.h"
 #include "transform/numerics/one_value.h"
 
 namespace tc::transform {
@@ -49,19 +50,27 @@ std::vector<Expr> enclosing_reductions(const Use& use) {
   return reductions;
 }
 
+/// Reductions over the same variables stand side by side, and share one loop.
 double enclosing_points(const Use& use) {
   double points = 1;
-  for (const Expr& reduction : enclosing_reductions(use))
+  std::vector<std::vector<Expr>> loops;
+  for (const Expr& reduction : enclosing_reductions(use)) {
+    if (std::ranges::count(loops, bound_variables(reduction)) > 0) continue;
+    loops.push_back(bound_variables(reduction));
     points *= static_cast<double>(point_count(reduction));
+  }
   return points;
 }
 
 double evaluations(const Use& use) { return points_of(use.reader->indices) * enclosing_points(use); }
 
-/// As `evaluations`, but a reduction that a team of threads shares counts once for all its elements.
-double shared_evaluations(const Use& use) {
+/// As `evaluations`, but a reduction that a team of threads shares counts once for all its elements,
+/// and so does a term that neighbouring windows share in a thread of a GPU.
+double shared_evaluations(const Target& target, const Use& use) {
   const std::vector<Expr> reductions = enclosing_reductions(use);
   if (reductions.empty() || !is_map(*use.reader)) return evaluations(use);
+  if (target.processor == nullptr && reductions.size() == 1 && sliding_index(*use.reader, use.read))
+    return points_of(use.reader->indices) * (1 + (enclosing_points(use) - 1) / kSlidingTile);
   const double shared = points_of(used_by(reductions.back(), use.reader->indices)) * enclosing_points(use);
   const bool is_row = shared == points_of(use.reader->indices);
   if (point_count(reductions.back()) <= kShortReduction) return is_row ? shared : evaluations(use);
@@ -207,7 +216,7 @@ class Inliner {
     if (reduces(producer, uses)) return judge_reduction(producer, principal_uses(uses));
     if (flow_.tensors[producer.tensor].slot) return {};
     double repeats = -points_of(producer.indices);
-    for (const Use& use : uses) repeats += shared_evaluations(use);
+    for (const Use& use : uses) repeats += shared_evaluations(context_.target, use);
     const double read_instructions = 2;
     const double extra_us = instructions_us(
         context_.target, repeats * (instruction_estimate({producer.value}) - read_instructions));

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <optional>
 
-#include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/tuples.h"
 #include "kernel/capacity.h"
+#include "schedule/groups/siblings.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
-#include "transform/fusion/inlining.h"
+#include "transform/fusion/windows.h"
 
 namespace tc::schedule {
 namespace {
@@ -20,6 +20,7 @@ namespace {
 constexpr int64_t kMostSums = kRegisters / 4;
 constexpr int64_t kMostSumsPerColumn = 8;
 constexpr int64_t kLeastColumns = 16;
+constexpr int64_t kMostHeads = 128;  ///< Each needs several teams.
 /// With less, a pass of its own finds its data in the cache, or the rows are too few to repay their pieces.
 constexpr int64_t kLeastElements = 1 << 22;
 constexpr int64_t kLeastRows = 2048;
@@ -50,7 +51,7 @@ std::optional<ColumnSum> seat_by(const Flow& flow, const Stage& host, const Expr
   if (read->id != element->id || !std::ranges::is_permutation(places, order) ||
       !std::ranges::is_permutation(own, all) ||
       !std::ranges::equal(own, places, {}, dsl::range_of, dsl::range_of) || count_of(others).varies() ||
-      count_of(others).most() > kMostSumsPerColumn || count_of(columns).typical() < kLeastColumns)
+      count_of(others).most() > kMostSumsPerColumn)
     return std::nullopt;
   ColumnSum sum{
       .stage = guest, .reduction = reduction, .columns = {order.end() - std::ssize(columns), order.end()}};
@@ -66,21 +67,46 @@ std::optional<ColumnSum> seat_by(const Flow& flow, const Stage& host, const Expr
   return sum;
 }
 
+/// Makes heads of the columns on which the host's reductions depend.
+void take_heads(const Group& host, ColumnSum& sum) {
+  for (const Stage& stage : host.stages) {
+    for (const Expr& reduction : long_reductions(stage)) {
+      while (!used_by(reduction, sum.columns).empty()) {
+        sum.heads.push_back(sum.columns.front());
+        sum.columns.erase(sum.columns.begin());
+      }
+    }
+  }
+}
+
 /// Its reductions must be those of whole rows, which each team works out once.
 bool has_room(const Group& host, const ColumnSums& others, const ColumnSum& sum) {
+  if (count_of(sum.heads).varies() || count_of(sum.heads).typical() > kMostHeads ||
+      count_of(sum.columns).typical() < kLeastColumns)
+    return false;
   int64_t terms = std::ssize(sum.terms);
   for (const ColumnSum& other : others) {
-    if (other.columns != sum.columns) return false;
+    if (other.columns != sum.columns || other.heads != sum.heads) return false;
     terms += std::ssize(other.terms);
   }
   const auto is_of_row = [&](const Expr& reduction) {
-    return used_by(reduction, sum.columns).empty() &&
-           point_count(reduction) <= count_of(sum.columns).typical();
+    return point_count(reduction) <= count_of(sum.columns).typical();
   };
-  return terms <= kMostSumsPerColumn && terms * capacity_for(count_of(sum.columns)) <= kMostSums &&
+  // The columns of a host that slides its windows may go to several blocks.
+  const Expr sliding = costly_sliding_index(host.stages);
+  const bool is_divided = sliding && std::ranges::count(sum.columns, sliding) == 0;
+  return terms <= kMostSumsPerColumn &&
+         (is_divided || terms * capacity_for(count_of(sum.columns)) <= kMostSums) &&
          std::ranges::all_of(host.stages, [&](const Stage& stage) {
            return std::ranges::all_of(long_reductions(stage), is_of_row);
          });
+}
+
+/// The variables of `read` that are no indices of `stage`.
+std::vector<Expr> bound_in(const Stage& stage, const Expr& read) {
+  std::vector<Expr> variables = dsl::collect({read}, Kind::variable);
+  std::erase_if(variables, [&](const Expr& one) { return std::ranges::count(stage.indices, one) > 0; });
+  return variables;
 }
 
 std::optional<ColumnSum> seat_in(const Flow& flow, const Group& host, const Stage& guest,
@@ -90,7 +116,12 @@ std::optional<ColumnSum> seat_in(const Flow& flow, const Group& host, const Stag
   for (const Stage& stage : host.stages) {
     if (stage.indices != first.indices) continue;
     elements.push_back(simplify(read_of(flow, stage.tensor, stage.indices)));
-    std::ranges::copy(dsl::collect({stage.value}, Kind::read), std::back_inserter(elements));
+    for (const Expr& read : dsl::collect({stage.value}, Kind::read)) {
+      // One place of a window may be the stage's own.
+      const std::vector<Expr> offsets =
+          sliding_index(stage, read) ? bound_in(stage, read) : std::vector<Expr>{};
+      std::ranges::copy(instances(read, offsets), std::back_inserter(elements));
+    }
   }
   for (const Expr& read : dsl::collect({reduction}, Kind::read)) {
     for (const Expr& element : elements) {
@@ -106,11 +137,10 @@ std::optional<ColumnSum> seat_in(const Flow& flow, const Group& host, const Stag
 bool take_from_host(const Flow& flow, const Group& host, ColumnSum& sum) {
   for (ColumnSum::Term& term : sum.terms) {
     Stage reader{host.stages.front().tensor, host.stages.front().indices, term.value};
-    for (Stage stage : host.stages) {
+    for (const Stage& stage : host.stages) {
       const auto is_own = [&](const Expr& read) { return is_elementwise(flow, reader, read); };
       if (!std::ranges::all_of(reads_of(reader, stage.tensor), is_own)) return false;
-      if (dsl::is_floating(stage.value->type)) stage.value = rounded(stage.value);
-      inline_into(reader, stage);
+      take_from(reader, stage);
     }
     term.value = reader.value;
   }
@@ -143,8 +173,8 @@ bool needs_later_sum(const std::vector<Group>& groups, const std::map<TensorId, 
 /// `guest` is the position of the group of `stage`.
 bool try_to_join(Context& context, const std::vector<Group>& groups, size_t guest, const Stage& stage,
                  std::map<TensorId, ColumnSums>& sums) {
-  const std::vector<Expr> reductions = dsl::collect({stage.value}, Kind::reduce);
-  if (reductions.size() != 1) return false;
+  const std::vector<Expr> reductions = free_reductions({stage.value});
+  if (reductions.size() != 1 || long_reductions(stage) != reductions) return false;
   const Expr& reduction = reductions.front();
   const int64_t rows = point_count(reduction);
   if (reduction->op != Op::add || !dsl::is_floating(reduction->type) || has_tuples(reduction) ||
@@ -153,13 +183,14 @@ bool try_to_join(Context& context, const std::vector<Group>& groups, size_t gues
   for (size_t host = 0; host < groups.size(); ++host) {
     if (host == guest || !is_plain(groups[host])) continue;
     std::optional<ColumnSum> sum = seat_in(context.flow, groups[host], stage, reduction);
+    if (sum) take_heads(groups[host], *sum);
     const TensorId first = groups[host].stages.front().tensor;
     if (!sum || !has_room(groups[host], sums.contains(first) ? sums.at(first) : ColumnSums{}, *sum) ||
         !can_move(groups, stage, guest, host) || needs_later_sum(groups, sums, stage, host) ||
         !take_from_host(context.flow, groups[host], *sum))
       continue;
-    if (!context.pick_flag(stage.tensor, "ride",
-                           rows >= kLeastRows && rows * count_of(sum->columns).typical() >= kLeastElements))
+    const int64_t elements = rows * (count_of(sum->heads) * count_of(sum->columns)).typical();
+    if (!context.pick_flag(stage.tensor, "ride", rows >= kLeastRows && elements >= kLeastElements))
       return false;
     sums[first].push_back(std::move(*sum));
     return true;

@@ -13,12 +13,15 @@ namespace tc::schedule {
 struct ColumnSum {
   struct Term {
     Expr value;                    ///< In terms of the host's indices.
-    std::vector<Expr> subscripts;  ///< Of the element of `stage` that it adds to, in terms of the columns.
+    std::vector<Expr> subscripts;  ///< Of the element of `stage` that it adds to, in terms of those below.
   };
 
   Stage stage;
   Expr reduction;
-  std::vector<Expr> columns;  ///< The host's indices that are not summed over.
+  /// The host's indices that are not summed over. Those before the columns tell its rows apart, as the heads
+  /// do in a norm of each head.
+  std::vector<Expr> heads;
+  std::vector<Expr> columns;
   std::vector<Term> terms;  ///< Several where the stage has a few elements for each column, as a filter has.
 };
 

@@ -25,11 +25,26 @@ using dsl::ceil_quotient;
 
 int64_t x_span(const DirectLayout& layout) { return layout.x_threads * layout.x_vector * layout.x_unroll; }
 int64_t y_span(const DirectLayout& layout) { return layout.y_threads * layout.y_tile; }
+/// Whether each team beside column sums takes a run of rows, or of tiles of them, to itself.
+bool takes_runs(const DirectLayout& layout) { return layout.heads > 1 || layout.team_blocks > 0; }
+
+Extent y_strips(const DirectLayout& layout) {
+  return layout.y ? ceil_quotient(extent_of(layout.y), layout.y_tile) : 1;
+}
+
+/// How many teams then take the rows of each head.
+Extent teams_per_head(const DirectLayout& layout) {
+  return ceil_quotient(count_of(layout.x) * y_strips(layout), layout.trips * layout.heads);
+}
+
 Extent x_blocks(const DirectLayout& layout) {
+  if (takes_runs(layout)) return ceil_quotient(teams_per_head(layout) * layout.heads, layout.x_threads);
   return ceil_quotient(count_of(layout.x), layout.trips * x_span(layout));
 }
 
+/// Or those of one team.
 Extent y_blocks(const DirectLayout& layout) {
+  if (layout.team_blocks > 0) return layout.team_blocks;
   return layout.y ? ceil_quotient(extent_of(layout.y), y_span(layout)) : 1;
 }
 
@@ -54,9 +69,13 @@ class DirectKernel {
         stages_(stages),
         layout_(layout),
         emitter_(flow, x_blocks(layout) * y_blocks(layout), static_cast<int>(layout.threads())),
-        lane_(floor_modulo(floor_divide(emitter_.thread(), layout.team.stride), layout.team.size)),
+        thread_(
+            dot({floor_modulo(emitter_.block(), std::max<int64_t>(1, layout.team_blocks)), emitter_.thread()},
+                {layout.threads(), 1})),
+        lane_(floor_modulo(floor_divide(thread_, layout.team.stride), layout.team.size)),
         walk_(emitter_, {layout.team, layout.team_vector, layout.unroll_limit}, lane_) {
-    emitter_.set_unroll_limit(layout.unroll_limit);
+    constexpr int64_t kAllWindows = 256;
+    emitter_.set_unroll_limit(layout.slides ? kAllWindows : layout.unroll_limit);
   }
 
   Part write() && {
@@ -79,16 +98,19 @@ class DirectKernel {
   Part write(const ColumnSums& sums, const std::vector<TensorId>& pieces) && {
     std::vector<Expr> terms;
     std::vector<Store> stores;
-    const Expr team =
-        plus(times(emitter_.block(), layout_.x_threads), floor_divide(emitter_.thread(), layout_.team.size));
+    const Expr piece = floor_divide(team_number(), layout_.heads);
+    const Expr has_piece =
+        takes_runs(layout_) ? in_range(piece, teams_per_head(layout_)) : dsl::make_boolean(true);
     for (size_t k = 0; k < sums.size(); ++k) {
       for (const ColumnSum::Term& term : sums[k].terms) {
         terms.push_back(term.value);
-        const Expr offset = emitter_.offset_of(pieces[k], joined(std::vector{team}, term.subscripts));
+        const std::vector<Expr> subscripts =
+            flattened(term.subscripts, sums[k].heads, floor_modulo(team_number(), layout_.heads));
+        const Expr offset = emitter_.offset_of(pieces[k], joined(std::vector{piece}, subscripts));
         for (const Position& column : at_own_columns(offset)) {
           stores.push_back({pieces[k], column.index,
                             emitter_.make_registers({identity(Op::add, term.value->type)}).front(),
-                            column.is_valid});
+                            all_of({has_piece, column.is_valid})});
         }
       }
     }
@@ -119,6 +141,18 @@ class DirectKernel {
     std::vector<Expr> in_row;  ///< Its row and column, while it is known to share the first with its vector.
   };
 
+  /// Among those of all blocks, with column sums.
+  [[nodiscard]] Expr team_number() const {
+    return plus(times(floor_divide(emitter_.block(), y_blocks(layout_)), layout_.x_threads),
+                floor_divide(thread_, layout_.team.size));
+  }
+
+  /// The row, or the tile of rows, that this team takes in a trip of its run.
+  [[nodiscard]] Expr row_of_run(const Expr& trip) const {
+    const Expr turn = plus(times(floor_divide(team_number(), layout_.heads), layout_.trips), trip);
+    return plus(times(turn, layout_.heads), floor_modulo(team_number(), layout_.heads));
+  }
+
   /// `expr` at each of this thread's points of the inner indices, and whether there is such a point.
   std::vector<Position> at_own_columns(const Expr& expr) {
     const Expr position = emitter_.placeholder(count_of(layout_.inner));
@@ -139,12 +173,15 @@ class DirectKernel {
   void add_row(const std::vector<Expr>& terms, const std::vector<Store>& sums) {
     std::vector<Expr> registers;
     std::vector<Expr> totals;
-    const std::vector<Expr> placed = at_tile(terms).front();
-    for (const Expr& term : placed) {
-      for (const Position& column : at_own_columns(term)) {
-        registers.push_back(sums[registers.size()].value);
-        const Expr total = compute(Op::add, {registers.back(), column.index});
-        totals.push_back(select(tile_.front().is_valid, total, registers.back()));
+    const std::vector<std::vector<Expr>> placed = at_tile(terms);
+    for (const Store& sum : sums) registers.push_back(sum.value);
+    totals = registers;
+    for (size_t k = 0; k < tile_.size(); ++k) {
+      for (auto total = totals.begin(); const Expr& term : placed[k]) {
+        for (const Position& column : at_own_columns(term)) {
+          *total = select(tile_[k].is_valid, compute(Op::add, {*total, column.index}), *total);
+          ++total;
+        }
       }
     }
     emitter_.assign(registers, totals);
@@ -241,24 +278,41 @@ class DirectKernel {
     return points;
   }
 
+  /// The points of tile number `strip` along `y`. The last moves back to end with `y` where it can, so that
+  /// its points stay neighbours, and stores only those that are its own.
+  std::vector<Position> points_of_strip(const Expr& strip) {
+    const Extent extent = layout_.y ? extent_of(layout_.y) : 1;
+    const int64_t tile = layout_.y_tile;
+    std::vector<Position> points;
+    if (extent.is_multiple_of(tile)) {
+      const Position own = emitter_.clamp(strip, y_strips(layout_));
+      for (int64_t k = 0; k < tile; ++k) points.push_back({plus(times(own.index, tile), k), own.is_valid});
+    } else if (layout_.staged.empty() && extent.least() >= tile) {
+      const Expr first = emitter_.clamp(times(strip, tile), extent - tile + 1).index;
+      for (int64_t k = 0; k < tile; ++k)
+        points.push_back({plus(first, k), at_most(times(strip, tile), plus(first, k))});
+    } else {
+      for (int64_t k = 0; k < tile; ++k)
+        points.push_back(emitter_.clamp(plus(times(strip, tile), k), extent));
+    }
+    return points;
+  }
+
   void place_tile(const Expr& trip, Vectors vectors) {
     tile_.clear();
-    const Expr seat = layout_.team.stride == 1 ? floor_divide(emitter_.thread(), layout_.team.size)
-                                               : floor_modulo(emitter_.thread(), layout_.team.stride);
+    const Expr seat = layout_.team.stride == 1 ? floor_divide(thread_, layout_.team.size)
+                                               : floor_modulo(thread_, layout_.team.stride);
     const Expr x_thread = floor_modulo(seat, layout_.x_threads);
     const Expr x_block = plus(times(floor_divide(emitter_.block(), y_blocks(layout_)), layout_.trips), trip);
-    const Expr y_strip = plus(times(floor_modulo(emitter_.block(), y_blocks(layout_)), layout_.y_threads),
-                              floor_divide(seat, layout_.x_threads));
-    std::vector<Position> ys;
-    const Extent y_extent = layout_.y ? extent_of(layout_.y) : 1;
-    const bool is_whole = y_extent.is_multiple_of(layout_.y_tile);
-    const Position strip = emitter_.clamp(y_strip, ceil_quotient(y_extent, layout_.y_tile));
-    for (int64_t k = 0; k < layout_.y_tile; ++k) {
-      const Expr index = plus(times(is_whole ? strip.index : y_strip, layout_.y_tile), k);
-      ys.push_back(is_whole ? Position{index, strip.is_valid} : emitter_.clamp(index, y_extent));
-    }
+    const Expr row = takes_runs(layout_) ? emitter_.declare(row_of_run(trip)) : nullptr;
+    const std::vector<Position> ys = points_of_strip(
+        row ? emitter_.declare(floor_modulo(row, y_strips(layout_)))
+            : plus(times(floor_modulo(emitter_.block(), y_blocks(layout_)), layout_.y_threads),
+                   floor_divide(seat, layout_.x_threads)));
     for (int64_t u = 0; u < layout_.x_unroll; ++u) {
-      const Expr piece = plus(times(plus(times(x_block, layout_.x_unroll), u), layout_.x_threads), x_thread);
+      const Expr piece =
+          row ? floor_divide(row, y_strips(layout_))
+              : plus(times(plus(times(x_block, layout_.x_unroll), u), layout_.x_threads), x_thread);
       const std::vector<Position> xs = points_of_vector(piece, vectors);
       for (int64_t k = 0; k < layout_.y_tile; ++k) {
         for (int64_t v = 0; v < layout_.x_vector; ++v) {
@@ -423,6 +477,7 @@ class DirectKernel {
   const std::vector<Stage>& stages_;
   const DirectLayout& layout_;
   Emitter emitter_;
+  Expr thread_;  ///< Counts on through the blocks of a team.
   Expr lane_;
   TeamWalk walk_;
   std::vector<Point> tile_;
@@ -495,12 +550,14 @@ Parts map_direct(Context& context, const std::vector<Stage>& stages) {
 }
 
 Parts map_with_column_sums(Context& context, const std::vector<Stage>& stages, const ColumnSums& sums) {
-  const DirectLayout layout = choose_layout_for_sums(context, stages, sums);
+  DirectLayout layout = choose_layout_for_sums(context, stages, sums);
+  layout.heads = count_of(sums.front().heads).pinned();
   std::vector<TensorId> tensors;
   std::vector<Stage> merging;
   for (const ColumnSum& sum : sums) {
-    const Pieces pieces = make_pieces(context, sum.stage, "pieces", members_of(sum.reduction),
-                                      x_blocks(layout) * layout.x_threads);
+    const Pieces pieces =
+        make_pieces(context, sum.stage, "pieces", members_of(sum.reduction),
+                    takes_runs(layout) ? teams_per_head(layout) : x_blocks(layout) * layout.x_threads);
     tensors.push_back(pieces.tensors.front());
     merging.emplace_back(sum.stage).value =
         replace({sum.stage.value}, {sum.reduction}, pieces.totals).front();

@@ -12,6 +12,7 @@
 #include "schedule/cost/occupancy.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
+#include "transform/fusion/windows.h"
 
 namespace tc::schedule {
 namespace {
@@ -46,7 +47,8 @@ class LayoutChooser {
   LayoutChooser(Context& context, const std::vector<Stage>& stages)
       : context_(context),
         tensor_(stages.front().tensor),
-        write_(access_of(context.flow, tensor_, stages.front().indices)) {
+        write_(access_of(context.flow, tensor_, stages.front().indices)),
+        sliding_(costly_sliding_index(stages)) {
     for (const Stage& stage : stages) values_.push_back(stage.value);
     reads_ = reads_by_size(context.flow, values_);
     dsl::visit(values_, [&](const Expr& node) { nodes_ += node->type == Type::int64 ? 0 : 1; });
@@ -251,10 +253,13 @@ class LayoutChooser {
     const std::optional<size_t> transposed = lanes_reduce ? std::nullopt : transposed_index();
     const bool is_plentiful = typical_count(layout_.x) * (lanes_reduce ? kWarp : 1) >= 8 * wanted_threads();
     const std::optional<size_t> sharing = sharing_index();
-    const std::optional<size_t> suggested = transposed     ? transposed
-                                            : sharing      ? sharing
-                                            : is_plentiful ? reusing_index()
-                                                           : std::nullopt;
+    std::optional<size_t> suggested = transposed     ? transposed
+                                      : sharing      ? sharing
+                                      : is_plentiful ? reusing_index()
+                                                     : std::nullopt;
+    if (const auto sliding = std::ranges::find(layout_.x, sliding_);
+        is_plentiful && !transposed && sliding < layout_.x.end() - 1)
+      suggested = sliding - layout_.x.begin();
     std::vector<int64_t> candidates(layout_.x.size() + (sharing ? 1 : 0));
     std::iota(candidates.begin(), candidates.end(), 0);
     const int64_t chosen =
@@ -266,9 +271,11 @@ class LayoutChooser {
     if (!layout_.staged.empty()) return;
     const int64_t extent = typical_extent(layout_.y);
     const int64_t tile = transposed ? std::min<int64_t>(8, kVectorBytes / reads_.front().element_bytes) : 4;
+    layout_.slides = layout_.y == sliding_;
     layout_.y_tile = pick("y_tile",
-                          std::min({tile, extent == 3 ? extent : power_below(extent),
-                                    std::max<int64_t>(1, affordable_tile() / 4)}),
+                          layout_.slides ? kSlidingTile
+                                         : std::min({tile, extent == 3 ? extent : power_below(extent),
+                                                     std::max<int64_t>(1, affordable_tile() / 4)}),
                           1, std::min<int64_t>(16, extent));
     const int64_t most_threads = std::min(kWarp, power_above(ceil_quotient(extent, layout_.y_tile)));
     layout_.y_threads =
@@ -295,7 +302,8 @@ class LayoutChooser {
     const std::optional<Access> read = reduced_read();
     const int64_t run = read ? contiguous_run(*read, bound_variables(largest_)) : 1;
     // A short row's team fills one sector, so half the vector leaves a thread half the values to hold.
-    const bool is_crowded = !layout_.inner.empty() && nodes_ > 64 && points_ > 64 && points_ <= 128;
+    const bool holds_much = nodes_ > 64 || (read && large_read_bytes() > read->element_bytes);
+    const bool is_crowded = !layout_.inner.empty() && holds_much && points_ > 64 && points_ <= 128;
     const int64_t vector =
         read ? dividing_power(run_divisor(*read, bound_variables(largest_)),
                               std::min<int64_t>(is_crowded ? 4 : 8, kVectorBytes / read->element_bytes))
@@ -359,9 +367,12 @@ class LayoutChooser {
     layout_.x_unroll =
         pick("x_unroll", power_below(unroll), 1, std::min<int64_t>(8, extent / layout_.x_vector));
     int64_t team = 1;
-    // The threads that load one row should span a cache line.
+    // The threads that load one row should span a cache line, and more where the card stays busy all the
+    // same.
+    const bool is_wide =
+        is_long && layout_.inner.empty() && pieces * (kMostThreads / kWarp) >= wanted_threads();
     const int64_t row_threads =
-        std::min(std::max<int64_t>(8, kWarp / layout_.x_vector),
+        std::min(is_wide ? kWarp : std::max<int64_t>(8, kWarp / layout_.x_vector),
                  power_above((read ? std::max(row, nearby_points(*read)) : row) / layout_.x_vector));
     const int64_t most_team = kMostThreads / 2 / std::max(layout_.y_threads, row_threads);
     while (is_long && team < most_team && team * 8 <= points_ && pieces * team < wanted_threads()) team *= 2;
@@ -461,8 +472,13 @@ class LayoutChooser {
     const int64_t most =
         std::max(layout_.team_vector, std::min<int64_t>(128, kMostNodesPerThread / tile / nodes_));
     const bool fits = is_revisited() && per_thread * tile <= registers && per_thread <= most;
-    // The later members of a tuple come back to each value that a trip of the loop has loaded.
-    const int64_t in_flight = std::ranges::any_of(values_, has_tuples) ? 64 : 128;
+    // The later members of a tuple come back to each value that a trip of the loop has loaded. Several
+    // operands with an element for each term share the registers.
+    const double terms = static_cast<double>(points_) * static_cast<double>(typical_count(layout_.x));
+    const auto is_by_term = [&](const Access& read) { return read.bytes >= terms * read.element_bytes; };
+    const bool is_crowded = std::ranges::any_of(values_, has_tuples) ||
+                            (points_ > 1 && std::ranges::count_if(reads_, is_by_term) > 1);
+    const int64_t in_flight = is_crowded ? 64 : 128;
     const int64_t usual = std::clamp<int64_t>(power_below(in_flight / tile), 4, 32);
     layout_.unroll_limit = pick("unroll", fits ? per_thread : std::min(usual, most), 1, most);
     if (!fits || layout_.splits > 1) return;
@@ -473,6 +489,7 @@ class LayoutChooser {
   Context& context_;
   TensorId tensor_;
   Access write_;
+  Expr sliding_;  ///< May be null.
   std::vector<Expr> values_;
   std::vector<Access> reads_;
   int64_t nodes_ = 1;
@@ -480,6 +497,30 @@ class LayoutChooser {
   int64_t points_ = 1;  ///< Of `largest_`.
   DirectLayout layout_;
 };
+
+/// Completes a layout for column sums whose host slides its windows along `index`. It reduces no rows, so a
+/// team needs no block to itself, and each thread has one short vector of a tall tile.
+DirectLayout with_sliding_tiles(Context& context, TensorId tensor, DirectLayout layout, const Expr& index) {
+  std::erase(layout.x, index);
+  layout.y = index;
+  layout.slides = true;
+  layout.y_tile = context.pick(tensor, "y_tile", 2 * kSlidingTile, powers_of_two(2, 4 * kSlidingTile));
+  layout.team_vector = context.pick(tensor, "team_vector", std::min<int64_t>(2, layout.team_vector),
+                                    powers_of_two(1, layout.team_vector));
+  const int64_t threads = context.pick(tensor, "threads", kUsualThreads / 2, {64, 128, 256});
+  const int64_t vectors = ceil_quotient(assume_capacity(count_of(layout.inner)), layout.team_vector);
+  layout.team_blocks = ceil_quotient(vectors, threads);
+  layout.team.size = std::min(power_above(vectors), layout.team_blocks * threads);
+  layout.x_threads = std::max<int64_t>(1, threads / layout.team.size);
+  layout.unroll_limit = layout.team_vector;
+  layout.resident_blocks =
+      context.pick(tensor, "resident_blocks", kMostThreads / 2 / threads, {1, 2, 3, 4, 5, 6, 8, 12, 16});
+  const int64_t teams =
+      layout.x_threads * layout.resident_blocks * context.target.multiprocessors / layout.team_blocks;
+  layout.trips = ceil_quotient(count_of(layout.x) * ceil_quotient(extent_of(index), layout.y_tile),
+                               std::max<int64_t>(1, teams));
+  return layout;
+}
 
 }  // namespace
 
@@ -512,6 +553,8 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
   const int64_t columns = assume_capacity(count_of(layout.inner));
   layout.team_vector =
       dividing_power(count_of(layout.inner), std::min<int64_t>(8, kVectorBytes / element_bytes));
+  if (const Expr index = costly_sliding_index(stages); std::ranges::count(layout.x, index) > 0)
+    return with_sliding_tiles(context, first.tensor, std::move(layout), index);
   const int64_t wanted_points = terms > 2 || layout.reductions.empty() ? layout.team_vector : 16;
   const auto team_for = [&](int64_t points) {
     return std::min(kMostThreads, power_above(ceil_quotient(columns, points)));

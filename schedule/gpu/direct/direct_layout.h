@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "kernel/team.h"
@@ -28,11 +29,18 @@ struct DirectLayout {
   Team team;
   int64_t team_vector = 1;  ///< Neighbouring points of a reduction per thread, where that divides it.
   int64_t unroll_limit = 32;
-  int64_t splits = 1;           ///< Into how many runs of blocks each long reduction is cut.
-  Extent trips = 1;             ///< How many rows each team takes in turn, beside column sums.
+  int64_t splits = 1;  ///< Into how many runs of blocks each long reduction is cut.
+  Extent trips = 1;    ///< How many rows each team takes in turn, beside column sums.
+  int64_t heads = 1;   ///< Those rows lie so many apart, if that is over 1: see `ColumnSum`.
+  /// The windows of the stages slide along `y`, and are all written out, so that its tile shares their terms.
+  bool slides = false;
+  /// Beside column sums, the trips then take tiles of `y`, and a team may be spread over so many blocks.
+  int64_t team_blocks = 0;
   int64_t resident_blocks = 0;  ///< As in `Part`.
 
-  [[nodiscard]] int64_t threads() const { return x_threads * y_threads * team.size; }
+  [[nodiscard]] int64_t threads() const {
+    return x_threads * y_threads * team.size / std::max<int64_t>(1, team_blocks);
+  }
 };
 
 /// The heuristic's layout, as far as the options leave it.
