@@ -45,6 +45,16 @@ class Infinities {
   std::unordered_map<Expr, bool> known_;
 };
 
+/// The sign joins a constant factor, if there is one, and so leaves a product that a sum can fuse.
+Expr negated(const Expr& value) {
+  if (!is_apply(value, Op::multiply) || !is_apply(value->operands[0], Op::multiply) ||
+      value->operands[0]->operands[1]->kind != Kind::constant)
+    return make_apply(Op::negate, {value});
+  const std::vector<Expr>& scaled = value->operands[0]->operands;
+  const Expr factor = make_constant(scaled[1]->type, -std::get<double>(scaled[1]->value));
+  return make_apply(Op::multiply, {make_apply(Op::multiply, {scaled[0], factor}), value->operands[1]});
+}
+
 /// `adjoint` times `slope`. Where a choice makes the slope 0, there is no gradient.
 std::optional<Adjoint> times(Adjoint adjoint, Expr slope, const NodeTest& is_infinite) {
   while (is_apply(slope, Op::select) &&
@@ -58,7 +68,7 @@ std::optional<Adjoint> times(Adjoint adjoint, Expr slope, const NodeTest& is_inf
   Expr& value = adjoint.value;
   if (value->type != held_type(slope->type)) value = make_cast(held_type(slope->type), value);
   if (is_number(slope, -1)) {
-    value = make_apply(Op::negate, {value});
+    value = negated(value);
   } else if (is_apply(slope, Op::divide) && is_number(slope->operands[0], 1)) {
     value = make_apply(Op::divide, {value, slope->operands[1]});
   } else if (!is_number(slope, 1)) {
@@ -124,10 +134,14 @@ std::vector<Reached> pull_back(const Expr& root, Adjoint seed, const NodeTest& v
     }
     const std::optional<std::vector<Expr>> slopes = partials_of(*node);
     if (!slopes) throw ProgramError(fmt::format("`{}` has no derivative", info_of((*node)->op).name));
-    for (size_t k = 0; k < slopes->size(); ++k) {
+    // The two parts of a square are one product, which a sum can then take in one instruction.
+    const bool is_square = is_apply(*node, Op::multiply) && (*node)->operands[0] == (*node)->operands[1];
+    Adjoint own = *adjoint;
+    if (is_square) own = *times(own, make_constant(held_type((*node)->type), 2.0), std::ref(infinities));
+    for (size_t k = is_square ? 1 : 0; k < slopes->size(); ++k) {
       const auto total = adjoints.find((*node)->operands[k]);
       if (total == adjoints.end()) continue;
-      if (const std::optional<Adjoint> part = times(*adjoint, (*slopes)[k], std::ref(infinities)))
+      if (const std::optional<Adjoint> part = times(own, (*slopes)[k], std::ref(infinities)))
         total->second = total->second ? plus(*total->second, *part) : *part;
     }
   }
