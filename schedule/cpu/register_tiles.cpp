@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 #include <set>
@@ -35,7 +36,7 @@ constexpr double kShuffledLoadCycles = 4;
 constexpr double kCyclesPerGatheredLane = 1.25;
 /// They are masked, and wait for masked loads. Measured on Zen 5, with a sparse matrix times a vector.
 constexpr double kSlowdownOfRaggedGathers = 4;
-constexpr double kTransposedCycles = 6;  ///< For each vector.
+constexpr double kScatteringPerGathering = 1.6;  ///< Measured on Zen 5.
 constexpr double kLatencyCycles = 4;
 constexpr double kRoundTripCycles = 8;  ///< From one value of a recurrence to the next.
 constexpr double kLoopCycles = 2;
@@ -44,6 +45,12 @@ constexpr double kCyclesAcrossLanes = 8;  ///< To reduce a vector.
 constexpr double kSlowdownPerRow = 0.005;
 /// Code must be compiled and fetched. This keeps the tiles of small nests small.
 constexpr double kCyclesPerInstructionOfCode = 16;
+
+/// For each vector. A round of shuffles halves what is left to do.
+double transposing_cycles(int64_t lanes) {
+  constexpr double kRoundCycles = 1.5;
+  return kRoundCycles * std::log2(static_cast<double>(lanes));
+}
 
 /// What some expressions cost at one point.
 struct Work {
@@ -106,6 +113,7 @@ class WorkCounter {
       : context_(context),
         lane_(tile.lane_variable()),
         row_(tile.row),
+        lanes_(tile.lanes),
         tables_(tables),
         transposed_(std::move(transposed)) {}
 
@@ -117,7 +125,7 @@ class WorkCounter {
     if (std::ranges::count(tables_, node, &Table::part) > 0) return add_load(node, repeats, kFarLoadCycles);
     if (std::ranges::count(transposed_, node) > 0) {
       add_operations(node, repeats, instruction_estimate({node}));
-      return add_load(node, repeats, kTransposedCycles);
+      return add_load(node, repeats, transposing_cycles(lanes_));
     }
     if (node->kind == Kind::read) return add_access(node, repeats);
     if (node->kind == Kind::reduce)
@@ -135,11 +143,11 @@ class WorkCounter {
     add(body, repeats, loops);
   }
 
-  void add_access(const Expr& read, double repeats) {
+  void add_access(const Expr& read, double repeats, bool is_store = false) {
     const int64_t stride = lane_ ? fixed_stride(context_.flow, read, lane_).value_or(Interval{}.max) : 0;
     if (stride == 2 || stride == -1) return add_load(read, repeats, kShuffledLoadCycles);
     if (stride != 0 && stride != 1) {
-      work_of(read).gathers += repeats;
+      work_of(read).gathers += repeats * (is_store ? kScatteringPerGathering : 1);
       work_of(read).instructions += repeats * kShortReduction;
       return;
     }
@@ -170,6 +178,7 @@ class WorkCounter {
   const Context& context_;
   Expr lane_;
   Expr row_;
+  int64_t lanes_;
   const std::vector<Table>& tables_;
   std::vector<Expr> transposed_;
   std::unordered_set<Expr> seen_;
@@ -285,9 +294,9 @@ class TileLister {
         parts_to_transpose(flow_, nest_, tile.along.back(), tile.row).empty())
       return;
     tile.transposes = true;
-    const auto [step, rest] = work_of(tile);
     for (; tile.lanes >= 4; tile.lanes /= 2) {
       tile.rows = tile.lanes;
+      const auto [step, rest] = work_of(tile);
       add_estimated(tile, step, rest);
     }
   }
@@ -337,7 +346,7 @@ class TileLister {
     }
     for (const Expr& expr : nest_.expressions()) rest.add(expr, 1);
     for (const Write& write : nest_.writes) {
-      if (write.tensor != kNoTensor) rest.add_access(target_of(flow_, write), 1);
+      if (write.tensor != kNoTensor) rest.add_access(target_of(flow_, write), 1, true);
     }
     return {step.work(), rest.work()};
   }
@@ -371,7 +380,7 @@ class TileLister {
       if (is_ragged) step.gathers *= kSlowdownOfRaggedGathers;
       Work rest = total_of(rest_work, reduces_lanes ? 1 : vectors, tile.rows);
       if (may_store_totals_ && !reduces_lanes)
-        rest.load_cycles += 3 * kTransposedCycles * std::exchange(rest.gathers, 0);
+        rest.load_cycles += 2 * transposing_cycles(most_lanes_) * std::exchange(rest.gathers, 0);
       const double step_cycles = nest_.reduction ? std::max(cycles_of(step, tile.lanes), kLatencyCycles) : 0;
       const double rest_cycles =
           reduces_lanes ? 0 : std::max(cycles_of(rest, tile.lanes) + kLoopCycles, least_cycles);
@@ -393,7 +402,7 @@ class TileLister {
             return std::abs(fixed_stride(flow_, read, table.variables.back()).value_or(3)) > 2;
           });
       tile.cycles += points_of(table.variables) / static_cast<double>(most_lanes_) *
-                     ((is_turned ? kTransposedCycles : 0) + 2 * kFarLoadCycles +
+                     ((is_turned ? transposing_cycles(most_lanes_) : 0) + 2 * kFarLoadCycles +
                       kOperationCycles * instruction_estimate({table.value}));
     }
     tiles_.push_back(std::move(tile));
