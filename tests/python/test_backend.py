@@ -95,6 +95,22 @@ def positions(x: torch.Tensor) -> Any:
     )
 
 
+def loops(x: torch.Tensor, y: torch.Tensor) -> Any:
+    padded = F.pad(x, (0, 0, 2, 0))
+    return (
+        sum((x[:, d, None] - y[:, d]) ** 2 for d in range(4)),
+        sum(padded[w : w + 3] * y[-1 - w] for w in range(3)).sin(),
+        x[:, -2:] + x[:, 1:3] + x[:, :2],
+        sum(x[:, d] for d in (0, 1, 3)),
+        sum(x[d] * d for d in range(3)),
+        sum(x[d] * y[0 if d < 2 else 1] for d in range(3)),
+        sum(x[d] @ y[d] for d in range(3)),
+        x[0].sin() + x[1].sin() + x[2].cos(),
+        x[0] + x[1] + y[2],
+        x + x + x,
+    )
+
+
 IDS, X, IMAGE = torch.tensor([2, 0, 2]), real(3, 4), real(2, 4, 5, 6)
 TIES = torch.tensor([[1, 3, 3, 0], [0, 0, -1, 0], [2, 2, 2, 2]]).double()
 SMALL = torch.tensor([-128, -7, 0, 7, 127], dtype=torch.int8)
@@ -204,6 +220,7 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
         X,
     ),
     "bits": (lambda n: (n & 5, ~n, n >> 1, n << 2, (n > 0) ^ (n < 7)), SMALL),
+    "loops": (loops, X, real(5, 4)),
     "in_place": (in_place, real(2, 3), real(2, 3)),
     "no_grad": (without_gradients, X),
 }
@@ -212,6 +229,20 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_values_gradients_and_strides_are_pytorchs(name: str) -> None:
     assert check(*PROGRAMS[name]).fallbacks == []
+
+
+def test_a_sum_that_python_has_unrolled_is_one_reduction() -> None:
+    (source,) = check(lambda x: sum((x[:, d, None] - x[:, 3 - d]).cos() for d in range(4)), X).sources
+    assert source.count("cos(") == 1
+
+
+def test_casts_to_16_bits_round_operands_and_keep_bytes() -> None:
+    def model(codes: torch.Tensor, x: torch.Tensor) -> Any:
+        narrow = x.detach()
+        return codes.bfloat16() - 100, (codes >> 4).half() - 8, narrow.bfloat16() @ narrow.T.bfloat16()
+
+    x = torch.tensor([[1 + 2**-10, -1], [1024, 1024]])
+    check(model, torch.arange(256, dtype=torch.uint8), x, device=None)
 
 
 def test_second_derivatives_are_right() -> None:
@@ -394,10 +425,11 @@ def test_it_has_a_name_and_compiles_kernels() -> None:
     assert tc.backend.sources
 
 
-def test_attention_that_is_written_out_has_a_fused_backward_pass() -> None:
+@pytest.mark.parametrize("softmax_type", [torch.bfloat16, torch.float32])
+def test_attention_that_is_written_out_has_a_fused_backward_pass(softmax_type: torch.dtype) -> None:
     def attention(q: torch.Tensor) -> torch.Tensor:
         scores = (q @ q.mT / 8).masked_fill(torch.ones(4096, 4096).triu(1).bool(), -INF)
-        return scores.softmax(-1) @ q
+        return scores.softmax(-1, softmax_type).to(q.dtype) @ q
 
     class Lowered(Exception):
         """Running it would take long."""
@@ -412,6 +444,7 @@ def test_attention_that_is_written_out_has_a_fused_backward_pass() -> None:
         )
     report = backend.explain("sm_90")
     assert report.count("skipping masked tiles") >= 2
+    assert "1 step, 0 bytes of temporaries" in report
     assert "(8,4096,4096)" not in report
 
 

@@ -23,6 +23,20 @@ Expr inside_padding(const Expr& node) {
   return select(padded->operands[0], rounded_to(*type, padded->operands[1]), padded->operands[2]);
 }
 
+/// Either 16-bit type holds a byte exactly. A factor keeps its cast, which admits it to the tensor cores.
+Expr with_bytes_unrounded(const Expr& node) {
+  if (!dsl::is_apply(node, Op::add) && !dsl::is_apply(node, Op::subtract)) return nullptr;
+  constexpr int64_t kLargestExact = 256;
+  std::vector<Expr> operands = node->operands;
+  for (Expr& operand : operands) {
+    const Expr whole = rounding_of(operand) ? operand->operands[0]->operands[0] : nullptr;
+    if (whole && is_whole(whole->type) && whole->bounds.min >= -kLargestExact &&
+        whole->bounds.max <= kLargestExact)
+      operand = cast(operand->type, whole);
+  }
+  return operands != node->operands ? rebuild(node, operands) : nullptr;
+}
+
 /// Per tensor, the types to which its reads are cast at once. A read that is used otherwise counts with its
 /// own.
 std::map<TensorId, std::set<Type>> types_of_use(const Flow& flow) {
@@ -44,7 +58,8 @@ std::map<TensorId, std::set<Type>> types_of_use(const Flow& flow) {
 
 void round_at_source(Flow& flow) {
   for (Stage& stage : flow.stages)
-    change_expressions(stage, [](const Expr& expr) { return rewrite(expr, inside_padding); });
+    change_expressions(
+        stage, [](const Expr& expr) { return rewrite(rewrite(expr, inside_padding), with_bytes_unrounded); });
   std::map<TensorId, std::set<Type>> types = types_of_use(flow);
   std::map<TensorId, Type> rounded;
   for (Stage& stage : flow.stages) {

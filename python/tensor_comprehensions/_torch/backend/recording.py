@@ -1,7 +1,7 @@
 """Finds the calls that stand behind some PyTorch code, by running it on tensors without data."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -55,10 +55,11 @@ class Call:
             and storage_of(tensors_in(self.result)[0]) == storage_of(operands[0])
         )
 
-    def lower(self, writer: Writer, value_of: Callable[[torch.Tensor], Value]) -> list[Value]:
-        """A value for each tensor of the result."""
+    def lower(self, writer: Writer, operands: Iterable[Value]) -> list[Value]:
+        """A value for each tensor of the result, from one for each of the `operands()`."""
+        given = iter(operands)
         arguments, settings = tree_map(
-            lambda leaf: value_of(leaf) if isinstance(leaf, torch.Tensor) else sized(leaf),
+            lambda leaf: next(given) if isinstance(leaf, torch.Tensor) else sized(leaf),
             (self.arguments, self.settings),
         )
         values = self.rule(writer, tree_map_only(torch.Tensor, Result, self.result), *arguments, **settings)
@@ -161,7 +162,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Tries the rule, which may refuse these arguments."""
         _check_tensors(call.operands(), tensors_in(call.result))
         writer = Writer()
-        call.lower(writer, lambda tensor: writer.input(Form.of(tensor)))
+        call.lower(writer, [writer.input(Form.of(tensor)) for tensor in call.operands()])
         call.depths, call.computes = writer.depths, writer.computes()
         call.reduces_rows = writer.reduces_rows
         call.statements = len(writer) - len(call.operands())

@@ -19,6 +19,7 @@ from ..tensors import TENSORS
 from .capture import Capture, Kind, Step
 from .constants import Constants
 from .recording import Call, tensors_in
+from .series import Origin, rolled_up
 from .sizes import evaluate, hint_of, hints_of
 from .values import Form, Value, memory_order
 from .writer import Writer
@@ -191,14 +192,19 @@ class Lowering:
             key for call in calls for key in {id(capture.owner_of(tensor)) for tensor in call.operands()}
         )
         for call in calls:
-            for tensor, value in zip(
-                tensors_in(call.result), call.lower(self._writer, self._value_of), strict=True
-            ):
+            for tensor, value in zip(tensors_in(call.result), self._lower(call), strict=True):
                 is_shared = readers[id(tensor)] > 1
                 self._values[id(tensor)] = (
                     self._writer.shared(value) if is_shared else dataclasses.replace(value, known=None)
                 )
                 self.made[id(tensor)] = tensor
+
+    def _lower(self, call: Call) -> list[Value]:
+        operands = [*map(self._value_of, call.operands())]
+        values = call.lower(self._writer, operands)
+        if len(values) > 1:
+            return [dataclasses.replace(value, origin=None) for value in values]
+        return [rolled_up(self._writer, dataclasses.replace(values[0], origin=Origin(call, operands)))]
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
         """A view is made anew each time, since its owner may have been written in between."""
@@ -210,10 +216,7 @@ class Lowering:
         value = self._constants.as_affine(tensor) if is_constant else None
         if value is None:
             call = self._capture.makers[id(tensor)]
-            values = dict(
-                zip(map(id, tensors_in(call.result)), call.lower(self._writer, self._value_of), strict=True)
-            )
-            value = values[id(tensor)]
+            value = self._lower(call)[[*map(id, tensors_in(call.result))].index(id(tensor))]
             if is_constant and value.dtype == torch.bool and "?" in self._writer.spelling(value):
                 value = self._constants.as_band(tensor) or value
         if is_constant:

@@ -103,6 +103,8 @@ class Value:
     known: Callable[..., Any] | None = None
     """If it depends on no input, this takes a function of its elements and of some extents, and then those
     extents. It gives that function's answer, or else None."""
+    origin: Any = None
+    """See `series.py`."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -125,11 +127,11 @@ class Value:
     def to(self, dtype: torch.dtype) -> "Value":
         if dtype == self.dtype:
             return self
+        # The language carries a byte in 32 bits, and must be told that 16 floating bits hold it exactly.
+        is_byte = self.dtype in (torch.uint8, torch.int8) and dtype in (torch.float16, torch.bfloat16)
+        template = f"{name_of(dtype)}({name_of(self.dtype)}({{}}))" if is_byte else f"{name_of(dtype)}({{}})"
         return Value(
-            self.form.but(dtype=dtype),
-            lambda indices: f"{name_of(dtype)}({self.at(indices)})",
-            None,
-            self.known,
+            self.form.but(dtype=dtype), lambda indices: template.format(self.at(indices)), None, self.known
         )
 
 

@@ -66,6 +66,14 @@ def _stored(name: str, form: Form, has_axis: bool = False) -> Value:
     return Value(form, at, name)
 
 
+def _is_short(form: Form, element: Element) -> bool:
+    return len(element(Space("i", form.factors).indices)) <= _LONGEST_ELEMENT
+
+
+def _expression(form: Form, element: Element) -> Value:
+    return Value(form, lambda indices: f"({element(indices)})")
+
+
 class Writer:
     def __init__(self) -> None:
         self._tensors: dict[str, _Tensor] = {}
@@ -148,9 +156,9 @@ class Writer:
         """As `define`, but other maps get its expression, so that a formula becomes one statement, as a
         person would write it. What depends on indices alone gets none, since a mask must be an expression."""
         with self._writing_out(True):
-            is_short = len(element(Space("i", form.factors).indices)) <= _LONGEST_ELEMENT
+            is_short = _is_short(form, element)
             if is_short and all(one.known for one in operands if isinstance(one, Value)):
-                return Value(form, lambda indices: f"({element(indices)})")
+                return _expression(form, element)
             stored = self.define(form, element)
 
         def at(indices: Indices) -> str:
@@ -166,6 +174,11 @@ class Writer:
                 return x.at(indices)
 
         return Value(x.form, at, x.name)
+
+    def written_out(self, x: Value, indices: Indices) -> str:
+        """An element of `x` as a map gets it."""
+        with self._writing_out(True):
+            return x.at(indices)
 
     @contextlib.contextmanager
     def _writing_out(self, is_on: bool) -> Iterator[None]:
@@ -256,3 +269,15 @@ class Writer:
                 statements = [f"{target} = scatter_{target}({', '.join(arguments)})"]
             body += statements
         return "".join([*helpers, self._definition(name, inputs, outputs, body, names)]), names.scalars
+
+
+class Expressions(Writer):
+    """Refuses whatever needs a statement. Its values may thus depend on the indices of their reader."""
+
+    def _add(self, *_: Any, **_settings: Any) -> Value:
+        raise Unsupported("a statement")
+
+    def map(self, form: Form, element: Element, operands: Sequence[object]) -> Value:
+        if not _is_short(form, element):
+            raise Unsupported("a long expression")
+        return _expression(form, element)

@@ -51,6 +51,8 @@ _TEMPLATES = {
     "special_erfcx": "erfcx({0})",
     "special_ndtri": "normcdfinv({0})",
 }
+_IN_RANGE = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_right_shift", "__rshift__"}
+"""Their results never need to wrap."""
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -72,7 +74,9 @@ def _by_template(name: str, writer: Writer, result: Result, *operands: Any) -> V
         return apply(writer, result, _ON_BOOL[name], *operands, dtype=torch.bool)
     if name in _ON_FLOATS:
         return apply(writer, result, _ON_FLOATS[name] if result.is_floating_point() else "{0}", *operands)
-    return apply(writer, result, _TEMPLATES[name], *operands)
+    return apply(
+        writer, result, _TEMPLATES[name], *operands, dtype=result.dtype if name in _IN_RANGE else None
+    )
 
 
 def _compare(sign: str, writer: Writer, result: Result, left: Any, right: Any) -> Value:
@@ -155,6 +159,7 @@ def fmod(writer: Writer, result: Result, left: Any, right: Any) -> Value:
 def power(writer: Writer, result: Result, base: Any, exponent: Any) -> Value:
     shorter = {1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}"}
     if result.is_floating_point():
+        shorter |= {2: "square({0})"}
         shorter |= {0.5: "sqrt({0})", -0.5: "rsqrt({0})", -1: "1 / {0}", -2: "1 / ({0} * {0})"}  # type: ignore[dict-item]
     if not isinstance(exponent, Value) and exponent in shorter:
         return apply(writer, result, shorter[exponent], base)

@@ -1,5 +1,6 @@
 """Matrix products and attention."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from ...._einsum import labels_of
 from ..indices import Index, Indices
 from ..sizes import hint_of
 from ..values import (
+    Element,
     Factors,
     Form,
     Result,
@@ -25,9 +27,19 @@ from ..values import (
     whole,
 )
 from ..writer import Term, Writer
+from .pointwise import convert
 from .reductions import Rows, shaped, softmax
 from .table import rule
 from .views import replaced
+
+
+def _unrounded(writer: Writer, x: Value) -> Element:
+    """A formula that only the product reads goes inside its cast, as a person would write it. The cast of an
+    input, as under autocast, stays a statement, which the products of the backward pass share."""
+    if x.origin is None or not x.origin.call.computes:
+        return x.at
+    source = x.origin.operands[0] if x.origin.call.rule is convert else x
+    return x.at if writer.is_copy_of_input(source) else functools.partial(writer.written_out, source)
 
 
 def operand(writer: Writer, x: Value) -> Value:
@@ -35,7 +47,8 @@ def operand(writer: Writer, x: Value) -> Value:
     own = writer.copy(x) if writer.is_part(x) else x
     if writer.is_copy_of_input(own) or not (x.dtype.is_floating_point and x.dtype.itemsize == 2):
         return own
-    return Value(x.form, lambda indices: f"{name_of(x.dtype)}({own.at(indices)})")
+    unrounded = _unrounded(writer, own)
+    return Value(x.form, lambda indices: f"{name_of(x.dtype)}({unrounded(indices)})")
 
 
 def _joined(writer: Writer, x: Value, d: int) -> Value:

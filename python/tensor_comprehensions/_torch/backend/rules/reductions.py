@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..indices import Indices, joined
-from ..values import Factors, Form, Result, Value, floating, literal, name_of, whole
+from ..values import Factors, Form, Result, Value, literal, name_of, whole
 from ..writer import Term, Writer
 from .table import RULES, rule
 from .views import replaced, reshape
@@ -112,6 +112,11 @@ def mean(
     return rows.finish(result, "{0}", rows.reduce("+", f"{{0}} / {rows.count}"))
 
 
+def _reciprocal(count: Any) -> str:
+    """Before a comparison, such as a ReLU's, each term's quotient would be correctly rounded, and slow."""
+    return literal(1 / count if count else math.inf)
+
+
 @rule("var.correction", "var_mean.correction")
 def _variance(
     writer: Writer,
@@ -123,9 +128,9 @@ def _variance(
     template: str = "{0}",
 ) -> Any:
     rows = Rows(writer, x, dimensions)
-    average = rows.reduce("+", f"{{0}} / {rows.count}")
+    average = rows.reduce("+", f"{{0}} * {_reciprocal(rows.count)}")
     freedom = max(rows.count - (1 if correction is None else correction), 0)
-    squares = rows.reduce("+", f"square({{0}} - detach({{1}})) / {literal(floating(freedom))}", average)
+    squares = rows.reduce("+", f"square({{0}} - detach({{1}})) * {_reciprocal(freedom)}", average)
 
     def text(indices: Indices) -> str:
         """A variance is the same about any origin, less that origin's square distance from the mean. Written

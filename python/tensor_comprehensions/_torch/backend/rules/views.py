@@ -113,6 +113,10 @@ def expand(writer: Writer, result: Result, x: Value, *_: Any, **_settings: Any) 
     )
 
 
+def first_position(start: Any, extent: int) -> Any:
+    return max(start + extent, 0) if start and start < 0 else start or 0
+
+
 @rule("slice.Tensor")
 def take_slice(
     writer: Writer,
@@ -125,14 +129,14 @@ def take_slice(
 ) -> Value:
     if result.shape == x.shape:
         return x
-    first = max(start + x.shape[d], 0) if start and start < 0 else start or 0
+    first = first_position(start, x.shape[d])
     factors = replaced(x.form.factors, d, whole(result.shape[d]))
     return _view(result, x, factors, lambda indices: replaced(indices, d, indices[d] * step + first))
 
 
 @rule("select.int")
 def select(writer: Writer, result: Result, x: Value, d: int, position: int) -> Value:
-    d, fixed = d % x.rank, Index(offset=position + x.shape[d] if position < 0 else position)
+    d, fixed = d % x.rank, Index(offset=first_position(position, x.shape[d]))
     return _view(result, x, replaced(x.form.factors, d), lambda indices: [*indices[:d], fixed, *indices[d:]])
 
 

@@ -1,0 +1,89 @@
+"""Turns a sum that a Python loop has unrolled, such as `sum(x[:, k] * w[k] for k in range(4))`, into a
+reduction. Its gradient is then one statement, and not one for each term."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from .indices import Index
+from .recording import Call
+from .rules import pointwise, views
+from .sizes import sized
+from .values import Unsupported, Value
+from .writer import Expressions, Space, Writer
+
+_LEAST_TERMS = 3
+
+
+class Origin(NamedTuple):
+    """How a value with one reader came about."""
+
+    call: Call
+    operands: Sequence[Value]
+
+
+def _settings(origin: Origin) -> list[Any]:
+    leaves = tree_leaves((origin.call.arguments, origin.call.settings))
+    return [torch.Tensor if isinstance(leaf, torch.Tensor) else sized(leaf) for leaf in leaves]
+
+
+def _place(origin: Origin) -> tuple[list[Any], Any]:
+    """What a call shares with its like in the other terms, and the first element that it picks. If it picks
+    any, the former begins with the dimension."""
+    call, x = origin.call, origin.operands[0]
+    if call.rule not in (views.select, views.take_slice) or call.settings:
+        return [*_settings(origin), *call.settings], 0
+    _, d, start, _, step = (*_settings(origin), *(None, 0, None, None, 1)[len(call.arguments) :])
+    return [d % x.rank, step], views.first_position(start, x.shape[d])
+
+
+def _general_term(terms: Sequence[Value], k: Index) -> Value:
+    """The one that gives each of them for its number `k`."""
+    first = terms[0]
+    if all(one is first for one in terms):
+        return first
+    if not all(one.origin and one.origin.operands and not one.origin.call.depths for one in terms):
+        raise Unsupported("different tensors, or products")
+    kinds = [(one.origin.call.rule, one.dtype, one.shape) for one in terms]
+    shared, starts = zip(*(_place(one.origin) for one in terms), strict=True)
+    if kinds.count(kinds[0]) < len(terms) or shared.count(shared[0]) < len(terms):
+        raise Unsupported("different operators")
+    step = starts[1] - starts[0]
+    if any(not isinstance(start, int) or start != starts[0] + n * step for n, start in enumerate(starts)):
+        raise Unsupported("uneven steps")
+
+    operands = [_general_term(ones, k) for ones in zip(*(one.origin.operands for one in terms), strict=True)]
+    if step:
+        x, d = operands[0], shared[0][0]
+        operands = [Value(x.form, lambda indices: x.at(views.replaced(indices, d, indices[d] + k * step)))]
+    if all(new is old for new, old in zip(operands, first.origin.operands, strict=True)):
+        return first
+    return first.origin.call.lower(Expressions(), operands)[0]
+
+
+def _is_sum(x: Value) -> bool:
+    """Python's `sum` begins by adding 0."""
+    return (
+        x.origin is not None
+        and x.origin.call.rule is pointwise.add
+        and _settings(x.origin) in ([torch.Tensor, torch.Tensor], [torch.Tensor, 0])
+        and all((one.dtype, one.shape) == (x.dtype, x.shape) for one in x.origin.operands)
+    )
+
+
+def rolled_up(writer: Writer, x: Value) -> Value:
+    """`x` itself, unless it is such a sum."""
+    terms = [x]
+    while x.dtype.is_floating_point and _is_sum(terms[0]):
+        terms[:1] = terms[0].origin.operands
+    if len(terms) < _LEAST_TERMS:
+        return x
+    reduced = [(len(terms),)]
+    try:
+        term = _general_term(terms, Space("k", reduced).indices[0])
+    except Unsupported:
+        return x
+    total = writer.reduce("+", x.form, reduced, lambda outer, _: term.at(outer))
+    return Value(total.form, total.at, total.name, origin=x.origin)
