@@ -124,6 +124,21 @@ TEST(MemoryPlans, LetTensorCoresTakeChunksAsTheyLie) {
     EXPECT_THAT(step.description, testing::Not(testing::HasSubstr("limbs")));
 }
 
+TEST(MemoryPlans, RepeatNoLargeProductThatOneSectionCanServe) {
+  const plan::Plan plan =
+      plan_of({R"(def f<T>(T(N,D) X, T(M,D) W) -> (dW, dX) {
+      L(n,m) +=! X(n,d) * W(m,d)
+      Sum(n) +=! exp(L(n,m))
+      dL(n,m) = T(exp(L(n,m)) / Sum(n))
+      dW(m,d) +=! dL(n,m) * X(n,d)
+      dX(n,d) +=! dL(n,m) * W(m,d) })",
+               {Tensor::empty(Type::bfloat16, {16'384, 768}), Tensor::empty(Type::bfloat16, {65'536, 768})}});
+  ASSERT_THAT(plan.chunk_loops, testing::Not(testing::IsEmpty()));
+  for (const auto& loop : plan.chunk_loops) EXPECT_GT(loop.extent.typical(), 768);
+  EXPECT_EQ(plan.chunk_loops.front().first, 0);
+  for (size_t k = 1; k < plan.chunk_loops.size(); ++k) EXPECT_NE(plan.chunk_loops[k].first, 0);
+}
+
 TEST_P(Memory, ChunksShareANarrowValue) {
   const Example example{kTwoWays,
                         {random(Type::bfloat16, {300, 4}), random(Type::bfloat16, {9'001, 4}, 2)},

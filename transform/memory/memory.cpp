@@ -359,6 +359,29 @@ bool is_one_plain_loop(const Flow& flow, const std::vector<Section>& sections) {
          });
 }
 
+/// Whether a large temporary with a long sum is computed in several sections, or whole for each chunk.
+bool repeats_long_sum(const Flow& flow, const std::vector<Section>& sections, double budget) {
+  std::set<size_t> seen;
+  for (const Section& section : sections) {
+    for (const size_t position : section.stages) {
+      const Stage& stage = flow.stages[position];
+      if (stage.tensor == kNoTensor || long_reductions(stage).empty() ||
+          bytes_of(flow.tensors[stage.tensor]) <= budget)
+        continue;
+      const bool is_whole = !section.cuts.empty() && !section.cuts.front().axes.contains(position);
+      if (!seen.insert(position).second || is_whole) return true;
+    }
+  }
+  return false;
+}
+
+/// One way to divide a flow.
+struct Trial {
+  double kept_share = 0;  ///< Of the budget, for the largest temporary that outlives a chunk.
+  double transients = 1;  ///< How many a chunk should have room for. A deep gradient needs many at once.
+  bool is_choosy = true;  ///< If it `repeats_long_sum`, it waits for the other choosy ones.
+};
+
 }  // namespace
 
 Sequence bound_memory(Context context, const Fuse& fuse) {
@@ -371,17 +394,21 @@ Sequence bound_memory(Context context, const Fuse& fuse) {
   if (whole <= budget) return best;
   // Keeping no temporary at all is best if one section then does everything. Otherwise few should be kept.
   double least = 0.75 * whole;
-  // The second number is how many transients a chunk should have room for. A deep gradient needs many at
-  // once.
-  constexpr std::array<std::pair<double, double>, 5> kTrials{
-      {{0, 1}, {1.0 / 16, 1}, {0.5, 1}, {1.0 / 1024, 1}, {1.0 / 16, 16}}};
-  for (const auto& [kept_share, transients] : kTrials) {
+  const std::vector<Trial> last_resorts{{1.0 / 1024, 1, false}, {1.0 / 16, 16, false}};
+  std::vector<Trial> trials{{0}, {1.0 / 16}, {0.5}};
+  trials.insert(trials.end(), last_resorts.begin(), last_resorts.end());
+  for (size_t k = 0; k < trials.size(); ++k) {
+    const auto [kept_share, transients, is_choosy] = trials[k];
     dsl::Attempt attempt;
     Context trial = context;
     if (kept_share > 0) separate_summaries(trial, kept_share * budget);
     std::vector<Section> sections =
         divide_into_sections(trial.flow, kept_share * budget, budget / transients);
     if (sections.empty() || (kept_share == 0 && !is_one_plain_loop(trial.flow, sections))) continue;
+    if (is_choosy && repeats_long_sum(trial.flow, sections, budget)) {
+      trials.insert(trials.end() - std::ssize(last_resorts), {kept_share, transients, false});
+      continue;
+    }
     Sequencer sequencer(std::move(trial), std::move(sections), fuse, budget);
     if (sequencer.bytes() >= least) continue;
     attempt.keep();
