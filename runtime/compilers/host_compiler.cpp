@@ -55,11 +55,12 @@ std::vector<std::string> instruction_flags([[maybe_unused]] const Toolchain& too
 std::vector<std::string> command_for(const Toolchain& toolchain) {
   const char* const chosen = std::getenv("TC_HOST_COMPILER");
   std::vector<std::string> command = {chosen != nullptr ? chosen : "c++"};
-  command.insert(command.end(),
-                 {"-std=c++17", "-O1", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden",
-                  "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-fno-math-errno",
-                  "-ffp-contract=off", "-fstack-clash-protection"});
+  command.insert(command.end(), {"-std=c++17", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden",
+                                 "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing", "-fno-math-errno",
+                                 "-ffp-contract=off", "-fstack-clash-protection"});
   const bool is_for_speed = toolchain.vector_bytes > 0 && !toolchain.checks_behaviour;
+  // An emulated kernel takes far longer to compile than to run.
+  command.emplace_back(toolchain.vector_bytes > 0 ? "-O1" : "-Og");
   // Where GCC 12 allocates registers loop by loop, it may spill a total of a tile that takes 31 of them.
   if (is_for_speed)
     command.insert(command.end(),

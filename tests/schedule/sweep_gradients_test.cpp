@@ -113,8 +113,7 @@ TEST_P(SweepGradients, ServeAllLengthsOfARange) {
 TEST_P(SweepGradients, HaveAnyLayoutOfBlocks) {
   const Example example = in_one_sweep(attending("j <= i + 20 ? S(b,i,j) : -INFINITY", 140, 150, 32, 8));
   const Example paired = with("groups", where_offered("splits", example), 2);
-  for (const char* knob : {"columns", "overlap", "staged", "tma"})
-    EXPECT_TRUE(matches_for_each_choice(GetParam(), paired, knob));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), paired, "columns overlap staged tma"));
   EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "splits"));
 }
 

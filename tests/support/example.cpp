@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <random>
+#include <sstream>
 
 #include "api/definition.h"
 #include "api/device.h"
@@ -251,22 +252,26 @@ testing::AssertionResult matches_reference(Device device, const Example& example
 }
 
 testing::AssertionResult matches_for_each_choice(Device device, const Example& example,
-                                                 const std::string& knob) {
+                                                 const std::string& knobs) {
   Expectation expected(example);
   if (testing::AssertionResult result = matches(device, example, expected); !result) return result;
-  int tried = 0;
-  for (const plan::Decision& decision : plan_on(device, example).decisions) {
-    if (decision.name.find(knob) == std::string::npos) continue;
-    for (const int64_t candidate : decision.candidates) {
-      Example varied = example;
-      varied.options[decision.name] = candidate;
-      if (candidate == decision.value || is_refused(device, varied)) continue;
-      if (testing::AssertionResult result = matches(device, varied, expected); !result) return result;
-      ++tried;
+  const std::vector<plan::Decision> decisions = plan_on(device, example).decisions;
+  std::istringstream words(knobs + " ");
+  for (std::string knob; std::getline(words, knob, ' ');) {
+    int tried = 0;
+    for (const plan::Decision& decision : decisions) {
+      if (decision.name.find(knob) == std::string::npos) continue;
+      for (const int64_t candidate : decision.candidates) {
+        Example varied = example;
+        varied.options[decision.name] = candidate;
+        if (candidate == decision.value || is_refused(device, varied)) continue;
+        if (testing::AssertionResult result = matches(device, varied, expected); !result) return result;
+        ++tried;
+      }
     }
+    if (tried == 0)
+      return testing::AssertionFailure() << "no decision named like `" << knob << "` has a choice";
   }
-  if (tried == 0)
-    return testing::AssertionFailure() << "no decision named like `" << knob << "` has a choice";
   return testing::AssertionSuccess();
 }
 

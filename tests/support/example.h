@@ -58,10 +58,10 @@ struct Example {
 
 /// Compares all outputs with the interpreter's. Also fails if the plan did not follow one of the options.
 [[nodiscard]] testing::AssertionResult matches_reference(Device device, const Example& example);
-/// As `matches_reference`, and again for every other candidate of each decision whose name contains `knob`.
-/// Candidates that lowering refuses are passed over. Each costs a compilation.
+/// As `matches_reference`, and again for every other candidate of each decision whose name contains one of
+/// the words in `knobs`. Candidates that lowering refuses are passed over. Each costs a compilation.
 [[nodiscard]] testing::AssertionResult matches_for_each_choice(Device device, const Example& example,
-                                                               const std::string& knob = "");
+                                                               const std::string& knobs = "");
 
 /// Makes the example's call and then those with the `later` inputs, all on one function, and compares each
 /// with the interpreter's. Also fails if they compile more than `most_compilations` times.
