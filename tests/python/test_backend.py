@@ -448,6 +448,17 @@ def test_attention_that_is_written_out_has_a_fused_backward_pass(softmax_type: t
     assert "(8,4096,4096)" not in report
 
 
+@pytest.mark.parametrize("terms", ["Short(m,f) + Long(m,f)", "Long(m,f) + Short(m,f)"])
+def test_a_sum_of_products_is_one_kernel_in_either_order(terms: str) -> None:
+    """Gradients add up in the order of the user's formula."""
+    function = tc.define(f"""def f<T>(T(M,D) X, T(R,D) Down, T(F,R) Up, T(F,D) W) -> (O) {{
+        Low(m,r) +=! X(m,d) * Down(r,d)  Short(m,f) +=! Low(m,r) * Up(f,r)  Long(m,f) +=! X(m,d) * W(f,d)
+        O(m,f) = {terms} }}""").f
+    shapes = (8192, 2048), (16, 2048), (2048, 16), (2048, 2048)
+    report = function.explain(*(torch.empty(shape, dtype=torch.bfloat16) for shape in shapes), arch="sm_90")
+    assert "(8192,2048)" not in report
+
+
 def test_equal_layers_share_their_programs_and_large_operands_end_a_region() -> None:
     def model(x: torch.Tensor, weights: list[torch.Tensor]) -> torch.Tensor:
         for weight in weights:

@@ -77,8 +77,9 @@ class ConeFinder {
     for (bool has_grown = true; std::exchange(has_grown, false);) {
       // The first to be inlined decides which are the rows, and the largest gains most from staying on chip.
       std::vector<Expr> reads = dsl::collect({stage_.value}, Kind::read);
-      std::ranges::stable_sort(reads, std::greater(),
-                               [&](const Expr& read) { return bytes_of(flow_.tensors[read->id]); });
+      std::ranges::stable_sort(reads, std::greater(), [&](const Expr& read) {
+        return std::pair(bytes_of(flow_.tensors[read->id]), depth_of(read->id));
+      });
       for (const Expr& read : reads) {
         if (can_inline(read, 0) &&
             std::ranges::any_of(kReaches, [&](Reach reach) { return try_to_inline(read, reach, best); }))
@@ -92,6 +93,12 @@ class ConeFinder {
  private:
   [[nodiscard]] bool is_statistic(const Stage& stage) const {
     return !dsl::collect({stage.value}, Kind::reduce).empty() && !has_matrix_sum(flow_, stage.value);
+  }
+
+  /// The length of the sum, if `tensor` is a product that can be inlined.
+  double depth_of(TensorId tensor) {
+    if (distance_of(tensor) != 0) return 0;
+    return points_of(bound_variables(dsl::collect({producers_.at(tensor)->value}, Kind::reduce).front()));
   }
 
   /// How many stages before that of `tensor` the nearest product is, through those that can be inlined.
