@@ -21,21 +21,23 @@ struct Batch {
   size_t text_bytes = 0;
 };
 
-/// Each batch pays for the compiler's start and the prelude, so there are no more of them than can run at
-/// once, and small kernels share one. NVRTC scales to 8 threads.
-std::vector<Batch> batches_of(std::vector<Kernel> kernels) {
+/// Each batch pays for the compiler's start and the prelude. So there are no more of them than can run at
+/// once, nor than it takes to be done with the largest kernel. NVRTC parses under one lock for the whole
+/// process, where its start costs as much as 50 KB of text.
+std::vector<Batch> batches_of(std::vector<Kernel> kernels, const Toolchain& toolchain) {
   constexpr size_t kMostBatches = 8;
-  constexpr size_t kLeastTextBytes = 4000;
-  const size_t most = std::min<size_t>(kMostBatches, usable_cores());
+  if (kernels.empty()) return {};
   std::ranges::stable_sort(kernels, std::greater(), [](const Kernel& kernel) { return kernel.text.size(); });
-  std::vector<Batch> batches;
+  const size_t least_bytes = toolchain.format == Toolchain::Format::host_library ? 4'000 : 48'000;
+  const size_t room_bytes = std::max(least_bytes, kernels.front().text.size());
+  size_t all_bytes = 0;
+  for (const Kernel& kernel : kernels) all_bytes += kernel.text.size();
+  const size_t needed = std::max<size_t>((all_bytes + room_bytes - 1) / room_bytes, 1);
+  std::vector<Batch> batches(std::min({needed, kMostBatches, static_cast<size_t>(usable_cores())}));
   for (Kernel& kernel : kernels) {
-    auto lightest = std::ranges::min_element(batches, {}, &Batch::text_bytes);
-    if (batches.empty() || (batches.size() < most && lightest->text_bytes >= kLeastTextBytes)) {
-      lightest = batches.emplace(batches.end());
-    }
-    lightest->text_bytes += kernel.text.size();
-    lightest->kernels.push_back(std::move(kernel));
+    Batch& lightest = *std::ranges::min_element(batches, {}, &Batch::text_bytes);
+    lightest.text_bytes += kernel.text.size();
+    lightest.kernels.push_back(std::move(kernel));
   }
   return batches;
 }
@@ -49,7 +51,7 @@ int usable_cores() {
 
 std::unique_ptr<Executable> Device::load(plan::Plan plan) {
   const Toolchain& toolchain = properties_.toolchain;
-  const std::vector<Batch> batches = batches_of(plan.kernels);
+  const std::vector<Batch> batches = batches_of(plan.kernels, toolchain);
   std::vector<std::string> images(batches.size());
   run_in_parallel(batches.size(),
                   [&](size_t i) { images[i] = compile_cached(batches[i].kernels, toolchain); });

@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <mutex>
+
+#include "dsl/fork.h"
 #include "dsl/text.h"
 #include "plan/prelude/prelude.h"
 #include "runtime/compilers/host_compiler.h"
@@ -15,6 +19,13 @@ bool is_for_host(const Toolchain& toolchain) { return toolchain.format == Toolch
 
 std::string compile_source(const std::string& source, const Toolchain& toolchain) {
   return is_for_host(toolchain) ? run_host_compiler(source, toolchain) : run_nvrtc(source, toolchain);
+}
+
+/// Equal kernels of different programs, such as the layers of a model, often come at the same time. The later
+/// threads then wait, and find them in the cache. Few other keys share a lock.
+dsl::TaskLock& lock_for(const std::string& key) {
+  static std::array<dsl::TaskLock, 4096> locks;
+  return locks[std::hash<std::string>()(key) % locks.size()];
 }
 
 }  // namespace
@@ -39,9 +50,11 @@ std::string compile_cached(std::span<const plan::Kernel> kernels, const Toolchai
   const std::optional<KernelCache> cache = KernelCache::of_user();
   const std::string key = digest_of(
       (is_for_host(toolchain) ? describe_host_compiler(toolchain) : describe_nvrtc(toolchain)) + source);
-  if (std::optional<std::string> image = cache ? cache->find(key) : std::nullopt) return *std::move(image);
+  if (!cache) return compile_source(source, toolchain);
+  const std::lock_guard lock(lock_for(key));
+  if (std::optional<std::string> image = cache->find(key)) return *std::move(image);
   std::string image = compile_source(source, toolchain);
-  if (cache) cache->store(key, image);
+  cache->store(key, image);
   return image;
 }
 
