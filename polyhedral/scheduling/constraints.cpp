@@ -3,6 +3,7 @@
 #include <isl/mat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 
 #include "dsl/algebra/linear.h"
@@ -99,6 +100,30 @@ std::vector<Expr> constraints_of(const Expr& variable, const Span& span, const E
   for (const Expr& end : alternatives(span.end, Op::min))
     all.push_back(minus(times(end, scale), plus(variable, 1)));
   return all;
+}
+
+bool Allowance::admits(const Expr& expr) {
+  constexpr int64_t kMostForOne = 8;
+  constexpr int64_t kMostForAll = 16;
+  if (!is_quasi_affine(expr, variables_)) return false;
+  const int64_t weight = weight_of(expr);
+  if (weight > kMostForOne || spent_ + weight > kMostForAll) return false;
+  spent_ += weight;
+  return true;
+}
+
+int64_t Allowance::weight_of(const Expr& expr) const {
+  constexpr int64_t kOfDivision = 2;
+  constexpr int64_t kOfFactor = 2;
+  if (used_by(expr, variables_).empty()) return 0;
+  if (expr->kind == Kind::variable) return 1;
+  if (expr->kind != Kind::linear) return kOfDivision + weight_of(expr->operands[0]);
+  int64_t weight = 0;
+  for (const Sum::Term& term : as_sum(expr).terms) {
+    const int64_t own = weight_of(term.atom);
+    weight += own > 0 && std::abs(term.coefficient) > 1 ? own + kOfFactor : own;
+  }
+  return weight;
 }
 
 Projection project(const Expr& value, const std::vector<Expr>& variables, std::vector<Expr> constraints) {

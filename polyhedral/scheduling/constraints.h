@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "polyhedral/ir.h"
@@ -27,6 +28,22 @@ struct Span {
 /// Those that keep `variable` within `span` times `scale`.
 [[nodiscard]] std::vector<Expr> constraints_of(const Expr& variable, const Span& span,
                                                const Extent& scale = 1);
+
+/// Limits what goes into one question, since isl's time grows steeply with it. It counts variables, and more
+/// for factors and divisions. A limit on time would make the code depend on the machine's load.
+class Allowance {
+ public:
+  explicit Allowance(std::vector<Expr> variables) : variables_(std::move(variables)) {}
+
+  /// Whether `expr` is quasi-affine in the variables and still fits. If so, it is counted.
+  [[nodiscard]] bool admits(const Expr& expr);
+
+ private:
+  [[nodiscard]] int64_t weight_of(const Expr& expr) const;
+
+  std::vector<Expr> variables_;
+  int64_t spent_ = 0;
+};
 
 struct Projection {
   Span span;

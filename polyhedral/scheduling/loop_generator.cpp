@@ -40,7 +40,7 @@ class TreeBuilder {
 
   /// Null if there is no point.
   [[nodiscard]] isl::ast_node generate() const {
-    const isl::set points = set_where(nest_.constraints, variables_of(nest_), parameters_);
+    const isl::set points = points_of_levels();
     if (points.is_empty()) return {};
     isl_id_list* iterators = isl_id_list_alloc(isl_context().get(), 0);
     for (size_t k = 0; k < nest_.levels.size(); ++k)
@@ -53,9 +53,22 @@ class TreeBuilder {
  private:
   static isl::id tile_id() { return isl::id(isl_context(), "tile"); }
 
+  /// The hidden variables go as if they were rational, since isl may take very long over the gaps that whole
+  /// ones leave. The constraints without them stay exact.
+  [[nodiscard]] isl::set points_of_levels() const {
+    std::vector<Expr> exact = nest_.constraints;
+    std::erase_if(exact, [&](const Expr& one) { return !used_by(one, nest_.hidden).empty(); });
+    const isl::set points = set_where(exact, variables_of({nest_.levels}), parameters_);
+    if (nest_.hidden.empty()) return points;
+    isl_set* const all = set_where(nest_.constraints, variables_of(nest_), parameters_).release();
+    return points.intersect(isl::manage(
+        isl_set_remove_divs(isl_set_remove_dims(all, isl_dim_set, static_cast<unsigned>(nest_.levels.size()),
+                                                static_cast<unsigned>(nest_.hidden.size())))));
+  }
+
   /// Tiles the band of points. The points of each tile then become one instance of the statement.
   [[nodiscard]] isl::schedule_node band_of_tiles(const isl::set& domain) const {
-    const std::vector<Expr> dimensions = variables_of(nest_);
+    const std::vector<Expr> dimensions = variables_of({nest_.levels});
     std::vector<Expr> positions;
     isl::val_list steps(isl_context(), 0);
     for (const Level& level : nest_.levels) {

@@ -28,7 +28,7 @@ struct Level {
 /// Runs a statement on each tile that holds a point which meets the constraints.
 struct LoopNest {
   std::vector<Level> levels;  ///< The outermost first.
-  std::vector<Expr> hidden;   ///< Variables without a loop. It is enough that some values of them fit.
+  std::vector<Expr> hidden;   ///< Variables without a loop. It is enough that some rational values fit.
   /// Quasi-affine in all those variables, which also stay in their ranges. Any other term is a parameter.
   std::vector<Expr> constraints;
 

@@ -173,14 +173,16 @@ const std::vector<Member>& Scheduler::solve(Problem problem) {
 std::vector<Expr> Scheduler::parallel_indices(const std::vector<Expr>& indices,
                                               const std::vector<AccessPair>& links) {
   if (indices.empty() || links.empty()) return indices;
-  const auto is_known = [&](const Expr& subscript) {
-    return dsl::is_affine(subscript) && is_quasi_affine(subscript, indices) &&
-           used_by(subscript, indices).size() == subscript->variables.size();
-  };
   StandIns stand_ins;
   std::vector<Edge> edges;
   for (const AccessPair& link : links) {
     Edge& edge = edges.emplace_back();
+    // A subscript that is left out may name any element. A bare index is always worth its cost.
+    Allowance allowance(indices);
+    const auto is_known = [&](const Expr& subscript) {
+      return dsl::is_affine(subscript) && used_by(subscript, indices).size() == subscript->variables.size() &&
+             (subscript->kind == Kind::variable || allowance.admits(subscript));
+    };
     for (size_t d = 0; d < link.subscripts[0].size(); ++d) {
       if (!is_known(link.subscripts[0][d]) || !is_known(link.subscripts[1][d])) continue;
       for (const size_t end : {0, 1})

@@ -24,10 +24,12 @@ Span aligned(const Span& span, int64_t unit, const Expr& variable) {
 /// Holds the values of `value` at the points of `share` where `condition` holds.
 Span values_of(const Expr& value, const Share& share, const Expr& condition) {
   const std::vector<Expr> all = dsl::collect({value, condition}, Kind::variable);
+  polyhedral::Allowance allowance(all);
+  if (!allowance.admits(value)) return whole_span(value);
   std::vector<Expr> constraints;
   for (const Expr& conjunct : conjuncts(condition)) {
     const Expr constraint = polyhedral::as_constraint(conjunct);
-    if (constraint && polyhedral::is_quasi_affine(constraint, all)) constraints.push_back(constraint);
+    if (constraint && allowance.admits(constraint)) constraints.push_back(constraint);
   }
   const auto is_linked = [&](const Expr& constraint) {
     return !used_by(value, used_by(constraint, all)).empty();
@@ -100,8 +102,7 @@ class ShareFinder {
     for (const Write& write : nest.writes) {
       for (const Use& use : uses_.at(write.tensor)) {
         const Expr& subscript = use.read->operands[index->id];
-        if (!is_bounded(subscript) || !dsl::collect({subscript}, Kind::read).empty() ||
-            !polyhedral::is_quasi_affine(subscript, dsl::collect({subscript}, Kind::variable)))
+        if (!is_bounded(subscript) || !dsl::collect({subscript}, Kind::read).empty())
           return whole_span(index);
         const Span own = intersection(values_of(subscript, *use.share, use.condition), whole_span(index));
         if (own == whole_span(index)) return own;

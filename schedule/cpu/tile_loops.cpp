@@ -17,9 +17,6 @@ namespace {
 using polyhedral::is_quasi_affine;
 using polyhedral::whole_span;
 
-/// isl's time grows steeply with the constraints of a nest. A condition that is left out is tested instead.
-constexpr size_t kMostBounds = 8;
-
 Position valid(const Expr& index) { return {index, dsl::make_boolean(true)}; }
 
 bool is_multiple(const Span& span, int64_t unit) {
@@ -102,9 +99,9 @@ void TileLoops::over_terms(const Expr& condition, std::vector<kernel::BlockedSum
   std::vector<Bound> bounds;
   for (const Expr& conjunct : conjuncts(condition)) {
     const Expr constraint = polyhedral::as_constraint(conjunct);
-    if (constraint && bounds.size() < kMostBounds && !used_by(constraint, terms_).empty())
-      bounds.push_back({conjunct, constraint});
+    if (constraint && !used_by(constraint, terms_).empty()) bounds.push_back({conjunct, constraint});
   }
+  std::ranges::stable_sort(bounds, {}, [](const Bound& bound) { return bound.constraint->variables.size(); });
   // A ragged range says nothing of the length of its rows.
   if (!has_ragged_reduction(nest_.reduction)) totals_ = std::move(totals);
   over_terms(terms_, std::move(bounds), {}, body);
@@ -148,14 +145,15 @@ void TileLoops::over_terms(std::vector<Expr> variables, std::vector<Bound> bound
 
   polyhedral::LoopNest loops;
   std::vector<Expr> exact;
+  polyhedral::Allowance allowance(joined(own, hidden));  // The statement tests a bound that is left out.
   for (const Bound& bound : bounds) {
     const std::vector<Expr> used = used_by(bound.constraint, own);
-    if (used.empty() || !is_quasi_affine(bound.constraint, joined(own, hidden))) continue;
+    if (used.empty()) continue;
     const bool is_exact = own.front() == lane_ && is_exact_for_lanes(bound);
     const bool is_certain =
         is_exact || (used_by(bound.constraint, hidden).empty() && std::ranges::count(used, lane_) == 0);
     // A short loop with constant bounds gets unrolled.
-    if (!is_certain && points_of(used) <= kShortReduction) continue;
+    if ((!is_certain && points_of(used) <= kShortReduction) || !allowance.admits(bound.constraint)) continue;
     (is_exact ? exact : loops.constraints).push_back(bound.constraint);
     if (is_certain) certain.push_back(bound.conjunct);
   }

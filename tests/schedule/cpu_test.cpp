@@ -234,6 +234,15 @@ TEST(Masks, BoundTheLoopsOfAReduction) {
     EXPECT_TRUE(matches_reference(kCpu, {sums.source, sums.inputs, {{"s2.along", along}}}));
 }
 
+// With all these bounds, isl would pass its limit of time.
+TEST(Masks, GiveIslOnlyTheSimplestBounds) {
+  const std::string source = R"(def f(float(I,J,K) X) -> (O) {
+    O(i,j) +=! (44*i + 20*k) / 20 + 86*j < 63*m + 22*l + 73*j + 41 && (i + m + 61*j) % 21 + 115*k < l - 104*m + 199
+        && (45*k - 14*l + i) / 2 < (-14*l - 117*m) / 20 + 23 ? X(i,j,k) * X(l,m,k) : 0 where l in 0:40, m in 0:50
+  })";
+  EXPECT_NO_THROW(plan_for_cpu({source, {{50, 60, 70}}}));
+}
+
 TEST(Invariants, LeaveLoopsThatMayHaveNoTrip) {
   const Example scaled{R"(def f(float(N,N) X, float(N) S) -> (O) {
     O(i) +=! j < i - 20 ? exp(X(i,j) * rsqrt(S(i) + 1)) : 0
