@@ -24,6 +24,18 @@ Expr under_scales(const Expr& term, const std::function<bool(const Expr&)>& is_s
   return dsl::with_operands(term, std::move(operands));
 }
 
+/// Whether `operand` stays the same along one of `indices`, or along its remainder, as in `K(h / 4, d)`.
+bool lacks_any(const Expr& operand, const std::vector<Expr>& indices) {
+  if (!unused_by(operand, indices).empty()) return true;
+  const Expr undivided = replace(operand, [](const Expr& node) -> Expr {
+    if (!is_apply(node, Op::divide) || node->type != Type::int64 || node->operands[0]->kind != Kind::variable)
+      return nullptr;
+    const std::optional<Extent> divisor = dsl::as_extent(simplify(node->operands[1]));
+    return divisor && decide_at_most(2, *divisor) ? dsl::make_symbol("quotient", node->type) : nullptr;
+  });
+  return !unused_by(undivided, indices).empty();
+}
+
 class Rounder {
  public:
   Rounder(const dsl::Graph& graph, const std::vector<dsl::Statement>& statements)
@@ -38,8 +50,7 @@ class Rounder {
         [&](const Expr& term) {
           if (!is_apply(term, Op::multiply)) return term;
           std::vector<Expr> pair = term->operands;
-          if (unused_by(pair[0], used_by(pair[1], kept)).empty() ||
-              unused_by(pair[1], used_by(pair[0], kept)).empty())
+          if (!lacks_any(pair[0], used_by(pair[1], kept)) || !lacks_any(pair[1], used_by(pair[0], kept)))
             return term;
           for (Expr& operand : pair) {
             operand = under_scales(
