@@ -11,6 +11,7 @@
 #include "schedule/gpu/map_groups.h"
 #include "schedule/gpu/products/map_matrix_product.h"
 #include "schedule/gpu/recurrence/selection.h"
+#include "schedule/gpu/sweeps/one_hot.h"
 #include "schedule/gpu/sweeps/winners.h"
 #include "schedule/groups/group.h"
 #include "schedule/trace.h"
@@ -117,6 +118,10 @@ constexpr auto kFusionPasses = std::to_array<Pass<Section>>({
      Devices::gpus},
     {{"readouts", "keeps the states of recurrences on chip, where only sums read them"},
      [](Section& section) { section.readouts = form_readouts(section); },
+     Mode::not_strict,
+     Devices::gpus},
+    {{"one-hot", "gathers or scatters the terms of a sum that data picks, if the others are 0"},
+     [](Section& section) { take_hot_terms(section, members_in(section.streams)); },
      Mode::not_strict,
      Devices::gpus},
     {{"sweeps", "keeps matrix products on chip, with the maps, reductions and products that follow them"},

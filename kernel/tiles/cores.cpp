@@ -11,13 +11,14 @@ constexpr int64_t kFragmentWords = 4;
 /// One descriptor for each instruction's terms.
 std::vector<Expr> descriptors_of(Emitter& emitter, const PlacedTile& tile, int64_t depth) {
   const SharedTile& shape = tile.shape;
+  const int64_t width = shape.panel_width();
   const Expr first =
       emitter.call(Type::uint64, Primitive::describe_tile,
-                   {emitter.address(tile.array, tile.start), integer(shape.panel_size() * kNarrowBytes)});
+                   {emitter.address(tile.array, tile.start), integer(shape.panel_size() * kNarrowBytes),
+                    integer(width * kNarrowBytes)});
   std::vector<Expr> descriptors;
   for (int64_t k = 0; k < depth; k += kProductDepth) {
-    const int64_t offset =
-        shape.is_transposed ? k * kPanelWidth : k / kPanelWidth * shape.panel_size() + k % kPanelWidth;
+    const int64_t offset = shape.is_transposed ? k * width : k / width * shape.panel_size() + k % width;
     descriptors.push_back(compute(Op::add, {first, cast(Type::uint64, integer(offset / kTileVector))}));
   }
   return descriptors;
@@ -28,19 +29,43 @@ Words fragment_of(const Words& words, int64_t strip, int64_t term, int64_t depth
   return {first, first + kFragmentWords};
 }
 
+ArrayId make_words(Emitter& emitter, int64_t count) {
+  return emitter.make_local_array(Words(count, identity(Op::add, Type::uint32)));
+}
+
 /// Loads a square of 16 x 16 elements, of which this lane names the 8 x 8 from `own` and `term` on.
-ArrayId load_fragment(Emitter& emitter, const PlacedTile& tile, const Expr& own, const Expr& term) {
+void load_fragment(Emitter& emitter, const ir::Address& words, const PlacedTile& tile, const Expr& own,
+                   const Expr& term) {
   const bool is_transposed = tile.shape.is_transposed;
   const Expr offset = tile.shape.offset_of(
       is_transposed ? own : term, plus(is_transposed ? term : own, floor_modulo(emitter.thread(), 8)));
-  const ArrayId words = emitter.make_local_array(Words(kFragmentWords, identity(Op::add, Type::uint32)));
-  emitter.call(Primitive::load_matrices,
-               {emitter.address(words, integer(0)), emitter.address(tile.array, plus(tile.start, offset))},
+  emitter.call(Primitive::load_matrices, {words, emitter.address(tile.array, plus(tile.start, offset))},
                {int64_t{is_transposed}});
-  return words;
+}
+
+/// 0 or 8, by the bit of a lane's number that has the value `bit`.
+Expr eight_by(const Expr& thread, int64_t bit) {
+  return times(floor_modulo(floor_divide(thread, bit), 2), 8);
+}
+
+void load_left_fragment(Emitter& emitter, const ir::Address& words, const PlacedTile& tile, int64_t strip,
+                        int64_t term) {
+  const Expr& thread = emitter.thread();
+  const Expr warp_row = times(floor_modulo(floor_divide(thread, kWarp), 4), 16);
+  load_fragment(emitter, words, tile, plus(plus(warp_row, eight_by(thread, 8)), strip * kStripRows),
+                plus(eight_by(thread, 16), term));
 }
 
 }  // namespace
+
+ArrayId load_words(Emitter& emitter, const PlacedTile& tile, int64_t strips) {
+  const int64_t squares = tile.shape.depth / kProductDepth;
+  const ArrayId words = make_words(emitter, strips * squares * kFragmentWords);
+  for (int64_t k = 0; k < strips * squares; ++k)
+    load_left_fragment(emitter, emitter.address(words, integer(k * kFragmentWords)), tile, k / squares,
+                       k % squares * kProductDepth);
+  return words;
+}
 
 /// A fragment is a square of 16 x 16, of which each lane names one row of eight.
 void store_words(Emitter& emitter, const Words& words, const std::vector<Expr>& has_rows,
@@ -115,21 +140,20 @@ void Cores::multiply_by_groups(const RegisterTile& totals, Type element, const L
 void Cores::multiply_by_warps(const RegisterTile& totals, Type element, const LeftTile& left,
                               const PlacedTile& right) const {
   const Expr& thread = emitter_.thread();
-  const Expr warp_row = times(floor_modulo(floor_divide(thread, kWarp), 4), 16);
-  const Expr quick = times(floor_modulo(floor_divide(thread, 8), 2), 8);
-  const Expr slow = times(floor_modulo(floor_divide(thread, 16), 2), 8);
   const auto* const tile = std::get_if<PlacedTile>(&left);
   for (int64_t term = 0; term < right.shape.depth; term += kProductDepth) {
     std::vector<ArrayId> lefts;
     for (int64_t strip = 0; strip < totals.strips(); ++strip) {
-      lefts.push_back(tile != nullptr
-                          ? load_fragment(emitter_, *tile, plus(plus(warp_row, quick), strip * kStripRows),
-                                          plus(slow, term))
-                          : emitter_.make_local_array(
-                                fragment_of(std::get<Words>(left), strip, term, right.shape.depth)));
+      lefts.push_back(tile != nullptr ? make_words(emitter_, kFragmentWords)
+                                      : emitter_.make_local_array(fragment_of(std::get<Words>(left), strip,
+                                                                              term, right.shape.depth)));
+      if (tile != nullptr)
+        load_left_fragment(emitter_, emitter_.address(lefts.back(), integer(0)), *tile, strip, term);
     }
     for (int64_t column = 0; column < totals.columns(); column += 16) {
-      const ArrayId rights = load_fragment(emitter_, right, plus(slow, column), plus(quick, term));
+      const ArrayId rights = make_words(emitter_, kFragmentWords);
+      load_fragment(emitter_, emitter_.address(rights, integer(0)), right, plus(eight_by(thread, 16), column),
+                    plus(eight_by(thread, 8), term));
       for (int64_t k = 0; k < 2 * totals.strips(); ++k) {
         emitter_.call(Primitive::multiply_fragments,
                       {totals.address(k / 2, column + k % 2 * 8), emitter_.address(lefts[k / 2], integer(0)),

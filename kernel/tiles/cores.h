@@ -18,6 +18,10 @@ enum class Engine : uint8_t {
 
 using LeftTile = std::variant<PlacedTile, Words>;
 
+/// The words that a thread would give as a left factor, for the first `strips` of `tile` and all its terms.
+/// By strip, they come in squares of 16 x 16: the upper row and the lower, and then both eight terms on.
+[[nodiscard]] ArrayId load_words(Emitter& emitter, const PlacedTile& tile, int64_t strips);
+
 /// Stores a group's `words` in `tile`, which has their rows as its terms and is transposed. Where one of the
 /// thread's `has_rows` fails, that row gets zeros.
 void store_words(Emitter& emitter, const Words& words, const std::vector<Expr>& has_rows,

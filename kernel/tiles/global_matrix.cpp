@@ -77,7 +77,8 @@ void TileCopy::try_copy_engine() {
   const Extent origin = origin_of(rest);
   const Expr moved = plus(rest, -origin);
   Extent batch_stride = common_stride(moved);
-  if (is_shuffled && !rows.is_multiple_of(shape.outer())) return;
+  // A tile of shuffled rows that reaches past the end would take those of the next matrix.
+  if (is_shuffled && !rows.is_multiple_of(batch_stride == 0 ? kShuffledRows : shape.outer())) return;
   const std::optional<Extent> per_batch = in_shuffles(batch_stride, stride, rows);
   if (is_shuffled && !per_batch) return;
   const Expr number = times(in_strides(moved, batch_stride), is_shuffled ? *per_batch : 1);
@@ -87,7 +88,7 @@ void TileCopy::try_copy_engine() {
   const int64_t least = number->varies ? 0 : number->bounds.min;
   batch = plus(number, -least);
 
-  TensorMap found{origin + least * batch_stride, {{extent_of(inner), 1, kPanelWidth}}};
+  TensorMap found{origin + least * batch_stride, {{extent_of(inner), 1, shape.panel_width()}}};
   const int64_t batches = batch->bounds.max + 1;
   if (is_shuffled) {
     found.dimensions.insert(found.dimensions.end(), {{2, stride, 2},
@@ -135,8 +136,9 @@ void TileCopy::start_by_engine(Emitter& emitter, const Place& place, const Place
     for (int64_t row = 0; row < shape.outer(); row += box_rows(shape)) {
       const Expr outer = plus(shape.is_transposed ? place.first_term : place.first_own, row);
       std::vector<Emitter::Argument> arguments{
-          emitter.address(to.array, plus(to.start, panel * shape.panel_size() + row * kPanelWidth)), barrier,
-          source, plus(shape.is_transposed ? place.first_own : place.first_term, panel * kPanelWidth)};
+          emitter.address(to.array, plus(to.start, panel * shape.panel_size() + row * shape.panel_width())),
+          barrier, source,
+          plus(shape.is_transposed ? place.first_own : place.first_term, panel * kPanelWidth)};
       const std::vector<Expr> others =
           is_shuffled ? std::vector{zero, zero, zero, plus(last, floor_divide(outer, kShuffledRows))}
                       : std::vector{outer, last};

@@ -79,7 +79,7 @@ RegisterTile RegisterTile::exchanged() const {
   const RegisterTile copy(*emitter_, strips_, columns_);
   TileValues all = values();
   for (std::vector<Expr>& row : all) {
-    for (size_t first = 0; first < row.size(); first += kQuadLanes * kPlainRun) {
+    for (size_t first = 0; first + kQuadLanes * kPlainRun <= row.size(); first += kQuadLanes * kPlainRun) {
       for (const int64_t bit : {1, 2}) {
         const Expr is_low = in_range(floor_modulo(floor_divide(emitter_->thread(), bit), 2), 1);
         for (int64_t q = 0; q < kQuadLanes * kPlainRun; ++q) {

@@ -39,7 +39,8 @@ class RegisterTile {
   void set(const TileValues& values) const;
   void add(TileValues more) const;
   void clear() const;
-  /// A copy in which each thread has runs of 8, as by `in_runs`. The lanes of a quad exchange them.
+  /// A copy in which each thread has runs of 8, as by `in_runs`. The lanes of a quad exchange them. What is
+  /// left after the last 32 columns stays as it is.
   [[nodiscard]] RegisterTile exchanged() const;
   /// Of the registers for a strip's columns from `column` on, a multiple of 8.
   [[nodiscard]] ir::Address address(int64_t strip, int64_t column) const;

@@ -13,8 +13,8 @@ inline constexpr int64_t kPanelWidth = kLineBytes / kNarrowBytes;
 inline constexpr int64_t kTileAlignmentBytes = 1024;
 
 /// A 16-bit factor in shared memory: `own` rows or columns of a product, by `depth` terms. Both are multiples
-/// of 16. It lies in panels that are 128 bytes wide, in whose rows the vectors are shuffled so that neither
-/// direction has bank conflicts.
+/// of 16. It lies in panels that are 128 bytes wide, or in one of 64 if that holds it. In their rows the
+/// vectors are shuffled so that neither direction has bank conflicts.
 struct SharedTile {
   int64_t own = 0;
   int64_t depth = 0;
@@ -23,7 +23,10 @@ struct SharedTile {
   [[nodiscard]] int64_t inner() const { return is_transposed ? own : depth; }
   [[nodiscard]] int64_t outer() const { return is_transposed ? depth : own; }
   [[nodiscard]] int64_t panels() const;
-  [[nodiscard]] int64_t panel_size() const { return outer() * kPanelWidth; }
+  [[nodiscard]] int64_t panel_width() const {
+    return 2 * inner() <= kPanelWidth ? kPanelWidth / 2 : kPanelWidth;
+  }
+  [[nodiscard]] int64_t panel_size() const { return outer() * panel_width(); }
   [[nodiscard]] int64_t size() const { return panels() * panel_size(); }
   /// The same memory, as a factor whose terms are this one's rows or columns.
   [[nodiscard]] SharedTile transposed() const { return {depth, own, !is_transposed}; }

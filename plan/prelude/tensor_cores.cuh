@@ -28,8 +28,8 @@ TC_INLINE unsigned tc_take_limbs(float& low, float& high) {
 
 /// Loads four matrices of 8 x 8 elements, one to each word. Lane `8 * m + r` points to row `r` of matrix `m`.
 /// Lane `4 * g + t` gets elements `2 * t` and `2 * t + 1` of row `g`, or of column `g` if `kTransposes`.
-template <int kTransposes>
-TC_INLINE void tc_load_matrices(unsigned* words, const unsigned short* row) {
+template <int kTransposes, class Element>
+TC_INLINE void tc_load_matrices(unsigned* words, const Element* row) {
 #ifdef __CUDA_ARCH__
 #define TC_LOAD_MATRICES(kind)                                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" kind ".shared.b16 {%0, %1, %2, %3}, [%4];" \

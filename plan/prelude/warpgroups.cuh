@@ -22,10 +22,12 @@ TC_INLINE void tc_show_to_engines() {
 #endif
 }
 
-// A matrix descriptor with the 128-byte swizzle: eight rows of a panel take 1024 bytes.
+// A matrix descriptor for panels whose rows, and so their swizzle, have 128 or 64 bytes.
 template <class Element>
-TC_INLINE unsigned long long tc_describe_tile(const Element* first, unsigned long long panel_bytes) {
-  return (tc_shared_address(first) & 0x3FFFF) >> 4 | panel_bytes >> 4 << 16 | 1024ULL >> 4 << 32 | 1ULL << 62;
+TC_INLINE unsigned long long tc_describe_tile(const Element* first, unsigned long long panel_bytes,
+                                              unsigned long long row_bytes) {
+  return (tc_shared_address(first) & 0x3FFFF) >> 4 | panel_bytes >> 4 << 16 | 8 * row_bytes >> 4 << 32 |
+         128 / row_bytes << 62;
 }
 
 template <int = 0>
@@ -85,12 +87,13 @@ struct tc_product_shape {};
 template <class Element, bool kTransposed>
 TC_INLINE void tc_host_terms(float (&terms)[16], int own, unsigned long long descriptor) {
   const auto field = [=](int shift) { return static_cast<unsigned>(descriptor >> shift & 0x3FFF) << 4; };
+  const unsigned width = 64 / static_cast<unsigned>(descriptor >> 62);
   for (int k = 0; k < 16; ++k) {
     const int row = kTransposed ? k : own;
     const int column = kTransposed ? own : k;
     const unsigned byte =
-        field(0) + column / 64 * field(16) + row / 8 * field(32) + row % 8 * 128 + column % 64 * 2;
-    terms[k] = tc_widen(*reinterpret_cast<const Element*>(tc_host_shared() + (byte ^ (byte >> 3 & 0x70))));
+        field(0) + column / width * field(16) + row / 8 * field(32) + (row % 8 * width + column % width) * 2;
+    terms[k] = tc_widen(*reinterpret_cast<const Element*>(tc_host_shared() + tc_host_swizzled(byte, width)));
   }
 }
 

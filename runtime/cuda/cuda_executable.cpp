@@ -47,7 +47,8 @@ void encode_map(const plan::TensorMap& map, const plan::SizeValues& sizes, void*
       driver().cuTensorMapEncodeTiled(
           reinterpret_cast<CUtensorMap*>(&encoded), CU_TENSOR_MAP_DATA_TYPE_UINT16, map.dimensions.size(),
           first, extents.data(), &stride_bytes[1], box.data(), spacings.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          box[0] * sizeof(uint16_t) == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "describe a tensor to the copy engine");
 }
 

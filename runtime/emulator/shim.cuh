@@ -94,6 +94,11 @@ inline unsigned __ballot_sync(unsigned mask, int condition) {
 inline int __any_sync(unsigned mask, int condition) { return __ballot_sync(mask, condition) != 0; }
 inline int __all_sync(unsigned mask, int condition) { return __ballot_sync(mask, !condition) == 0; }
 
+// Where a byte of a tile lies, whose rows have `width` elements of 16 bits.
+inline unsigned tc_host_swizzled(unsigned byte, unsigned width) {
+  return byte ^ (byte >> 3 & (2 * width - 16));
+}
+
 /// Copies the box at `at` to byte `to` of shared memory, and gives its size in bytes.
 inline unsigned tc_host_copy_box(unsigned to, const void* encoded, const int (&at)[5]) {
   const auto& map = *static_cast<const tc::runtime::HostTensorMap*>(encoded);
@@ -108,7 +113,7 @@ inline unsigned tc_host_copy_box(unsigned to, const void* encoded, const int (&a
       offset += place * map.dimensions[d].stride;
     }
     const unsigned byte = to + 2 * k;
-    *reinterpret_cast<unsigned short*>(tc_host_shared() + (byte ^ (byte >> 3 & 0x70))) =
+    *reinterpret_cast<unsigned short*>(tc_host_shared() + tc_host_swizzled(byte, map.dimensions[0].box)) =
         is_inside ? map.first[offset] : 0;
   }
   return 2 * count;

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "dsl/evaluate.h"
 #include "tests/schedule/sweep_examples.h"
 
 namespace tc::test {
@@ -60,12 +61,10 @@ TEST_P(Sweeps, AttendWithAnyLayoutOfBlocks) {
   const Example example = attending("j <= i + 20 ? S(b,i,j) : -INFINITY", 140, 150, 16, 8);
   for (const int64_t warpgroups : {0, 1}) {
     const Example by_engine = where_offered("splits", with("warpgroups", example, warpgroups));
-    for (const std::string knob : {".groups", "columns"})
-      EXPECT_TRUE(matches_for_each_choice(GetParam(), by_engine, knob));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), by_engine, ".groups columns"));
     const Example narrow = with("columns", with("groups", by_engine, 2), 32);
-    for (const char* knob :
-         warpgroups == 0 ? std::vector{"strips", "slots"} : std::vector{"strips", "overlap", "turns", "tma"})
-      EXPECT_TRUE(matches_for_each_choice(GetParam(), narrow, knob));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), narrow,
+                                        warpgroups == 0 ? "strips slots" : "strips overlap turns tma"));
   }
 }
 
@@ -113,6 +112,58 @@ TEST_P(Sweeps, TakeHeadsThatShareTheirKeysAsRows) {
   const Example example = swept({source, inputs, {}, false, kRounding});
   EXPECT_THAT(steps_of(example), Contains(HasSubstr("a last product")));
   EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Sweeps, SkipTheEndOfACacheForALoneQuery) {
+  const std::string source = R"(def f<T>(T(B,D) Q, T(B,M,D) K, T(B,M,D) V, int(B) Last) -> (O) {
+    S(b,j) +=! Q(b,d) * K(b,j,d) / sqrt(D)
+    Seen(b,j) = j <= Last(b) ? S(b,j) : -INFINITY where exists S(b,j)
+    Top(b) max=! Seen(b,j)
+    Sum(b) +=! exp(Seen(b,j) - Top(b))
+    O(b,d) +=! exp(Seen(b,j) - Top(b)) / Sum(b) * V(b,j,d) })";
+  const auto sized = [](int64_t b, int64_t m) {
+    std::vector<Input> inputs = inputs_of({{b, 24}, {b, m, 24}, {b, m, 24}});
+    inputs.emplace_back(random_between(0, static_cast<double>(m), Type::int32, {b}));
+    return inputs;
+  };
+  const Example example = swept(with("lone_row", {source, sized(3, 150), {}, false, kRounding}));
+  EXPECT_THAT(steps_of(example), Contains(HasSubstr("skipping")));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(3, 201)}));
+}
+
+TEST_P(Sweeps, AddVeryManyColumnsInTwoLevels) {
+  constexpr int64_t kColumns = 1 << 16;
+  constexpr double kHuge = 1 << 30;
+  const std::string source = R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (float O) {
+    Dot(i,j) +=! Q(i,d) * K(j,d)
+    S(i,j) = Dot(i,j) * j / 32768
+    Top(i) max=! S(i,j)
+    Sum(i) +=! exp(S(i,j) - Top(i))
+    O(i,e) +=! T(exp(S(i,j) - Top(i)) / Sum(i)) * V(j,e) })";
+  Example example = swept({source, inputs_of({{2, 2}, {kColumns, 2}, {kColumns, 2}}), {}, false, kRounding});
+  example = with("columns", with("splits", example), 64);
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+
+  // With equal weights, one total would lose all that follows the first value.
+  example.inputs[0] = random_between(0, 0, Type::bfloat16, {2, 2});
+  const Tensor values = random_between(1, 1, Type::bfloat16, {kColumns, 2});
+  dsl::store_scalar(values.data(), Type::bfloat16, kHuge);
+  example.inputs[2] = values;
+  EXPECT_NEAR(values_of(run(GetParam(), example).front()).front(), kHuge / kColumns + 1, 0.125);
+}
+
+TEST_P(Sweeps, KeepTheDigitsOfASoftplus) {
+  std::vector<double> exponents{-87, 88.5, 89, HUGE_VAL, -HUGE_VAL, NAN};
+  for (int k = -100; k < 100; ++k) exponents.push_back(k / 8.0);
+  const Tensor x = random_between(0, 0, Type::half, {std::ssize(exponents), 16});
+  for (size_t k = 0; k < exponents.size(); ++k)
+    dsl::store_scalar(static_cast<uint16_t*>(x.data()) + 16 * k, Type::half, exponents[k]);
+  const Example example = swept({R"(def f<T>(T(N,D) X, T(M,D) Y) -> (float O) {
+      S(i,j) +=! X(i,d) * Y(j,d)
+      O(i,j) = log1p(exp(S(i,j))) })",
+                                 {x, random_between(1, 1, Type::half, {8, 16})}});
+  EXPECT_TRUE(is_close(run(GetParam(), example).front(),
+                       run(Device::reference(), {example.source, example.inputs}).front(), 0x1p-21));
 }
 
 TEST_P(Sweeps, KeepTheLogitsOfAMeanLossOnChip) {
@@ -257,6 +308,19 @@ TEST_P(Sweeps, ReadABiasThroughSharedMemory) {
       O(m,f) = A(m,f) * tanh(Gate(m,f)) + Rest(f,m) })",
                                inputs_of({{200, 80}, {136, 80}, {200, 136}, {136, 200}}, Type::half)});
   EXPECT_TRUE(matches_for_each_choice(GetParam(), with("stage_pairs", with("warpgroups", gated)), ".groups"));
+}
+
+TEST_P(Sweeps, KeepTheBiasThatABatchShares) {
+  const auto sized = [](int64_t b, int64_t m) {
+    return inputs_of({{b, 5, 3, 8}, {b, 5, m, 8}, {b, 5, m, 8}, {5, 3, m}});
+  };
+  const std::string source = R"(def f<T>(T(B,H,N,D) Q, T(B,H,M,D) K, T(B,H,M,E) V, T(H,N,M) Bias) -> (O) {
+    S(b,h,i,j) +=! Q(b,h,i,d) * K(b,h,j,d)
+    O(b,h,i,e) +=! T(sigmoid(S(b,h,i,j) + Bias(h,i,j))) * V(b,h,j,e) })";
+  Example example = swept({source, sized(56, 80), {}, false, kRounding});
+  example = with("columns", with("keep_pairs", with("stage_pairs", with("warpgroups", example))), 32);
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "tma"));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(55, 72), sized(58, 104)}));
 }
 
 TEST_P(Sweeps, StoreAHiddenLayerOnTheWay) {
@@ -515,8 +579,7 @@ TEST_P(Sweeps, ComputeAFactorOnTheWay) {
   for (const Example& written : examples) {
     const Example example = with("prologue", swept(written), &written == examples.data() ? 2 : 1);
     EXPECT_THAT(steps_of(example), Contains(HasSubstr("with a prologue"))) << example.source;
-    for (const std::string knob : {"warpgroups", "splits"})
-      EXPECT_TRUE(matches_for_each_choice(GetParam(), example, knob)) << example.source;
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "warpgroups splits")) << example.source;
   }
 }
 

@@ -126,6 +126,34 @@ TEST_P(Winners, NeedAnEarlierCountThatCannotWrap) {
   }
 }
 
+TEST_P(Winners, AreFoundByAnExtremeThatKeepsNaN) {
+  std::string source = kGap;
+  source.replace(source.find("min=!"), 3, "minimum");
+  const Example example = divided(source.c_str(), gap_inputs(520, 150), large_gap(), 2);
+  EXPECT_THAT(steps_of(example), Contains(HasSubstr("a scatter")));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
+TEST_P(Winners, ThatDataNamesAreGatheredAndScattered) {
+  const std::string source =
+      R"(def f(float(N,D) X, float(C,D) Y, int64(N) Ids, int32(N) Next) -> (Rows, Sums, Bins) {
+    Hot(n,c) = c == Ids(n) ? X(n,0) : 0 where c in 0:C
+    Rows(n,d) +=! Hot(n,c) * Y(c,d)
+    Sums(c,d) +=! 2 * Hot(n,c) * X(n,d) * Y(c,d)
+    Bins(c) +=! (Next(n) == c) * X(n,1) where c in 0:C })";
+  const auto inputs = [](int rows, int columns) {
+    std::vector<int64_t> ids{-1, columns, (int64_t{1} << 32) + 1};  // These pick nothing.
+    for (int n = 3; n < rows; ++n) ids.push_back(n * n % columns);
+    std::vector<Input> all = inputs_of({{rows, 5}, {columns, 5}}, Type::float32);
+    all.emplace_back(Tensor::from(ids, {rows}));
+    all.emplace_back(Tensor::from(std::vector<int>(ids.rbegin(), ids.rend()), {rows}));
+    return all;
+  };
+  const Example example{source, inputs(70, 300)};
+  EXPECT_THAT(plan_of(example).notes, Contains(HasSubstr("that data picks")).Times(3));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {inputs(91, 277)}));
+}
+
 TEST_P(Winners, ServeSizesThatChange) {
   EXPECT_TRUE(
       matches_as_sizes_change(GetParam(), gap(300, 150, 2), {gap_inputs(301, 141), gap_inputs(413, 171)}));

@@ -19,4 +19,12 @@ struct ColumnValues {
   Expr is_moderate = dsl::make_boolean(true);
 };
 
+/// The like for the values of a row, which its threads test themselves.
+struct ModerateRows {
+  static ModerateRows of(const Sweep& sweep, const Expr& term);
+
+  Expr usual_term;
+  Expr is_moderate;
+};
+
 }  // namespace tc::schedule::sweeps

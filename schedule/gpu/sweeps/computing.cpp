@@ -8,8 +8,10 @@
 #include "dsl/algebra/simplify.h"
 #include "kernel/team_walk.h"
 #include "schedule/gpu/sweeps/conditions.h"
+#include "schedule/gpu/sweeps/long_sums.h"
+#include "schedule/gpu/sweeps/normal_form.h"
 #include "schedule/gpu/sweeps/staged.h"
-#include "schedule/gpu/sweeps/totals.h"
+#include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
@@ -89,17 +91,75 @@ void store_scores(const Group& group, const Results& results, const Tile& tile) 
   });
 }
 
+/// Works out now what `roots` need along `span` before any score or total, if few registers hold that.
+void prepare_early_parts(const Points& points, Emitter& emitter, const std::vector<Expr>& roots,
+                         const Span& span, const Variables& changing) {
+  constexpr int64_t kMostRegisters = 32;
+  std::vector<Expr> parts;
+  std::ignore = replace(roots, [&](const Expr& node) -> Expr {
+    if (node->kind == Kind::reduce || has_rare_case(node) || is_apply(node, Op::fallback)) return node;
+    const bool is_part = node->type == Type::float32 && uses_any(node, span.variables) &&
+                         !uses_any(node, changing) && is_early(node) &&
+                         !dsl::collect({node}, Kind::read).empty() &&
+                         dsl::collect({node}, Kind::reduce).empty();
+    return is_part ? parts.emplace_back(node) : nullptr;
+  });
+  if (std::ssize(parts) * points.row_count() * span.width / kQuadLanes > kMostRegisters) return;
+  std::vector<Expr> values;
+  for (int64_t r = 0; r < points.row_count(); ++r) {
+    for (const std::vector<Expr>& row : points.along_row(parts, r, span)) values = joined(values, row);
+  }
+  emitter.prepare(values);
+}
+
 void sum_over_batch(const Group& group, const Results& results, const Tile& owned) {
   const TileWalk& walk = group.walk;
   const RegisterTile sums(walk.emitter, walk.layout.strips, walk.layout.columns);
-  walk.for_each_summand(owned, [&](const Tile& tile) {
-    with_scores(group, tile, [&](const Points& points, const Scores& /*scores*/, const Staged& staged) {
-      sums.add(points.everywhere(staged.in(walk.sweep.terms()).front(), points.span_of(tile.first_step)));
+  const Expr symbol = dsl::make_symbol("sum", Type::float32);
+  const Expr term = walk.sweep.terms().front();
+  const ModerateRows moderate = ModerateRows::of(walk.sweep, term);
+  // Products this short would not hide the loads for their rows, so those are one summand ahead.
+  std::vector<Expr> reads = early_reads({term});
+  std::erase_if(reads, [&](const Expr& read) {
+    return uses_any(read, walk.sweep.columns) || !uses_any(read, walk.sweep.summed) ||
+           !dsl::is_floating(read->type);
+  });
+  const auto reads_at = [&](const Expr& turn) {
+    const Tile tile = walk.with_summand(owned, turn);
+    const Points points(walk, tile, group.number);
+    std::vector<Expr> all;
+    for (int64_t r = 0; r < points.row_count(); ++r) all = joined(all, points.in_own_row(reads, r));
+    return all;
+  };
+  Points points(walk, owned, group.number);
+  const Span own_span = points.span_of(owned.first_step);
+  prepare_early_parts(points, walk.emitter, {moderate.usual_term}, own_span, walk.sweep.summed);
+  const std::vector<Expr> ahead = walk.emitter.make_registers(reads_at(integer(0)));
+  walk.for_each_summand(owned, [&](const Expr& turn) {
+    const std::vector<Expr> arrived = walk.emitter.hold(ahead);
+    walk.emitter.assign(ahead, reads_at(plus(turn, 1)));
+    const auto in_row = [&](const Expr& value, int64_t r) {
+      const auto first = arrived.begin() + r * std::ssize(reads);
+      return replace({value}, reads, {first, first + std::ssize(reads)});
+    };
+    const Tile tile = walk.with_summand(owned, turn);
+    with_scores(group, tile, [&](Points own, const Scores& /*scores*/, const Staged& staged) {
+      own.bind(symbol, sums);
+      const auto add = [&](const Expr& value) {
+        const Expr total = in_short_forms(compute(Op::add, {symbol, staged.in({value}).front()}));
+        TileValues totals;
+        for (int64_t r = 0; r < own.row_count(); ++r)
+          totals.push_back(own.along_row(in_row(total, r), r, own_span).front());
+        sums.set(totals);
+      };
+      std::vector<Expr> conditions;
+      for (int64_t r = 0; r < own.row_count(); ++r)
+        conditions.push_back(own.in_own_row(in_row(moderate.is_moderate, r), r).front());
+      walk.emitter.when(
+          all_of(conditions), [&] { add(moderate.usual_term); }, [&] { add(term); });
     });
   });
-  Points points(walk, owned, group.number);
-  const Expr symbol = dsl::make_symbol("sum", Type::float32);
-  const Span span = points.bind_to_store(symbol, sums, points.span_of(owned.first_step));
+  const Span span = points.bind_to_store(symbol, sums, own_span);
   const std::vector<Tuple> totals(points.row_count(), Tuple{symbol});
   for (const Store& result : results.stores) results.write(walk.emitter, result, points, span, totals);
 }
@@ -125,14 +185,16 @@ class Sweeper {
 
   void run() {
     if (!mixes_.empty()) prefetch_for_results();
+    const LongSums long_sums(walk_, totals_, mixes_);
     if (layout_.overlaps) {
-      sweep_beside_mixes();
+      sweep_beside_mixes(long_sums);
     } else {
       walk_.for_each_step(tile_, 0, [&](const Expr& step) {
         multiplier_.compute_scores(step, [&] { work_ahead(step); });
         const std::vector<Tuple> before = totals_.held();
         take_step(step);
         repair_mixes(before);
+        long_sums.put_aside(step);
         if (sweep_.has_limbs()) return mix_in_series(step);
         const std::vector<Words> words = all_words();
         post(words);
@@ -141,6 +203,7 @@ class Sweeper {
       });
     }
     if (!layout_.overlaps || sweep_.crossing) multiplier_.release_resident();
+    long_sums.finish();
     store_totals();
   }
 
@@ -196,9 +259,11 @@ class Sweeper {
   }
 
   /// A crossing comes last, so that the other groups have time to post their weights.
-  void mix_at_once(const Expr& step, const std::vector<Words>& words) {
+  void mix_at_once(
+      const Expr& step, const std::vector<Words>& words, const std::function<void()>& meanwhile = [] {}) {
     if (mixes_.empty()) return;
     start_mixes(step, words);
+    meanwhile();
     if (!sweep_.crossing) return multiplier_.finish_mixes(0, mixes_);
     const RegisterTile crossed = start_crossing();
     multiplier_.finish_mixes(0, mixes_, 1);
@@ -208,7 +273,7 @@ class Sweeper {
   }
 
   /// The tensor cores mix one step's weights while the threads weigh the next step's scores.
-  void sweep_beside_mixes() {
+  void sweep_beside_mixes(const LongSums& long_sums) {
     const Expr& opening = walk_.opening_step(tile_);
     multiplier_.compute_scores(opening, [&] { work_ahead(opening); });
     take_step(opening);
@@ -229,6 +294,7 @@ class Sweeper {
       const std::function<void()> start = [&] { crossed = start_crossing(); };
       multiplier_.finish_mixes_after(totals_.weights(), mixes_, sweep_.crossing ? start : nullptr);
       repair_mixes(before);
+      long_sums.put_aside(step);
       for (size_t k = 0; k < words.size(); ++k) emitter_.assign(words[k], weight_words(k).front());
       if (!crossed) return;
       post(words);
@@ -238,7 +304,7 @@ class Sweeper {
       emitter_.assign({earlier}, {cast(Type::int32, step)});
     });
     if (!sweep_.crossing) multiplier_.release_resident();
-    mix_at_once(earlier_step(), words);
+    mix_at_once(earlier_step(), words, [&] { prepare_results(); });
   }
 
   void repair_mixes(std::vector<Tuple> before) const {
@@ -267,6 +333,21 @@ class Sweeper {
     }
   }
 
+  [[nodiscard]] Span span_of_mix(size_t mix) const {
+    return {sweep_.mixes[mix].product.right.own, mixes_[mix].columns()};
+  }
+
+  /// A gate is worked out beside the last mix, in the registers of the scores.
+  void prepare_results() const {
+    for (size_t mix = 0; mix < mixes_.size(); ++mix) {
+      std::vector<Expr> values;
+      for (const Store& result : results_.stores) {
+        if (sweep_.mix_of(result.value) == mix) values.push_back(result.value);
+      }
+      prepare_early_parts(points_, emitter_, values, points_.span_to_store(span_of_mix(mix)), {});
+    }
+  }
+
   void store_totals() {
     std::vector<Share> shares;
     for (const Tuple& totals : totals_.registers()) shares.push_back({sweep_.members, totals});
@@ -286,8 +367,7 @@ class Sweeper {
     const Expr symbol = dsl::make_symbol("mix", Type::float32);
     for (size_t k = 0; k < mixes_.size(); ++k) {
       for (Tuple& row : totals) row.push_back(symbol);
-      write(k, points_.bind_to_store(symbol, mixes_[k],
-                                     {sweep_.mixes[k].product.right.own, mixes_[k].columns()}));
+      write(k, points_.bind_to_store(symbol, mixes_[k], span_of_mix(k)));
     }
   }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 
 namespace tc::schedule::sweeps {
@@ -92,7 +93,8 @@ Feeds::Feeds(const Flow& flow, const TileWalk& walk) : walk_(walk) {
   for (const Feed& feed : layout.feeds) {
     const size_t k = arrays_.size();
     const bool is_of_pairs = k == layout.pairs.value_or(layout.feeds.size());
-    const Type type = is_of_pairs ? flow.tensors[walk.sweep.pair_reads.front().value->id].type : Type::uint16;
+    if (is_of_pairs) type_of_pairs_ = flow.tensors[walk.sweep.pair_reads.front().value->id].type;
+    const Type type = is_of_pairs ? type_of_pairs_ : Type::uint16;
     arrays_.push_back(feed.ring != k ? arrays_[feed.ring]
                                      : walk.emitter.make_shared(type, feed.slots * layout.slot_size(k),
                                                                 kTileAlignmentBytes));
@@ -190,8 +192,12 @@ void Loader::write_loading() const {
     const Expr thread = emitter.declare(seat, {0, threads - 1});
     std::vector<Ring::Cursor> cursors(rings_.begin(), rings_.end());
     if (columns_) cursors.emplace_back(columns_->ring());
+    const Expr latest = walk_.layout.keeps_pairs ? emitter.make_registers({integer(-1)}).front() : nullptr;
     walk_.for_each_tile([&](const Tile& owned) {
-      walk_.for_each_summand(owned, [&](const Tile& tile) { load_tile(cursors, tile, thread); });
+      const Expr has_pairs = latest ? has_pairs_of(owned, latest) : dsl::make_boolean(false);
+      walk_.for_each_summand(owned, [&](const Expr& turn) {
+        load_tile(cursors, walk_.with_summand(owned, turn), thread, has_pairs);
+      });
     });
     if (!needs_threads) return;
     emitter.call(Primitive::commit_copies);
@@ -199,8 +205,22 @@ void Loader::write_loading() const {
   });
 }
 
+Expr Loader::has_pairs_of(const Tile& tile, const Expr& latest) const {
+  const SweepLayout& layout = walk_.layout;
+  const Variables batch = batch_of_pairs(walk_.sweep);
+  const Expr own = dot({position_of(substitute(batch, walk_.sweep.batch, tile.batch), batch), tile.row_tile},
+                       {layout.row_tiles, 1});
+  const Expr is_same = all_of(
+      {compute(Op::equal, {own, latest}),
+       compute(Op::equal, {integer(layout.column_tiles), integer(layout.feeds[*layout.pairs].slots)})});
+  const Expr held = walk_.emitter.hold({is_same}).front();
+  walk_.emitter.assign({latest}, {own});
+  return held;
+}
+
 /// The order is that in which the groups wait: a mix that overlaps comes after the next step's products.
-void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread) const {
+void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread,
+                       const Expr& has_pairs) const {
   Emitter& emitter = walk_.emitter;
   const SweepLayout& layout = walk_.layout;
   const size_t late = layout.phases.size() - (layout.overlaps ? walk_.sweep.mixes.size() : 0);
@@ -212,7 +232,8 @@ void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& til
     for (const size_t feed : order) {
       if (layout.feeds[feed].is_per_step != is_per_step || layout.feeds[feed].is_borrowed) continue;
       emitter.loop(layout.feeds[feed].chunks, 1, [&](const Expr& chunk) {
-        fill(cursors[layout.feeds[feed].ring], feed, {tile, step, chunk}, thread);
+        fill(cursors[layout.feeds[feed].ring], feed, {tile, step, chunk}, thread,
+             feed == layout.pairs ? has_pairs : dsl::make_boolean(false));
       });
     }
     if (columns_ && is_per_step) columns_->fill(cursors.back(), tile, step, thread);
@@ -238,14 +259,20 @@ void Loader::load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& til
   fill_mix();
 }
 
-void Loader::fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread) const {
+void Loader::fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread,
+                  const Expr& is_there) const {
   Emitter& emitter = walk_.emitter;
   const bool needs_threads = feeds_.needs_threads(feed);
   emitter.when(in_range(thread, needs_threads ? kGroupThreads : 1), [&] {
     const Ring::Cursor::Claim claim = cursor.claim();
-    emitter.when(in_range(thread, 1),
-                 [&] { feeds_.copy_by_engine(feed, claim.slot, portion, claim.filled); });
-    feeds_.copy_by_threads(feed, claim.slot, portion, thread);
+    emitter.when(compute(Op::logical_not, {is_there}), [&] {
+      emitter.when(in_range(thread, 1), [&] {
+        // Ordinary loads have read the pairs, and only a fence orders the copy engine after those.
+        if (feed == walk_.layout.pairs) emitter.call(Primitive::show_to_engines);
+        feeds_.copy_by_engine(feed, claim.slot, portion, claim.filled);
+      });
+      feeds_.copy_by_threads(feed, claim.slot, portion, thread);
+    });
     emitter.call(needs_threads ? Primitive::end_phase_after_copies : Primitive::end_phase, {claim.filled});
   });
 }

@@ -20,6 +20,7 @@ class Feeds {
   Feeds(const Flow& flow, const TileWalk& walk);
 
   [[nodiscard]] PlacedTile tile_in(size_t feed, const Expr& slot, const Parcel& parcel) const;
+  [[nodiscard]] Type type_of_pairs() const { return type_of_pairs_; }
   /// Whether the copy engine leaves some of what goes to a feed's ring to threads.
   [[nodiscard]] bool needs_threads(size_t feed) const;
   /// For some threads among which `thread` numbers this one from 0.
@@ -32,6 +33,7 @@ class Feeds {
   [[nodiscard]] TileCopy::Place place_of(size_t feed, const Parcel& parcel, const Portion& portion) const;
 
   const TileWalk& walk_;
+  Type type_of_pairs_ = Type::bfloat16;
   std::vector<ArrayId> arrays_;
   std::vector<std::vector<TileCopy>> copies_;  ///< Per feed and parcel.
 };
@@ -63,9 +65,13 @@ class Loader {
   [[nodiscard]] std::unique_ptr<Supply> supply() const;
 
  private:
+  /// Whether the ring of pairs still holds those of `tile`. The register `latest` tells whose it holds.
+  [[nodiscard]] Expr has_pairs_of(const Tile& tile, const Expr& latest) const;
   /// The last of `cursors` is that of the columns, if they have a feed.
-  void load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread) const;
-  void fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread) const;
+  void load_tile(const std::vector<Ring::Cursor>& cursors, const Tile& tile, const Expr& thread,
+                 const Expr& has_pairs) const;
+  void fill(const Ring::Cursor& cursor, size_t feed, const Portion& portion, const Expr& thread,
+            const Expr& is_there = dsl::make_boolean(false)) const;
 
   const TileWalk& walk_;
   const Feeds& feeds_;

@@ -8,12 +8,13 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
+#include "dsl/op_table.h"
 #include "schedule/gpu/sweeps/factors.h"
+#include "schedule/gpu/sweeps/few_rows.h"
 #include "schedule/gpu/sweeps/join_sweeps.h"
 #include "schedule/gpu/sweeps/joining.h"
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/weighing.h"
-#include "schedule/stages/divided.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/analysis/versions.h"
@@ -30,7 +31,7 @@ using sweeps::Sweep;
 /// Whether the bits of `stage` depend on the order in which tiles are swept.
 bool has_ordered_sum(const Flow& flow, const Stage& stage) {
   return std::ranges::any_of(dsl::collect({stage.value}, Kind::reduce), [&](const Expr& node) {
-    return dsl::is_floating(node->type) && node->op != Op::min && node->op != Op::max &&
+    return dsl::is_floating(node->type) && !info_of(node->op).has(dsl::trait::kExtreme) &&
            !sweeps::as_matrix_sum(flow, node);
   });
 }
@@ -53,28 +54,6 @@ bool add_row_sums(Context& context, size_t position, const Expr& reduction, cons
   flow.stages[position].value = name_bound_variables(replace({whole.value}, {reduction}, {total}).front());
   flow.stages.insert(flow.stages.begin() + static_cast<ptrdiff_t>(position), rows);
   return true;
-}
-
-/// Heads that share their keys, as in `K(h / 4, ...)`, are the rows of a matrix once `h` is split. That is
-/// done to the stages that have no other rows, if it gives a sweep with a last product.
-void find_rows_in_groups(Context& context, const std::set<TensorId>& streamed) {
-  const auto may_gain = [&](const Stage& stage) {
-    return is_map(stage) && !streamed.contains(stage.tensor) && !long_reductions(stage).empty() &&
-           !sweeps::has_matrix_sum(context.flow, stage.value);
-  };
-  if (std::ranges::count_if(context.flow.stages, may_gain) < 2) return;
-  dsl::Attempt attempt;
-  Context trial = context;
-  bool has_gained = false;
-  for (size_t position = 0; position < trial.flow.stages.size(); ++position) {
-    const Stage& stage = trial.flow.stages[position];
-    if (!may_gain(stage) || !split_in_flow(trial, position)) continue;
-    const OrDeclined<Cone> cone = sweeps::largest_cone(trial.flow, position++, streamed, trial.target);
-    has_gained = has_gained || (cone && !cone->sweep.mixes.empty());
-  }
-  if (!has_gained) return;
-  attempt.keep();
-  context = std::move(trial);
 }
 
 /// One `float` term in a score is enough to make the weights `float`, which few who write it expect.
@@ -299,7 +278,7 @@ class Former {
 }  // namespace
 
 Sweeps form_sweeps(Context& context, const std::set<TensorId>& streamed) {
-  find_rows_in_groups(context, streamed);
+  sweeps::find_few_rows(context, streamed);
   const auto has_product = [&](const Stage& stage) {
     return !streamed.contains(stage.tensor) && sweeps::has_matrix_sum(context.flow, stage.value);
   };

@@ -23,6 +23,8 @@ class Mask {
 
   [[nodiscard]] bool skips() const { return !is_true(live_); }
   [[nodiscard]] bool depends_on_data() const;
+  /// Whether only the data tells how many steps a tile has, as with the lengths of a cache.
+  [[nodiscard]] bool has_open_lengths() const { return depends_on_data() && density() == 1; }
   /// Whether some of its conditions are not quasi-affine, but `MaskTables` can bound them.
   [[nodiscard]] bool gains_by_tables() const { return gains_by_tables_; }
   /// For those, in terms of the sweep's indices: where a term may count, and what a full tile needs of them.

@@ -1,6 +1,7 @@
 #include "schedule/gpu/sweeps/normal_form.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -181,6 +182,33 @@ Expr with_short_quotients(const Expr& exponent) {
   });
 }
 
+/// The `x` of `log1p(exp(x))` or `log(1 + exp(x))`, or null.
+Expr argument_of_softplus(const Expr& node) {
+  Expr power = is_apply(node, Op::log1p) ? node->operands[0] : nullptr;
+  if (is_apply(node, Op::log) && is_apply(node->operands[0], Op::add)) {
+    const std::vector<Expr>& terms = node->operands[0]->operands;
+    const size_t one = std::ranges::find(terms, real(node->type, 1)) - terms.begin();
+    if (one < terms.size()) power = terms[1 - one];
+  }
+  return power && is_apply(power, Op::exp) ? power->operands[0] : nullptr;
+}
+
+/// As `max(x, 0) + log1p(exp(-|x|))`, whose logarithm is a polynomial with no branch: the minimax fit of
+/// log1p(u) / u on [0, 1], within 2 ulp. It is still infinite where `exp(x)` is.
+Expr short_softplus(const Expr& x) {
+  constexpr auto kCoefficients = std::to_array({0.0053648166, -0.030065764, 0.07920449, -0.13753799,
+                                                0.19153653, -0.24857163, 0.33321324, -0.49999648, 1.0});
+  constexpr double kLargestExponent = 0x1.62e42ep6;
+  const auto number = [&](double value) { return real(x->type, value); };
+  const Expr decay = compute(Op::exp, {compute(Op::negate, {size_of(x)})});
+  Expr sum;
+  for (const double coefficient : kCoefficients)
+    sum = sum ? multiply_add(sum, decay, number(coefficient)) : number(coefficient);
+  const Expr ramp = select(compute(Op::less, {number(kLargestExponent), x}), number(HUGE_VAL),
+                           compute(Op::max, {x, number(0)}));
+  return multiply_add(sum, decay, ramp);
+}
+
 }  // namespace
 
 NormalForm to_normal_form(const Expr& value) {
@@ -240,6 +268,9 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
 
 Expr in_short_forms(const Expr& expr) {
   return rewrite(shorten_math(expr), [](const Expr& node) -> Expr {
+    if (const Expr x = argument_of_softplus(node);
+        x && x->type == Type::float32 && !dsl::collect({x}, Kind::symbol).empty())
+      return short_softplus(rounded(x));
     const bool is_exact = is_apply(node, Op::exact_div) && node->type == Type::float32;
     const double divisor = is_exact ? as_real(node->operands[1]).value_or(0) : 0;
     if (!(divisor >= 0x1p-30 && divisor <= 0x1p30)) return nullptr;

@@ -3,17 +3,58 @@
 #include <algorithm>
 #include <utility>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
+#include "schedule/gpu/sweeps/conditions.h"
 
 namespace tc::schedule::sweeps {
+namespace {
+
+bool is_index_as_real(const Expr& node) {
+  return dsl::is_apply(node, Op::cast) && dsl::is_floating(node->type) &&
+         node->operands[0]->kind == Kind::linear && dsl::collect({node}, Kind::read).empty();
+}
+
+/// The distances of a thread's points differ by constants, so that one conversion serves them all.
+Expr with_offset_outside(const Expr& node) {
+  constexpr Interval kExact{-(1 << 23), 1 << 23};
+  if (!is_index_as_real(node) || node->type != Type::float32) return nullptr;
+  const Expr& index = node->operands[0];
+  const int64_t offset = as_sum(index).offset;
+  const Expr rest = plus(index, -offset);
+  if (offset == 0 || !kExact.contains(index->bounds) || !kExact.contains(rest->bounds)) return node;
+  return rounded(compute(Op::add, {cast(node->type, rest), real(node->type, static_cast<double>(offset))}));
+}
+
+/// Whether `node` asks if an index is the one that data picks.
+bool is_pick(const Expr& node) {
+  return dsl::is_apply(node, Op::equal) && node->operands[0]->type == Type::int64 && is_early(node) &&
+         is_bounded(node->operands[0]) != is_bounded(node->operands[1]);
+}
+
+/// Likewise, one subtraction in 64 bits serves a thread's columns.
+Expr with_short_comparison(const Expr& node) {
+  constexpr int64_t kFarthest = 2 * kMostProductColumns;
+  if (!is_pick(node)) return nullptr;
+  const Expr gap = minus(node->operands[0], node->operands[1]);
+  const int64_t offset = as_sum(gap).offset;
+  if (offset <= -kFarthest || offset >= kFarthest) return nullptr;
+  const Expr near =
+      compute(Op::max, {compute(Op::min, {plus(gap, -offset), integer(kFarthest)}), integer(-kFarthest)});
+  return compute(Op::equal, {rounded(cast(Type::int32, near)), cast(Type::int32, integer(-offset))});
+}
+
+}  // namespace
 
 Points::Points(const TileWalk& walk, const Tile& owned, Expr own_group)
     : tile(owned),
       group(std::move(own_group)),
       row_place(walk.emitter.placeholder(walk.layout.rows())),
       place(walk.emitter.placeholder(kMostProductColumns)),
+      own_row(walk.emitter.placeholder(2 * walk.layout.strips)),
+      own_column(walk.emitter.placeholder(kMostProductColumns / kQuadLanes)),
       walk_(walk) {
   for (int64_t r = 0; r < 2 * walk.layout.strips; ++r)
     rows_.push_back(walk.emitter.clamp(row(integer(r)), count_of(walk.sweep.rows)));
@@ -25,7 +66,9 @@ Expr Points::row(const Expr& r) const {
 }
 
 Expr Points::column(const Span& span, const Expr& q) const {
-  return plus(span.first, RegisterTile::in_runs(RegisterTile::column(walk_.emitter.thread(), q), span.run));
+  const bool is_in_run = as_integer(q).value_or(0) < span.width / (kQuadLanes * span.run) * span.run;
+  return plus(span.first, RegisterTile::in_runs(RegisterTile::column(walk_.emitter.thread(), q),
+                                                is_in_run ? span.run : kPlainRun));
 }
 
 Span Points::span_of(const Expr& step) const {
@@ -42,12 +85,15 @@ std::vector<Expr> Points::has_columns(const Span& span) const {
   return conditions;
 }
 
-Span Points::bind_to_store(const Expr& symbol, const RegisterTile& values, Span span) {
-  const bool exchanges =
-      walk_.layout.exchanges && span.run == kPlainRun && span.width % (kQuadLanes * kTileVector) == 0;
-  bind(symbol, exchanges ? values.exchanged() : values);
-  if (exchanges) span.run = kTileVector;
+Span Points::span_to_store(Span span) const {
+  if (walk_.layout.exchanges && span.width >= kQuadLanes * kTileVector) span.run = kTileVector;
   return span;
+}
+
+Span Points::bind_to_store(const Expr& symbol, const RegisterTile& values, const Span& span) {
+  Span stored = span_to_store(span);
+  bind(symbol, stored.run != span.run ? values.exchanged() : values);
+  return stored;
 }
 
 void Points::bind(const Expr& symbol, const RegisterTile& scores) {
@@ -72,12 +118,9 @@ std::vector<Expr> Points::in_row(const std::vector<Expr>& roots, const Expr& pos
 }
 
 std::vector<Expr> Points::in_own_row(const std::vector<Expr>& roots, int64_t r) const {
-  if (!count_of(walk_.sweep.rows).varies()) return in_row(roots, rows_[r].index);
   // Rows share the work on their distances from columns only if those are not clamped.
   const Rule unclamped = [&](const Expr& node) -> Expr {
-    const bool is_distance = dsl::is_apply(node, Op::cast) && dsl::is_floating(node->type) &&
-                             node->operands[0]->kind == Kind::linear && uses_any(node, walk_.sweep.columns) &&
-                             dsl::collect({node}, Kind::read).empty();
+    const bool is_distance = is_index_as_real(node) && uses_any(node, walk_.sweep.columns);
     return is_distance ? walked_to({node}, walk_.sweep.rows, row(integer(r))).front() : nullptr;
   };
   return in_row(replace(roots, unclamped), rows_[r].index);
@@ -89,6 +132,12 @@ TileValues Points::along_row(const std::vector<Expr>& roots, int64_t r, const Sp
   const std::vector<Expr> used = dsl::collect(roots, Kind::symbol);
   // A column past a constant end wraps round, which is cheap and spares its loads their guards.
   const auto place_at = count_of(span.variables).varies() ? walked_to : flattened;
+  const bool has_distances = !innermost(own, is_index_as_real).empty();
+  const bool has_picks =
+      !innermost(roots, [&](const Expr& node) {
+         return is_pick(node) &&
+                !uses_any(node->operands[is_bounded(node->operands[0]) ? 1 : 0], span.variables);
+       }).empty();
   TileValues all(roots.size());
   for (int64_t q = 0; q < span.width / kQuadLanes; ++q) {
     const Expr at = column(span, integer(q));
@@ -99,7 +148,10 @@ TileValues Points::along_row(const std::vector<Expr>& roots, int64_t r, const Sp
       nodes.push_back(symbols_[k]);
       values.push_back(values_[k](r, q));
     }
-    const std::vector<Expr> point = replace(place_at(own, span.variables, at), nodes, values);
+    std::vector<Expr> point = place_at(own, span.variables, at);
+    if (has_distances) point = replace(point, with_offset_outside);
+    if (has_picks) point = replace(point, with_short_comparison);
+    point = replace(substitute(point, {own_row, own_column}, {integer(r), integer(q)}), nodes, values);
     for (size_t k = 0; k < point.size(); ++k) all[k].push_back(point[k]);
   }
   return all;

@@ -10,7 +10,7 @@ struct Span {
   Variables variables;
   int64_t width = 0;
   Expr first = dsl::make_integer(0);
-  int64_t run = kPlainRun;  ///< As for `RegisterTile::in_runs`.
+  int64_t run = kPlainRun;  ///< As for `RegisterTile::in_runs`, as far as whole shuffles reach.
   bool is_whole = false;    ///< It is known to end before the walk does.
 };
 
@@ -32,8 +32,10 @@ class Points {
   void bind(const Expr& symbol, const RegisterTile& scores);
   /// The same for values that are given by row and column.
   void bind(const Expr& symbol, TileValues values);
+  /// `span` as values lie that are to be stored along it.
+  [[nodiscard]] Span span_to_store(Span span) const;
   /// Binds `symbol` anew, to values that are to be stored along `span`. Gives that span as they then lie.
-  [[nodiscard]] Span bind_to_store(const Expr& symbol, const RegisterTile& values, Span span);
+  [[nodiscard]] Span bind_to_store(const Expr& symbol, const RegisterTile& values, const Span& span);
   /// `roots` with this tile's batch, and the row at `position`.
   [[nodiscard]] std::vector<Expr> in_row(const std::vector<Expr>& roots, const Expr& position) const;
   [[nodiscard]] std::vector<Expr> in_own_row(const std::vector<Expr>& roots, int64_t r) const;
@@ -47,6 +49,9 @@ class Points {
   // column.
   const Expr row_place;
   const Expr place;
+  // And these for the numbers among the thread's own rows and columns.
+  const Expr own_row;
+  const Expr own_column;
 
  private:
   void bind_to(const Expr& symbol, std::function<Expr(int64_t, int64_t)> values);

@@ -2,8 +2,30 @@
 
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
+#include "dsl/algebra/simplify.h"
 
 namespace tc::schedule::sweeps {
+namespace {
+
+/// A thread's neighbours lie apart in a transposed tile of `bfloat16`, but a warp can load them eight at a
+/// time.
+Expr load_in_words(const Group& group, const Points& points, const PlacedTile& tile) {
+  Emitter& emitter = group.walk.emitter;
+  const SweepLayout& layout = group.walk.layout;
+  const ArrayId words =
+      load_words(emitter, tile.from(times(group.number, layout.group_rows()), integer(0)), layout.strips);
+  const Expr word =
+      emitter.load(words, dot({floor_divide(points.own_row, 2), floor_divide(points.own_column, 2),
+                               floor_modulo(points.own_row, 2)},
+                              {layout.columns / kQuadLanes, 2, 1}));
+  const auto number = [](int64_t value) { return cast(Type::uint32, integer(value)); };
+  const Expr upper =
+      select(in_range(floor_modulo(points.own_column, 2), 1), compute(Op::shift_left, {word, number(16)}),
+             compute(Op::bit_and, {word, number(0xFFFF0000)}));
+  return dsl::make_apply(Op::bitcast, Type::float32, {upper});
+}
+
+}  // namespace
 
 Staged::Staged(const Group& group, const Points& points, const Expr& step) : group_(group) {
   const TileWalk& walk = group.walk;
@@ -18,10 +40,13 @@ Staged::Staged(const Group& group, const Points& points, const Expr& step) : gro
   const Expr slot = group.supply.take(feed, {points.tile, step, integer(0)});
   for (const Parcel& parcel : walk.layout.feeds[feed].parcels) {
     const PlacedTile tile = group.feeds.tile_in(feed, slot, parcel);
+    nodes_.push_back(walk.sweep.pair_reads[parcel.product].value);
     const Expr offset = tile.shape.is_transposed ? tile.shape.offset_of(points.row_place, points.place)
                                                  : tile.shape.offset_of(points.place, points.row_place);
-    nodes_.push_back(walk.sweep.pair_reads[parcel.product].value);
-    loads_.push_back(walk.emitter.load(tile.array, plus(tile.start, offset)));
+    loads_.push_back(tile.shape.is_transposed && !walk.layout.has_runs &&
+                             group.feeds.type_of_pairs() == Type::bfloat16
+                         ? load_in_words(group, points, tile)
+                         : walk.emitter.load(tile.array, plus(tile.start, offset)));
   }
 }
 
@@ -30,9 +55,6 @@ std::vector<Expr> Staged::in(const std::vector<Expr>& terms) const { return repl
 void Staged::release() const {
   if (nodes_.empty()) return;
   const SweepLayout& layout = group_.walk.layout;
-  // The copy engine overwrites what ordinary loads have read, and only a fence orders the two.
-  if (layout.pairs && layout.engine == Engine::groups && layout.uses_copy_engine)
-    group_.walk.emitter.call(Primitive::show_to_engines);
   group_.walk.emitter.call(Primitive::meet_warp);
   if (group_.columns != nullptr) group_.column_cursor->release();
   if (layout.pairs) group_.supply.release(*layout.pairs, 0);

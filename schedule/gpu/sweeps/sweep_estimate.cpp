@@ -100,7 +100,7 @@ void Estimate::add_phase(const SweepLayout& layout, size_t k, Work& work) const 
   for (const size_t p : phase.products)
     cores += depth * per_term * as_double(std::ssize(products_[p]->limb_pairs()));
   work.cores += cores;
-  if (is_mix && layout.overlaps) work.hidden += cores;
+  if (is_mix && layout.overlaps && layout.column_tiles != 1) work.hidden += cores;
   work.copied_bytes += as_double(feed.chunks * feed.size() * kNarrowBytes);
 
   const double totals = as_double(layout.strips * phase.columns / 2);
@@ -160,8 +160,10 @@ double Estimate::us(const SweepLayout& layout) const {
   if (layout.crossing) add_crossing(layout, step);
   step.waits += target_.rates.sweeps.stored_column_cycles *
                 as_double(std::ssize(sweep_.pair_outputs) * layout.strips * layout.columns);
-  step.copied_bytes +=
-      as_double(std::ssize(sweep_.pair_reads) * layout.rows() * layout.columns * kNarrowBytes);
+  if (!layout.keeps_pairs)
+    step.copied_bytes +=
+        as_double(std::ssize(sweep_.pair_reads) * layout.rows() * layout.columns * kNarrowBytes);
+  if (layout.keeps_pairs) step.waits -= target_.rates.sweeps.chunk_cycles / 2;
   if (!sweep_.pair_reads.empty() && !layout.stages_pairs)
     step.waits += target_.rates.sweeps.starved_chunk_cycles;
   Work once;
@@ -178,9 +180,13 @@ double Estimate::us(const SweepLayout& layout) const {
                                         : all_steps;
   const double steps =
       sweep_.is_swept ? std::min(masked, as_double(layout.steps_per_split())) : as_double(layout.summands);
-  const int64_t side_by_side = target_.multiprocessors * layout.resident_blocks;
-  const double waves = mask_.skips() ? std::max(1.0, as_double(layout.tiles) / as_double(side_by_side))
-                                     : as_double(dsl::ceil_quotient(layout.tiles, side_by_side));
+  const int64_t side_by_side =
+      layout.keeps_pairs ? layout.blocks.typical() : target_.multiprocessors * layout.resident_blocks;
+  // Tiles of any length come in no order, so a long one may start last.
+  const double straggling = has_open_lengths() ? 0.5 : 0;
+  const double waves = mask_.skips()
+                           ? std::max(1.0, as_double(layout.tiles) / as_double(side_by_side)) + straggling
+                           : as_double(dsl::ceil_quotient(layout.tiles, side_by_side));
   const Rates::Sweeps& rates = target_.rates.sweeps;
   int64_t stored = !sweep_.is_swept || sweep_.stored_column ? layout.columns : 0;
   for (const Mix& mix : sweep_.mixes) stored += dsl::round_up(width_of(mix.product.right.own), kProductDepth);

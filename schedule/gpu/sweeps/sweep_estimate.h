@@ -20,6 +20,7 @@ class Estimate {
   /// Whether its terms read anything for each row and column.
   [[nodiscard]] bool reads_pairs() const { return reads_pairs_; }
   [[nodiscard]] const std::optional<SharedCondition>& shared_condition() const { return shared_condition_; }
+  [[nodiscard]] bool has_open_lengths() const { return has_open_lengths_; }
   [[nodiscard]] double us(const SweepLayout& layout) const;
 
  private:
@@ -48,6 +49,7 @@ class Estimate {
   double shared_savings_;  ///< Instructions for one row and column.
   bool reads_pairs_;
   double density_;
+  bool has_open_lengths_ = mask_.has_open_lengths();
   bool is_seldom_live_ = mask_.is_seldom_live();
   double staged_instructions_;             ///< As the next, where the columns' values are staged.
   double instructions_;                    ///< For one row and column.

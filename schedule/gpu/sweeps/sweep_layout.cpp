@@ -63,6 +63,12 @@ void count_tiles(SweepLayout& layout, const Sizes& sizes) {
   layout.whole_column_tiles = floor_quotient(sizes.columns, layout.columns);
 }
 
+/// After how many tiles the same pairs come again.
+Extent period_of_pairs(const SweepLayout& layout, const Sweep& sweep) {
+  const auto first = std::ranges::find_first_of(sweep.batch, batch_of_pairs(sweep));
+  return greater(layout.row_tiles * count_of(Variables(first, sweep.batch.end())), 1);
+}
+
 /// Sets the others. No split is empty, if `units` is the count of what they share.
 void count_blocks(SweepLayout& layout, const Sweep& sweep, const Sizes& sizes, const Extent& units,
                   const Target& target) {
@@ -75,7 +81,11 @@ void count_blocks(SweepLayout& layout, const Sweep& sweep, const Sizes& sizes, c
                 : greater(lesser(ceil_quotient(units, greater(ceil_quotient(units, most), 1)), most), 1);
   layout.summands = ceil_quotient(sizes.summed, layout.splits);
   layout.tiles = unsplit * layout.splits;
-  layout.blocks = layout.persists ? lesser(layout.tiles, target.multiprocessors) : layout.tiles;
+  const Extent period =
+      layout.keeps_pairs ? lesser(period_of_pairs(layout, sweep), target.multiprocessors) : 1;
+  layout.blocks = layout.persists
+                      ? lesser(layout.tiles, floor_quotient(target.multiprocessors, period) * period)
+                      : layout.tiles;
 }
 
 /// What splits share: steps, summands or chunks of terms.
@@ -130,12 +140,7 @@ class Arranger {
           for (int64_t strips = 1; strips <= (groups < kMostGroups ? 2 : 1); ++strips) {
             add_variants({engine, groups, strips, columns}, found);
             if (engine == Engine::groups && !sweep_.pair_reads.empty())
-              add_variants({.engine = engine,
-                            .groups = groups,
-                            .strips = strips,
-                            .columns = columns,
-                            .stages_pairs = true},
-                           found);
+              add_staging_variants({engine, groups, strips, columns}, found);
           }
         }
       }
@@ -153,6 +158,17 @@ class Arranger {
     return all;
   }
 
+  void add_staging_variants(SweepLayout layout, std::vector<SweepLayout>& found) const {
+    layout.stages_pairs = true;
+    add_variants(layout, found);
+    count_tiles(layout, sizes_);
+    const int64_t period = period_of_pairs(layout, sweep_).typical();
+    layout.keeps_pairs = sweep_.is_swept && !estimate_.mask().skips() &&
+                         !estimate_.mask().gains_by_tables() && period <= target_.multiprocessors &&
+                         sizes_.batch.typical() * layout.row_tiles.typical() > 2 * target_.multiprocessors;
+    if (layout.keeps_pairs) add_variants(layout, found);
+  }
+
   void add_variants(SweepLayout layout, std::vector<SweepLayout>& found) const {
     const bool may_overlap = layout.engine == Engine::groups && !sweep_.mixes.empty() && !sweep_.has_limbs();
     for (const int64_t chunk : {kPanelWidth, 2 * kPanelWidth, 4 * kPanelWidth}) {
@@ -162,7 +178,9 @@ class Arranger {
       if (chunk > kPanelWidth && (sweep_.has_limbs() || std::ranges::none_of(sweep_.products, is_longer)))
         break;
       layout.chunk = chunk;
-      for (const bool overlaps : {true, false}) {
+      // A lone step has nothing to overlap with, and wants the registers.
+      const bool is_lone = sizes_.columns.typical() <= layout.columns;
+      for (const bool overlaps : {!is_lone, is_lone}) {
         layout.overlaps = overlaps;
         std::optional<SweepLayout> whole = may_overlap || !overlaps ? arrange(layout) : std::nullopt;
         if (!whole) continue;
@@ -178,10 +196,12 @@ class Arranger {
 
   /// Those that fill the card once, or a few times, each with its seats.
   [[nodiscard]] std::map<int64_t, int64_t> useful_splits(SweepLayout layout) const {
-    if (sweep_.stored_column || (!sweep_.reduces() && (sweep_.is_shared || layout.phases.size() > 1)))
+    if (sweep_.stored_column || layout.keeps_pairs ||
+        (!sweep_.reduces() && (sweep_.is_shared || layout.phases.size() > 1)))
       return {};
     std::map<int64_t, int64_t> found;
-    for (int64_t waves = 1; waves <= (sweep_.summed.empty() ? 2 : 4); ++waves) {
+    const int64_t most_waves = estimate_.has_open_lengths() ? 8 : sweep_.summed.empty() ? 2 : 4;
+    for (int64_t waves = 1; waves <= most_waves; ++waves) {
       layout.seats = waves * target_.multiprocessors * layout.resident_blocks;
       count_blocks(layout, sweep_, sizes_, units_of(layout, sweep_, sizes_), target_);
       found.emplace(layout.splits.typical(), layout.seats);
@@ -354,6 +374,7 @@ class Arranger {
   /// Rings grow in turn while there is room. A feed of one chunk beside one of many needs but one slot.
   [[nodiscard]] bool count_slots(SweepLayout& layout) const {
     const bool is_by_warps = layout.engine == Engine::warps;
+    if (layout.keeps_pairs && layout.column_tiles.typical() > kMostSlots) return false;
     int64_t most_chunks = 0;
     for (const Feed& feed : layout.feeds) most_chunks = std::max(most_chunks, feed.chunks.typical());
     const auto set_slots = [&](int64_t slots, int64_t resident_slots) {
@@ -362,7 +383,9 @@ class Arranger {
         feed.slots = is_rare ? 1 : slots;
       }
       if (layout.pairs)
-        layout.feeds[*layout.pairs].slots = std::min<int64_t>(2, layout.feeds[*layout.pairs].slots);
+        layout.feeds[*layout.pairs].slots = layout.keeps_pairs
+                                                ? layout.column_tiles.typical()
+                                                : std::min<int64_t>(2, layout.feeds[*layout.pairs].slots);
       if (layout.resident) layout.feeds.back().slots = resident_slots;
       return layout.shared_bytes() <= target_.shared_bytes_per_block;
     };
@@ -477,7 +500,8 @@ void choose_tables(Context& context, const Sweep& sweep, SweepLayout& layout) {
       layout.column_tiles != 1 &&
           (mask.is_seldom_live() || layout.estimate_us > launches_us(context.target, kLeastLaunches)));
   // Where sizes alone call for them, the lengths of tiles change as steadily as with constants.
-  if (layout.has_tables && Mask(sweep, Mask::Use::estimate).gains_by_tables()) layout.persists = false;
+  if (layout.has_tables && !mask.is_seldom_live() && Mask(sweep, Mask::Use::estimate).gains_by_tables())
+    layout.persists = false;
 }
 
 void choose_for_groups(Context& context, TensorId tensor, SweepLayout& layout) {
@@ -525,6 +549,15 @@ int64_t SweepLayout::shared_bytes() const {
   return bytes;
 }
 
+Variables batch_of_pairs(const Sweep& sweep) {
+  Variables batch = sweep.batch;
+  std::erase_if(batch, [&](const Expr& variable) {
+    return std::ranges::none_of(sweep.pair_reads,
+                                [&](const Factor& read) { return dsl::uses(read.value, variable); });
+  });
+  return batch;
+}
+
 bool has_cores_for(const Target& target, const Sweep& sweep) {
   const auto is_half = [](const TileProduct* product) { return product->element == Type::half; };
   return target.architecture >= 80 || std::ranges::all_of(sweep.all_products(), is_half);
@@ -549,6 +582,7 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
   };
   narrow_down("warpgroups", [](const SweepLayout& layout) { return layout.engine == Engine::groups; });
   narrow_down("stage_pairs", &SweepLayout::stages_pairs);
+  narrow_down("keep_pairs", &SweepLayout::keeps_pairs);
   narrow_down("groups", &SweepLayout::groups);
   narrow_down("strips", &SweepLayout::strips);
   narrow_down("columns", &SweepLayout::columns);
@@ -567,7 +601,9 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
   const int64_t most = std::ranges::max(layout.feeds, {}, &Feed::slots).slots;
   for (int64_t count = 2; count <= most; ++count) counts.push_back(count);
   const int64_t slots = context.pick(tensor, "slots", most, counts);
-  for (Feed& feed : layout.feeds) feed.slots = std::min(feed.slots, slots);
+  for (Feed& feed : layout.feeds) {
+    if (!layout.keeps_pairs || feed.ring != layout.pairs) feed.slots = std::min(feed.slots, slots);
+  }
   if (layout.has_runs) layout.has_runs = context.pick_flag(tensor, "runs", true);
   const auto is_narrow = [&](TensorId stored) {
     return dsl::size_in_bytes(context.flow.tensors[stored].type) == kNarrowBytes;

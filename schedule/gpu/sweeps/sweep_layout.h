@@ -64,8 +64,11 @@ struct SweepLayout {
   bool has_runs = false;     ///< See `RegisterTile::in_runs`.
   bool exchanges = false;    ///< Tiles that have no runs get them by `RegisterTile::exchanged`, to be stored.
   bool uses_copy_engine = true;
-  bool is_at_once = false;        ///< The products of a step's scores are one chunk each, and start together.
-  bool stages_pairs = false;      ///< The sweep's `pair_reads` have a feed.
+  bool is_at_once = false;    ///< The products of a step's scores are one chunk each, and start together.
+  bool stages_pairs = false;  ///< The sweep's `pair_reads` have a feed.
+  /// That feed has a slot for each step. While a block's tiles read the same pairs, they are not copied
+  /// again.
+  bool keeps_pairs = false;
   bool stages_columns = false;    ///< See column_feed.h.
   bool gains_by_staging = true;   ///< Or else threads load the columns' values sooner themselves.
   bool has_tables = false;        ///< See mask_tables.h.
@@ -112,6 +115,9 @@ struct SweepLayout {
   [[nodiscard]] bool holds_a_step() const;
   [[nodiscard]] int64_t shared_bytes() const;
 };
+
+/// The variables of the batch along which the `pair_reads` change.
+[[nodiscard]] Variables batch_of_pairs(const Sweep& sweep);
 
 /// Whether `target` has tensor cores for all products of `sweep`.
 [[nodiscard]] bool has_cores_for(const Target& target, const Sweep& sweep);

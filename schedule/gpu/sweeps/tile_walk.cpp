@@ -153,18 +153,21 @@ Tile TileWalk::tile_at(const Expr& number) const {
   return tile;
 }
 
-void TileWalk::for_each_summand(const Tile& tile, const std::function<void(const Tile&)>& work) const {
-  if (sweep.summed.empty()) return work(tile);
-  const Extent count = count_of(sweep.summed);
+void TileWalk::for_each_summand(const Tile& tile, const std::function<void(const Expr&)>& work) const {
+  if (sweep.summed.empty()) return work(integer(0));
   emitter.loop(layout.summands, 1, [&](const Expr& turn) {
-    const Expr number = plus(times(tile.split, layout.summands), turn);
-    emitter.when(in_range(number, count), [&] {
-      Tile own = tile;
-      std::ranges::copy(flattened(sweep.summed, sweep.summed, emitter.declare(number, {0, count - 1})),
-                        own.batch.end() - std::ssize(sweep.summed));
-      work(own);
-    });
+    emitter.when(in_range(plus(times(tile.split, layout.summands), turn), count_of(sweep.summed)),
+                 [&] { work(turn); });
   });
+}
+
+Tile TileWalk::with_summand(Tile tile, const Expr& turn) const {
+  if (sweep.summed.empty()) return tile;
+  const Expr number =
+      emitter.clamp(plus(times(tile.split, layout.summands), turn), count_of(sweep.summed)).index;
+  std::ranges::copy(flattened(sweep.summed, sweep.summed, number),
+                    tile.batch.end() - std::ssize(sweep.summed));
+  return tile;
 }
 
 bool TileWalk::opens_with_tail() const {

@@ -9,7 +9,7 @@ namespace tc::schedule::sweeps {
 
 /// What a block owns at one time.
 struct Tile {
-  std::vector<Expr> batch;  ///< Values for those variables. `for_each_summand` adds the summed ones.
+  std::vector<Expr> batch;  ///< Values for those variables. `with_summand` adds the summed ones.
   Expr row_tile;
   Expr first_step;  ///< A step is a tile of columns.
   Expr last_step;   ///< Never before the first.
@@ -24,8 +24,10 @@ class TileWalk {
 
   [[nodiscard]] bool skips() const { return mask.skips() || layout.has_tables; }
   void for_each_tile(const std::function<void(const Tile&)>& work) const;
-  /// Gives `tile` once for each value of the summed batch that falls to it.
-  void for_each_summand(const Tile& tile, const std::function<void(const Tile&)>& work) const;
+  /// Calls `work` for each turn in which a value of the summed batch falls to `tile`.
+  void for_each_summand(const Tile& tile, const std::function<void(const Expr& turn)>& work) const;
+  /// `tile` with the value of that turn, or else with the last of all.
+  [[nodiscard]] Tile with_summand(Tile tile, const Expr& turn) const;
   /// The step that comes before the loop over the others, where mixes overlap.
   [[nodiscard]] const Expr& opening_step(const Tile& tile) const {
     return opens_with_tail() ? tile.last_step : tile.first_step;

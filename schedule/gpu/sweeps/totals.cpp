@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <set>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
@@ -24,6 +25,34 @@ Expr fold_in_chains(Op op, const std::vector<Expr>& terms) {
   for (size_t k = kChains; k < terms.size(); ++k)
     chains[k % kChains] = compute(op, {chains[k % kChains], terms[k]});
   return fold(op, chains);
+}
+
+/// The sum of whole numbers that count the columns in which a condition holds, or add up those columns. Null
+/// for any other `terms`. One `float` total holds both the count and the columns' `offsets` from the first,
+/// exactly, for one fused instruction each.
+Expr tally(const std::vector<Expr>& terms, const std::vector<int64_t>& offsets) {
+  constexpr int64_t kUnit = 2 * kMostProductColumns / kQuadLanes;  // Above any count.
+  const Type type = terms.front()->type;
+  if (type != Type::int32 && type != Type::uint32) return nullptr;
+  std::set<Expr> firsts;  // Null for a count.
+  Expr total = real(Type::float32, 0);
+  for (size_t q = 0; q < terms.size(); ++q) {
+    const Expr& term = terms[q];
+    const bool is_count = dsl::is_apply(term, Op::cast) && term->operands[0]->type == Type::boolean;
+    if (!is_count && !(is_zero_padded(term) && dsl::is_apply(term->operands[1], Op::cast) &&
+                       is_bounded(term->operands[1]->operands[0])))
+      return nullptr;
+    firsts.insert(is_count ? nullptr : plus(term->operands[1]->operands[0], -offsets[q]));
+    total = multiply_add(cast(Type::float32, term->operands[0]),
+                         real(Type::float32, static_cast<double>(1 + kUnit * offsets[q])), total);
+  }
+  if (firsts.size() > 1) return nullptr;
+  const Expr code = cast(Type::uint32, total);
+  const Expr unit = cast(Type::uint32, integer(kUnit));
+  const Expr count = cast(type, compute(Op::modulo, {code, unit}));
+  if (!*firsts.begin()) return count;
+  return compute(Op::add, {compute(Op::multiply, {cast(type, *firsts.begin()), count}),
+                           cast(type, compute(Op::divide, {code, unit}))});
 }
 
 }  // namespace
@@ -186,12 +215,18 @@ void Totals::add_terms(const std::vector<Expr>& terms, const Expr& step, bool is
     for (const Expr& term : placed[r][k]) values.push_back(with_members(term, {}, merged[r]));
     return values;
   };
+  std::vector<int64_t> offsets;
+  for (int64_t q = 0; q < layout_.columns / kQuadLanes; ++q)
+    offsets.push_back(
+        as_integer(minus(points_.column(span, integer(q)), points_.column(span, integer(0)))).value());
   const std::vector<Expr> agreed = dsl::collect(sweep_.weights(), Kind::merged_member);
   for (size_t k = 0; k < sweep_.members.size(); ++k) {
     const Member& member = sweep_.members[k];
     std::vector<Expr> totals;
     for (size_t r = 0; r < placed.size(); ++r) {
-      const Expr own = fold_in_chains(member.op, values_of(k, r));
+      const std::vector<Expr> values = values_of(k, r);
+      Expr own = member.op == Op::add ? tally(values, offsets) : nullptr;
+      if (!own) own = fold_in_chains(member.op, values);
       totals.push_back(compute(
           member.op, {with_members(member.repair, totals_[r], merged[r]), unless_far(k, r, step, own)}));
     }

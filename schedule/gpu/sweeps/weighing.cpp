@@ -9,6 +9,7 @@
 #include "schedule/gpu/products/map_by_fourier.h"
 #include "schedule/gpu/sweeps/axes.h"
 #include "schedule/gpu/sweeps/factors.h"
+#include "schedule/gpu/sweeps/masks.h"
 #include "schedule/gpu/sweeps/prologue.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 #include "transform/analysis/readers.h"
@@ -71,8 +72,10 @@ OrDeclined<Option> estimate(const Context& context, Sweep sweep) {
   if (!layout) return layout.declined();
   const Output& output = sweep.outputs.front();
   option.moved_bytes = bytes_of(flow.tensors[output.tensor]) + bytes_read(flow, sweep.whole);
-  option.us += std::max(layout->estimate_us,
-                        memory_us(context.target, std::max(option.moved_bytes, option.packed_bytes)));
+  // Other mappings read a cache to its end.
+  const double share = Mask(sweep, Mask::Use::estimate).has_open_lengths() ? 0.5 : 1;
+  option.us += share * std::max(layout->estimate_us,
+                                memory_us(context.target, std::max(option.moved_bytes, option.packed_bytes)));
   option.sweep = std::move(sweep);
   return option;
 }

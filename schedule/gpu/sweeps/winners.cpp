@@ -6,7 +6,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -16,12 +15,10 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
-#include "plan/cost.h"
-#include "schedule/gpu/sweeps/masks.h"
+#include "schedule/gpu/sweeps/sparse_sums.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
-#include "transform/numerics/one_value.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
@@ -52,119 +49,56 @@ std::optional<Contest> as_contest(const Flow& flow, const Stage& stage) {
   const Expr& best = wins->operands[1];
   const Stage* const source = best->kind == Kind::read ? stage_of(flow, best->id) : nullptr;
   if (source == nullptr || !is_elementwise(flow, stage, best)) return std::nullopt;
-  for (const Op op : {Op::min, Op::max}) {
+  for (const Op op : {Op::min, Op::max, Op::minimum, Op::maximum}) {
     if (name_bound_variables(reduce_over(op, {column}, wins->operands[0])) == source->value)
       return Contest{stage.tensor, best->id, stage.indices, column, wins};
   }
   return std::nullopt;
 }
 
-/// A sum whose `term` is 0 unless `column` wins in `row`.
-struct SparseSum {
-  Variables summed;
-  Expr term;
-  Expr wins;
-  std::vector<Expr> row;
-  Expr column;
-
-  [[nodiscard]] bool gathers() const { return std::ranges::count(summed, column) > 0; }
-};
-
-Variables all_but(Variables variables, const Expr& one) {
-  std::erase(variables, one);
-  return variables;
-}
-
 class Divider {
  public:
   Divider(Context& context, const std::set<TensorId>& streamed, Contest contest, Reach reach)
-      : context_(context), flow_(context.flow), contest_(std::move(contest)), reach_(reach) {
-    bool knows_ties = false;  // A divided sum reads them, so one that comes before them stays whole.
-    for (const Stage& stage : std::vector(flow_.stages)) {
-      knows_ties = knows_ties || stage.tensor == contest_.ties;
-      if (!is_map(stage) || stage.tensor == contest_.ties || streamed.contains(stage.tensor)) continue;
-      if (dsl::collect({stage.value}, Kind::reduce).empty()) {
-        note_formula(stage);
-      } else if (knows_ties) {
-        divide_sums(stage);
-      }
-    }
+      : flow_(context.flow),
+        contest_(std::move(contest)),
+        reach_(reach),
+        lone_(context, contest_.ties, contest_.ties) {
+    const auto is_test = [&](const Expr& node) {
+      return is_apply(node, Op::equal) && node->operands[1]->kind == Kind::read &&
+             node->operands[1]->id == contest_.best;
+    };
+    change_sparse_sums(flow_, streamed, is_test, [&](const SparseSum& sum) { return divided(sum); });
   }
 
   [[nodiscard]] bool has_divided() const { return winners_ != kNoTensor; }
   /// For the gathers and scatters.
-  [[nodiscard]] double us() const { return us_; }
+  [[nodiscard]] double us() const { return lone_.us(); }
 
  private:
-  /// The tests under `value` that compare something with a row's extreme.
-  [[nodiscard]] std::vector<Expr> tests_in(const Expr& value) const {
-    return innermost({value}, [&](const Expr& node) {
-      return is_apply(node, Op::equal) && node->operands[1]->kind == Kind::read &&
-             node->operands[1]->id == contest_.best;
-    });
-  }
-
-  [[nodiscard]] Expr with_formulas(const Expr& value) const {
-    return replace(value, [&](const Expr& node) -> Expr {
-      if (node->kind != Kind::read || !formulas_.contains(node->id)) return nullptr;
-      const Stage& formula = formulas_.at(node->id);
-      return substitute(unfused(formula.value), formula.indices, node->operands);
-    });
-  }
-
-  void note_formula(Stage stage) {
-    stage.value = with_formulas(stage.value);
-    if (!flow_.tensors[stage.tensor].slot && !tests_in(stage.value).empty())
-      formulas_.emplace(stage.tensor, stage);
-  }
-
-  [[nodiscard]] std::optional<SparseSum> as_sparse_sum(const Expr& reduction) const {
-    if (reduction->op != Op::add || !dsl::is_floating(reduction->type) || has_tuples(reduction))
-      return std::nullopt;
-    SparseSum sum{bound_variables(reduction), with_formulas(reduction->operands.back())};
-    const std::vector<Expr> tests = tests_in(sum.term);
-    if (tests.size() != 1 || !dsl::collect({sum.term}, Kind::reduce).empty() ||
-        !sweeps::is_surely_zero(replace({sum.term}, tests, {dsl::make_boolean(false)}).front()))
-      return std::nullopt;
-    sum.wins = tests.front();
-    const Expr& best = sum.wins->operands[1];
-    sum.row = best->operands;
-    for (const Expr& column : unused_by(best, dsl::collect({sum.wins}, Kind::variable))) {
+  /// The variable whose winning the sum's test asks about, or null.
+  [[nodiscard]] Expr column_of(const SparseSum& sum) const {
+    const Expr& best = sum.test->operands[1];
+    for (const Expr& column : unused_by(best, dsl::collect({sum.test}, Kind::variable))) {
       if (range_of(column) == range_of(contest_.column) &&
-          sum.wins == substitute(contest_.wins, joined(contest_.rows, Variables{contest_.column}),
-                                 joined(sum.row, Variables{column})))
-        sum.column = column;
+          sum.test == substitute(contest_.wins, joined(contest_.rows, Variables{contest_.column}),
+                                 joined(best->operands, Variables{column})))
+        return column;
     }
-    const auto starts_at_0 = [](const Expr& variable) { return range_of(variable).min == 0; };
-    return sum.column && std::ranges::all_of(sum.summed, starts_at_0) ? std::optional(sum) : std::nullopt;
+    return nullptr;
   }
 
-  /// Null if it needs a temporary that has an element for each row and column, which is not to be stored.
-  [[nodiscard]] Expr winners_term(const SparseSum& sum) const {
-    const Expr& best = sum.wins->operands[1];
+  Expr divided(const SparseSum& sum) {
+    // A divided sum reads the ties, so one that comes before them stays whole.
+    if (stage_of(flow_, sum.tensor) <= stage_of(flow_, contest_.ties)) return nullptr;
+    const Expr column = column_of(sum);
+    if (!column || !(sum.sums_over(column) || reach_ == Reach::scatters_too)) return nullptr;
+    const Expr& best = sum.test->operands[1];
     const Expr term =
-        replace({sum.term}, {sum.wins, sum.wins->operands[0]}, {dsl::make_boolean(true), best}).front();
-    const Variables rows = dsl::collect({best}, Kind::variable);
-    const auto is_by_pair = [&](const Expr& read) {
-      return stage_of(flow_, read->id) != nullptr && dsl::uses(read, sum.column) &&
-             unused_by(read, rows).empty();
-    };
-    return std::ranges::any_of(dsl::collect({term}, Kind::read), is_by_pair) ? nullptr : term;
-  }
-
-  void divide_sums(const Stage& stage) {
-    const Expr value = replace(stage.value, [&](const Expr& node) -> Expr {
-      if (node->kind != Kind::reduce) return nullptr;
-      const std::optional<SparseSum> sum = as_sparse_sum(node);
-      const Expr term =
-          sum && (sum->gathers() || reach_ == Reach::scatters_too) ? winners_term(*sum) : nullptr;
-      if (!term) return node;
-      const Variables kept = used_by(node, stage.indices);
-      const Expr lone = sum->gathers() ? gathered(*sum, term, kept) : scattered(*sum, term, kept);
-      const Expr tied = replace({sum->term}, {sum->wins}, {all_of({is_tied(*sum), sum->wins})}).front();
-      return compute(Op::add, {reduce_over(Op::add, sum->summed, tied), lone});
-    });
-    std::ranges::find(flow_.stages, stage.tensor, &Stage::tensor)->value = name_bound_variables(value);
+        replace({sum.term}, {sum.test, sum.test->operands[0]}, {dsl::make_boolean(true), best}).front();
+    if (lone_.needs_all_pairs(term, column, best)) return nullptr;
+    const Expr lone = lone_.total(sum, term, column, place_in(best->operands));
+    const Expr tied = replace({sum.term}, {sum.test}, {all_of({is_tied(sum, column), sum.test})}).front();
+    return compute(Op::add, {reduce_over(Op::add, sum.summed, tied), lone});
   }
 
   [[nodiscard]] Expr ties_are(Op op, const std::vector<Expr>& row) const {
@@ -173,98 +107,41 @@ class Divider {
 
   /// In a form that a sweep's tables can bound: it depends on the sweep's columns, and on its rows only
   /// through one side of a comparison.
-  Expr is_tied(const SparseSum& sum) {
+  Expr is_tied(const SparseSum& sum, const Expr& column) {
     const auto seldom = [](const Expr& usual) {
       return compute(Op::logical_not, {make_apply(Op::likely, {usual})});
     };
-    const Expr is_decided = ties_are(Op::less_equal, sum.row);
-    if (!sum.gathers()) return seldom(is_decided);
+    const Expr is_decided = ties_are(Op::less_equal, sum.test->operands[1]->operands);
+    if (!sum.sums_over(column)) return seldom(is_decided);
     const Variables summed = used_by(is_decided, sum.summed);
     if (summed.empty()) {
-      const Expr end = unless_rare(is_decided, integer(0), integer(extent_of(sum.column)));
-      return compute(Op::less, {sum.column, end});
+      const Expr end = unless_rare(is_decided, integer(0), integer(extent_of(column)));
+      return compute(Op::less, {column, end});
     }
     Variables others = dsl::collect({is_decided}, Kind::variable);
     for (const Expr& variable : summed) std::erase(others, variable);
-    const Expr are_all_decided = store("decided", summed, reduce_over(Op::min, others, is_decided));
+    const Expr are_all_decided = lone_.store("decided", summed, reduce_over(Op::min, others, is_decided));
     return all_of({seldom(are_all_decided), compute(Op::logical_not, {is_decided})});
   }
 
   /// Of a row's lone winner, or else -1. It is stored so that no masked sweep takes in the search for it.
-  Expr place_in(const SparseSum& sum) {
+  Expr place_in(const std::vector<Expr>& row) {
     if (!has_divided()) {
       const Expr place = masked(Op::add, cast(Type::uint32, contest_.column), contest_.wins);
-      const Expr total = store("places", contest_.rows, reduce_over(Op::add, {contest_.column}, place));
+      const Expr total = lone_.store("places", contest_.rows, reduce_over(Op::add, {contest_.column}, place));
       const Expr winner = select(ties_are(Op::equal, contest_.rows), cast(Type::int32, total),
                                  cast(Type::int32, integer(-1)));
-      winners_ = store("winner", contest_.rows, winner)->id;
+      winners_ = lone_.store("winner", contest_.rows, winner)->id;
       flow_.tensors[winners_].must_be_stored = true;
     }
-    return cast(Type::int64, read_of(flow_, winners_, sum.row));
+    return cast(Type::int64, read_of(flow_, winners_, row));
   }
 
-  Expr gathered(const SparseSum& sum, const Expr& term, const Variables& kept) {
-    const Variables summed = all_but(sum.summed, sum.column);
-    const Expr place = place_in(sum);
-    const Expr lone =
-        masked(Op::add, substitute(term, {sum.column}, {place}), in_range(place, extent_of(sum.column)));
-    count(joined(kept, summed), kGatheredBytes);
-    return summed.empty() ? lone : store("lone", kept, reduce_over(Op::add, summed, lone));
-  }
-
-  Expr scattered(const SparseSum& sum, const Expr& term, const Variables& kept) {
-    const Expr place = place_in(sum);
-    const Variables points = joined(sum.summed, all_but(kept, sum.column));
-    const Variables own = element_variables(extents_of(points));
-    const Expr counts = in_range(place, extent_of(sum.column));
-    const std::vector<Expr> parts =
-        substitute(substitute(joined(std::vector{term, counts}, kept), {sum.column}, {place}), points, own);
-    const TensorId tensor =
-        context_.derive_temporary(contest_.ties, role("lone"), term->type, extents_of(kept));
-    insert({tensor, own, parts[0],
-            Scatter{real(term->type, 0), {parts.begin() + 2, parts.end()}, parts[1], Op::add}});
-    count(points, kScatteredBytes);
-    us_ += launches_us(context_.target, 1) + memory_us(context_.target, 4 * bytes_of(flow_.tensors[tensor]));
-    return read_of(flow_, tensor, kept);
-  }
-
-  void count(const Variables& points, double bytes_each) {
-    const Target& target = context_.target;
-    const double bytes = bytes_each * points_of(points) / static_cast<double>(target.multiprocessors);
-    us_ += launches_us(target, kSmallLaunches) + cycles_us(target, transfer_cycles(target, bytes));
-  }
-
-  std::string role(const char* name) { return fmt::format("{}{}", name, tables_++); }
-
-  Expr store(const char* name, const Variables& variables, const Expr& value) {
-    const Stage table = tabulate(context_, contest_.ties, role(name), variables, value);
-    insert(table);
-    return read_of(flow_, table.tensor, variables);
-  }
-
-  /// As early as it can be, so that it parts no sweeps that could share a kernel.
-  void insert(Stage stage) {
-    change_expressions(stage, name_bound_variables);
-    std::set<TensorId> sources = tensors_read(stage);
-    sources.insert(contest_.ties);
-    const auto last = std::find_if(flow_.stages.rbegin(), flow_.stages.rend(),
-                                   [&](const Stage& other) { return sources.contains(other.tensor); });
-    flow_.stages.insert(last.base(), std::move(stage));
-  }
-
-  // What one term costs, as traffic through the second cache.
-  static constexpr double kGatheredBytes = 5;
-  static constexpr double kScatteredBytes = 24;
-  static constexpr double kSmallLaunches = 4;  ///< With those for the tables of the mask.
-
-  Context& context_;
   Flow& flow_;
   Contest contest_;
   Reach reach_;
-  std::map<TensorId, Stage> formulas_;  ///< The temporaries without reductions that hold such a test.
+  LoneTerms lone_;
   TensorId winners_ = kNoTensor;
-  int tables_ = 0;
-  double us_ = 0;
 };
 
 /// The time of all sweeps, and the tensors that they keep on chip.
