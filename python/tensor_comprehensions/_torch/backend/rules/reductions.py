@@ -260,9 +260,9 @@ def _log_softmax(writer: Writer, result: Result, x: Value, dimension: int, _wide
 @rule("logsumexp")
 def log_sum_exp(writer: Writer, result: Result, x: Value, dimensions: Any, _keeps: bool = False) -> Value:
     rows = Rows(writer, x.to(result.dtype), dimensions)
-    top = rows.reduce("maximum", "detach({0})")
-    total = rows.reduce("+", "exp({0} - {1})", top)
-    return rows.finish(result, "with_slope(isinf({0}) ? {0} : {0} + log({1}), log({1}), 1)", top, total)
+    top = rows.reduce("max", "detach({0})")  # A NaN spreads through the sum.
+    shift = writer.define(rows.form, lambda indices: f"isinf({top.at(indices)}) ? 0 : {top.at(indices)}")
+    return rows.finish(result, "{0} + log({1})", shift, rows.reduce("+", "exp({0} - {1})", shift))
 
 
 def _scan(sign: str, writer: Writer, result: Result, x: Value, d: int, dtype: Any = None) -> Value:
