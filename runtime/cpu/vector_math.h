@@ -207,15 +207,17 @@ TC_VECTOR V tanh(V x) {
   return copysign(select(size < constant<V>(0.625), fma(size * square, sum, size), large), x);
 }
 
-/// In `float`. The polynomials are `erf(x) / x - 1` in `x^2` up to 1, and `log(erfc(x))` in `x - 1` up to 4.
+/// In `float`. The polynomials are `erf(x) / x - 1` in `x^2` up to 1, and the fourth root of `erfc(x)` in `x
+/// - 1` up to 4, which is fitted for the least error in `erf`.
 template <class V>
 TC_VECTOR V erf(V x) {
   const V size = smaller(constant<V>(4), abs(x));
   const V small = polynomial(x * x, 7.875875e-05, -0.00080168643, 0.0051890872, -0.026854211, 0.11283594,
                              -0.37612626, 0.12837917);
-  const V decay = polynomial(size - 1, 1.6371514e-06, -3.296083e-05, 0.00032023957, -0.0020543009,
-                             0.010077808, -0.04157574, -0.8431047, -2.6389678, -1.8496056);
-  return copysign(select(size < 1, fma(size, small, size), 1 - exp_bounded(decay)), x);
+  const V fourth_root = polynomial(size - 1, -2.2589911e-05, 4.466815e-06, 0.0013771064, -0.0055616614,
+                                   -0.0036761065, 0.050789192, 0.00432804, -0.41548565, 0.6297695);
+  const V root = fourth_root * fourth_root;
+  return copysign(select(size < 1, fma(size, small, size), fma(-root, root, constant<V>(1))), x);
 }
 
 // Logarithms.
