@@ -2,7 +2,7 @@
 
 It learns the text of Python's own help, on batches of varying length. So does the same model in plain
 PyTorch, and the two losses are printed side by side. Then it writes some text, with a key-value cache.
-On a GPU the model is larger, computes in bfloat16, and the plain one goes through torch.compile.
+On a GPU the model is larger and computes in bfloat16, and torch.compile compiles each block of the plain one.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import gc
 import random
 import statistics
 import time
+from collections.abc import Callable
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -100,10 +101,28 @@ class GPT(nn.Module):
         x = self.embed(tokens)
         for block in self.blocks:
             x = block(x, cache)
-        return self.ops.norm(x, self.gain)
+        return x
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self.head(self.ops.norm(x, self.gain))
+
+    def loss(self, x: Tensor, following: Tensor) -> Tensor:
+        return self.ops.loss(self.ops.norm(x, self.gain), self.head.weight, following)
 
     def forward(self, tokens: Tensor, following: Tensor) -> Tensor:
-        return self.ops.loss(self.features(tokens), self.head.weight, following)
+        return self.loss(self.features(tokens), following)
+
+
+def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """By torch.compile, with one graph for all lengths. The blocks share theirs."""
+    graph = torch.compile(function, fullgraph=True)
+
+    def call(*inputs: Any) -> Tensor:
+        for batch in filter(torch.is_tensor, inputs):
+            torch._dynamo.maybe_mark_dynamic(batch, 1)
+        return graph(*inputs)
+
+    return call
 
 
 ON_GPU = torch.cuda.is_available()
@@ -123,7 +142,10 @@ def train(name: str, ops: Any, lengths: list[int]) -> tuple[GPT, list[float]]:
     bytes_before = torch.cuda.memory_allocated()
     torch.manual_seed(0)
     model = GPT(ops, *SHAPE).to(DEVICE)
-    forward = torch.compile(model, dynamic=True) if ON_GPU and ops is Plain else model
+    if ON_GPU and ops is Plain:
+        for block in model.blocks:
+            block.forward = compiled(block.forward)
+        model.loss = compiled(model.loss)
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
     text, losses, seconds = TEXT.to(DEVICE), [], []
     for step, length in enumerate(lengths):
@@ -132,7 +154,7 @@ def train(name: str, ops: Any, lengths: list[int]) -> tuple[GPT, list[float]]:
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 20, 1 - step / len(lengths))
         began = time.perf_counter()
         with torch.autocast(DEVICE, torch.bfloat16, enabled=ON_GPU):
-            loss = forward(text[places], text[places + 1])
+            loss = model(text[places], text[places + 1])
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -153,7 +175,7 @@ def write(model: GPT, prompt: bytes, count: int, temperature: float = 0.6) -> by
     text, tokens, cache = bytearray(prompt), torch.tensor([list(prompt)], device=DEVICE), {}
     with torch.autocast(DEVICE, torch.bfloat16, enabled=ON_GPU):
         for _ in range(count):
-            logits = model.head(model.features(tokens, cache)[:, -1])
+            logits = model.logits(model.features(tokens, cache))[:, -1]
             tokens = torch.multinomial((logits.float() / temperature).softmax(-1), 1)
             text.append(tokens.item())
     return bytes(text)
