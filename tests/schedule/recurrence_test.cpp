@@ -219,6 +219,21 @@ TEST_P(Recurrences, SelectTheSameBitsBehindAScreenOfProducts) {
   }
 }
 
+TEST_P(Recurrences, SelectAgainWhereAScreenOfProductsRulesOutTooLittle) {
+  // Points from the 128th on lie in a cluster that is far smaller than the bound's margin there.
+  const Example search{R"(def f(float(N,D) X, float(M,D) Y) -> (Best, Place) {
+    Score(n,m) +=! -((X(n,d) + 1000 * (n >= 128)) - (Y(m,d) + 1000 * (m % 2 == 1))) ** 2
+    Best, Place = topk(Score, 2) })",
+                       {{131, 2}, {3500, 2}}};
+  const std::vector<Tensor> plain = run(GetParam(), with(search, {{"tensor_cores", 0}}));
+  for (const int64_t is_staged : {0, 1}) {
+    const Example screened =
+        with(search, {{"tensor_cores", 1}, {"pieces", 1 + is_staged}, {"staged", is_staged}});
+    const std::vector<Tensor> found = run(GetParam(), screened);
+    for (size_t k = 0; k < plain.size(); ++k) EXPECT_TRUE(is_close(found[k], plain[k], 0));
+  }
+}
+
 TEST_P(Recurrences, CheckSubscriptsThatTheyComputeThemselves) {
   const std::string chase = "def f(int(N) Next) -> (O) { O(t) = Next(pad(O(t-1), 0)) where t in 0:4 }";
   EXPECT_THAT(values_of(run(GetParam(), {chase, {Tensor::from<int>({2, 0, 1}, {3})}}).front()),

@@ -7,6 +7,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
 #include "kernel/staging.h"
+#include "kernel/team.h"
 #include "plan/cost.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
@@ -19,9 +20,6 @@ constexpr int64_t kGroup = ProductBound::kGroup;
 constexpr int64_t kQuad = 4;
 constexpr int64_t kSpan = kQuad * kMarks;  ///< The columns that are marked before any key is computed.
 constexpr int64_t kLaneWords = 4;          ///< Of a step of a group.
-/// Where the bound leaves more of a span, as in a tight cluster, taking them one by one costs more than a
-/// plain screen of all.
-constexpr int64_t kMostMarks = kSpan / 8;
 
 int64_t group_words(const ProductBound& bound) { return bound.steps() * kWarp * kLaneWords; }
 int64_t round_of(const BoundedLayout& layout) { return layout.spans * kSpan; }
@@ -47,11 +45,8 @@ class BoundedKernel {
         tables_(tables),
         emitter_(flow, row_blocks(selection, layout) * layout.pieces, static_cast<int>(layout.threads)) {}
 
-  Part write(TensorId target) && {
-    const std::vector<Expr> own =
-        kept_.for_row({written_out(selection_.key), written_out(screen_.value)}, {selection_.column});
-    key_ = own[0];
-    screened_ = own[1];
+  Part write(TensorId target, TensorId given_up) && {
+    key_ = kept_.for_row({written_out(selection_.key)}, {selection_.column}).front();
     offset_ = emitter_.hold({emitter_.load(tables_.offsets, row_)}).front();
     row_codes_ = load_groups(tables_.rows, times(warp_, 2 * group_words(layout_.bound)), 2);
     const Extent rounds = rounds_of(selection_, layout_);
@@ -59,10 +54,14 @@ class BoundedKernel {
     emitter_.loop(rounds, 1, [&](const Expr& round) {
       emitter_.call(Primitive::await_copies, {}, {int64_t{0}});
       emitter_.barrier();
+      review(round);
+      emitter_.leave_unless(goes_on_);
       emitter_.when(in_range(plus(round, 1), rounds), [&] { fetch(plus(round, 1)); });
       emitter_.loop(layout_.spans, 1, [&](const Expr& span) { run_span(round, span); });
     });
     emitter_.store(kept_.stores(target, piece_, layout_.pieces, dsl::make_boolean(true)));
+    emitter_.store({{given_up, emitter_.offset_of(given_up, {row_block_, piece_}),
+                     compute(Op::logical_not, {goes_on_}), at_most(emitter_.thread(), integer(0))}});
     return std::move(emitter_).finish();
   }
 
@@ -72,6 +71,21 @@ class BoundedKernel {
   }
   [[nodiscard]] Expr round_in_table(const Expr& round) const {
     return plus(times(round, layout_.pieces), piece_);
+  }
+
+  /// Now and then, asks whether some row has had to compute so many keys that the bound is a loss.
+  void review(const Expr& round) {
+    constexpr int64_t kInterval = 1024;        // Columns.
+    constexpr int64_t kInsertionsPerKey = 16;  // Enough for a million columns in random order.
+    // Where the bound saves few instructions, it pays for few keys.
+    const int64_t columns_per_key = layout_.bound.steps() == 1 ? 64 : 32;
+    const int64_t period = kInterval / round_of(layout_);
+    emitter_.when(at_most(integer(period - 1), floor_modulo(round, period)), [&] {
+      const Expr most = reduce_across(emitter_, {layout_.threads, 1}, {Op::max}, {computed_}).front();
+      const Expr allowed = plus(times(round, round_of(layout_) / columns_per_key),
+                                kSpan + kInsertionsPerKey * selection_.count);
+      emitter_.assign({goes_on_}, {at_most(cast(Type::int64, most), allowed)});
+    });
   }
 
   /// This lane's words of each step of `count` groups from the offset `first` on.
@@ -137,29 +151,6 @@ class BoundedKernel {
     return marks;
   }
 
-  /// `formula` for a column of the span that begins at `first`. A `member` of a quad has two columns of every
-  /// eight, and shifts their bits into its word in turns.
-  Expr at_mark(const Expr& formula, const Expr& first, const Expr& member, const Expr& turn) {
-    const Expr step = dot({floor_divide(turn, 2), member, floor_modulo(turn, 2)}, {2 * kQuad, 2, 1});
-    const Expr column = emitter_.clamp(plus(first, step), extent_of(selection_.column)).index;
-    return substitute(formula, {selection_.column}, {column});
-  }
-
-  /// Keeps the `marks` that pass the plain screen too, for which all threads load the same columns.
-  void thin_out(const std::vector<Expr>& marks, const Expr& first) {
-    const Expr bar = emitter_.hold({screen_.bar_of(kept_.largest())}).front();
-    emitter_.loop(kMarks, layout_.bound.steps() == 1 ? 4 : 1, [&](const Expr& turn) {
-      std::vector<Expr> next;
-      for (int64_t k = 0; k < kQuad; ++k) {
-        const Expr fails = screen_.rejects(at_mark(screened_, first, integer(k), turn), bar);
-        next.push_back(compute(
-            Op::bit_or, {compute(Op::shift_left, {marks[k], word(1)}),
-                         select(fails, word(0), compute(Op::shift_right, {marks[k], word(kMarks - 1)}))}));
-      }
-      emitter_.assign(marks, next);
-    });
-  }
-
   void run_span(const Expr& round, const Expr& span) {
     const Expr start = emitter_.hold({layout_.bound.start(kept_.largest(), offset_)}).front();
     std::vector<Expr> starts;
@@ -174,14 +165,14 @@ class BoundedKernel {
       test_group(load_groups(codes_, first, 1), starts, signs);
     });
     const Expr first = dot({round_in_table(round), span}, {round_of(layout_), kSpan});
-    const std::vector<Expr> marks = trade(signs);
-    std::vector<Expr> counts;
-    for (const Expr& own : marks) counts.push_back(word(compute(Op::popcount, {own})));
-    emitter_.when(compute(Op::less, {word(kMostMarks), fold(Op::add, counts)}),
-                  [&] { thin_out(marks, first); });
-    for_each_mark(emitter_, marks, kSpan, [&](const Expr& place) {
-      const Expr turn = minus(integer(kMarks - 1), floor_modulo(place, kMarks));
-      kept_.insert(emitter_.hold({at_mark(key_, first, floor_divide(place, kMarks), turn)}).front());
+    for_each_mark(emitter_, trade(signs), kSpan, [&](const Expr& place) {
+      // A lane has two columns of every eight, and the first has come to be its highest bit.
+      const Expr own = minus(integer(kMarks - 1), floor_modulo(place, kMarks));
+      const Expr step =
+          dot({floor_divide(own, 2), floor_divide(place, kMarks), floor_modulo(own, 2)}, {2 * kQuad, 2, 1});
+      const Expr column = emitter_.clamp(plus(first, step), extent_of(selection_.column)).index;
+      emitter_.assign({computed_}, {compute(Op::add, {computed_, word(1)})});
+      kept_.insert(emitter_.hold({substitute(key_, {selection_.column}, {column})}).front());
     });
   }
 
@@ -192,17 +183,17 @@ class BoundedKernel {
   Expr lane_ = floor_modulo(emitter_.thread(), kWarp);
   Expr member_ = floor_modulo(emitter_.thread(), kQuad);
   Expr piece_ = emitter_.declare(floor_divide(emitter_.block(), row_blocks(selection_, layout_)));
+  Expr row_block_ = floor_modulo(emitter_.block(), row_blocks(selection_, layout_));
   /// Among those of its piece.
   Expr warp_ = emitter_.declare(
-      plus(times(floor_modulo(emitter_.block(), row_blocks(selection_, layout_)), layout_.threads / kWarp),
-           floor_divide(emitter_.thread(), kWarp)));
+      plus(times(row_block_, layout_.threads / kWarp), floor_divide(emitter_.thread(), kWarp)));
   Expr row_ = dot({warp_, member_, floor_divide(lane_, kQuad)}, {kWarp, kWarp / kQuad, 1});
   KeptKeys kept_{emitter_, selection_, row_};
   ArrayId codes_ = emitter_.make_shared(Type::uint32, 2 * round_words());
   ArrayId signs_ = emitter_.make_shared(Type::uint32, layout_.threads* kQuad);
-  Screen screen_ = screen_of(selection_.key);
-  Expr key_;       ///< In terms of the selection's column.
-  Expr screened_;  ///< Likewise, the screen's value.
+  Expr computed_ = emitter_.make_registers({word(0)}).front();  ///< How many keys, for this row.
+  Expr goes_on_ = emitter_.make_registers({dsl::make_boolean(true)}).front();
+  Expr key_;  ///< In terms of the selection's column.
   Expr offset_;
   std::vector<Expr> row_codes_;  ///< This lane's words of the warp's two groups.
 };
@@ -250,8 +241,8 @@ std::optional<BoundedLayout> choose_bounded_layout(Context& context, TensorId te
   return layout;
 }
 
-Parts map_bounded_selection(Context& context, TensorId tensor, const Selection& selection,
-                            const BoundedLayout& layout, TensorId target) {
+BoundedParts map_bounded_selection(Context& context, TensorId tensor, const Selection& selection,
+                                   const BoundedLayout& layout, TensorId target) {
   const ProductBound& bound = layout.bound;
   const Extent rows = row_blocks(selection, layout) * layout.threads;
   const Extent columns = rounds_of(selection, layout) * (layout.pieces * round_of(layout));
@@ -261,8 +252,10 @@ Parts map_bounded_selection(Context& context, TensorId tensor, const Selection& 
   };
   const ProductBound::Tables tables{table("row_codes", rows), table("column_codes", columns),
                                     context.derive_temporary(tensor, "offsets", Type::float32, {rows})};
+  const TensorId given_up = context.derive_temporary(tensor, "given_up", Type::boolean,
+                                                     {row_blocks(selection, layout), layout.pieces});
   Parts parts{bound.write_tables(context.flow, selection, tables),
-              BoundedKernel(context.flow, selection, layout, tables).write(target)};
+              BoundedKernel(context.flow, selection, layout, tables).write(target, given_up)};
   parts.front().description =
       context.name_of(tensor) + ": codes of the rows and columns, for the tensor cores";
   // For a pair, in instructions that take as long, with the keys that pass. Fitted to 100,000 points.
@@ -271,7 +264,7 @@ Parts map_bounded_selection(Context& context, TensorId tensor, const Selection& 
   parts.back().estimate_us =
       instructions_us(context.target, points_of(selection.rows) * points_of({selection.column}) *
                                           (kForPair + kForStep * static_cast<double>(bound.steps())));
-  return parts;
+  return {std::move(parts), {given_up, layout.threads}};
 }
 
 }  // namespace tc::schedule

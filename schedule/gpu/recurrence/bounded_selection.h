@@ -22,8 +22,21 @@ struct BoundedLayout {
                                                                  const Selection& selection,
                                                                  const std::vector<int64_t>& counts);
 
+/// The blocks of rows for which a bound has ruled out too few keys, as within tight clusters that lie far
+/// apart. If any of a block's pieces has given up, a later kernel must select all of them anew.
+struct GivenUp {
+  TensorId flags = 0;  ///< (block, piece).
+  int64_t rows = 0;    ///< Of a block.
+};
+
+struct BoundedParts {
+  Parts parts;
+  GivenUp given_up;
+};
+
 /// The codes, and then the selection of each piece into `target`. `tensor` is the selection's own.
-[[nodiscard]] Parts map_bounded_selection(Context& context, TensorId tensor, const Selection& selection,
-                                          const BoundedLayout& layout, TensorId target);
+[[nodiscard]] BoundedParts map_bounded_selection(Context& context, TensorId tensor,
+                                                 const Selection& selection, const BoundedLayout& layout,
+                                                 TensorId target);
 
 }  // namespace tc::schedule

@@ -102,7 +102,33 @@ class SelectionKernel {
         emitter_(flow, dsl::ceil_quotient(seats_ * layout.pieces, kThreads), kThreads) {}
 
   /// `target` has the piece before the rank.
-  Part write(TensorId target) && {
+  Part write(TensorId target, const std::optional<GivenUp>& only) && {
+    emitter_.when(only ? has_rows_of(*only) : dsl::make_boolean(true), [&] { select_into(target); });
+    return std::move(emitter_).finish();
+  }
+
+ private:
+  struct Row {
+    KeptKeys kept;
+    Expr key;       ///< In terms of `column_` and `step_`.
+    Expr screened;  ///< Likewise, the screen's value.
+  };
+
+  /// The answer is the same for all pieces of a row, and for all threads of a block that stages its reads.
+  Expr has_rows_of(const GivenUp& given_up) {
+    const Expr first = times(emitter_.block(), kThreads);
+    const Expr own = floor_modulo(layout_.staged.empty() ? plus(first, emitter_.thread()) : first, seats_);
+    const Expr piece = emitter_.placeholder(layout_.pieces);
+    std::vector<Expr> flags;
+    for (int64_t r = 0; r < layout_.rows; ++r) {
+      const Expr row = clamped(plus(own, seats_ * r), count_of(selection_.rows)).index;
+      const Expr offset = emitter_.offset_of(given_up.flags, {floor_divide(row, given_up.rows), piece});
+      flags.push_back(reduce_over(Op::max, {piece}, emitter_.load(given_up.flags, offset)));
+    }
+    return fold(Op::logical_or, flags);
+  }
+
+  void select_into(TensorId target) {
     const int64_t pieces = layout_.pieces;
     const auto seat =
         emitter_.clamp(plus(times(emitter_.block(), kThreads), emitter_.thread()), seats_ * pieces);
@@ -124,15 +150,7 @@ class SelectionKernel {
     for (const Row& row : rows_)
       stores = joined(stores, row.kept.stores(target, piece_, pieces, seat.is_valid));
     emitter_.store(std::move(stores));
-    return std::move(emitter_).finish();
   }
-
- private:
-  struct Row {
-    KeptKeys kept;
-    Expr key;       ///< In terms of `column_` and `step_`.
-    Expr screened;  ///< Likewise, the screen's value.
-  };
 
   /// `formulas` are the key and the screen's value.
   void add_row(const Expr& number, std::vector<Expr> formulas) {
@@ -319,20 +337,21 @@ std::vector<int64_t> piece_counts(const plan::Target& target, const Selection& s
   return powers_of_two(1, std::clamp<int64_t>(most, 1, 4 * wanted_pieces(target, selection)));
 }
 
-SelectionLayout choose_layout(Context& context, TensorId tensor, const Selection& selection) {
-  const std::vector<int64_t> counts = piece_counts(context.target, selection);
+SelectionLayout choose_layout(Context& context, TensorId tensor, const Selection& selection,
+                              const std::vector<int64_t>& counts) {
   const int64_t side = std::min(count_of(selection.rows).typical(), extent_of(selection.column).typical());
   SelectionLayout layout{1, column_reads(selection)};
   if (!layout.staged.empty() && context.pick_flag(tensor, "staged", side >= 4 * int64_t{kThreads}))
     return choose_staged(context, tensor, selection, layout, counts);
-  return {context.pick(tensor, "pieces",
-                       std::min(counts.back(), power_below(wanted_pieces(context.target, selection))),
-                       counts)};
+  return {context.pick(
+      tensor, "pieces",
+      std::clamp(power_below(wanted_pieces(context.target, selection)), counts.front(), counts.back()),
+      counts)};
 }
 
 Part write_part(const Context& context, const Selection& selection, const SelectionLayout& layout,
                 TensorId target) {
-  Part part = SelectionKernel(context.flow, selection, layout).write(target);
+  Part part = SelectionKernel(context.flow, selection, layout).write(target, std::nullopt);
   const double instructions =
       layout.staged.empty() ? instruction_estimate({selection.key}) : screening_instructions(selection);
   part.estimate_us = instructions_us(
@@ -374,23 +393,34 @@ Mapped map_selection(Context& context, const Stage& stage) {
   const std::optional<Selection> selection = as_selection(context.flow, stage);
   if (!selection) return Declined::unrelated();
   std::ignore = decide_at_most(selection->ranks, selection->count);
+  const std::vector<int64_t> counts = piece_counts(context.target, *selection);
   const std::optional<BoundedLayout> bounded =
-      choose_bounded_layout(context, stage.tensor, *selection, piece_counts(context.target, *selection));
+      choose_bounded_layout(context, stage.tensor, *selection, counts);
   const SelectionLayout layout =
-      bounded ? SelectionLayout{bounded->pieces} : choose_layout(context, stage.tensor, *selection);
+      bounded ? SelectionLayout{bounded->pieces} : choose_layout(context, stage.tensor, *selection, counts);
   const int64_t pieces = layout.pieces;
 
   Extents shape = extents_of(selection->rows);
   shape.push_back(pieces * selection->count);
   const TensorId target =
       pieces == 1 ? stage.tensor : context.derive_temporary(stage.tensor, "pieces", Type::uint64, shape);
-  Parts parts = bounded ? map_bounded_selection(context, stage.tensor, *selection, *bounded, target)
-                        : Parts{write_part(context, *selection, layout, target)};
+  auto [parts, given_up] = bounded
+                               ? map_bounded_selection(context, stage.tensor, *selection, *bounded, target)
+                               : BoundedParts{{write_part(context, *selection, layout, target)}};
   parts.back().description = fmt::format(
       "{}: a selection of {} keys in registers, from {} pieces of each row{}", context.name_of(target),
       selection->count, pieces, bounded ? ", screened on the tensor cores" : "");
   for (Part& part : parts) part.scopes = {context.scope_of(stage.tensor)};
-  if (pieces == 1) return parts;
+  if (bounded) {
+    context.enter_phase(stage.tensor, "again");
+    const SelectionLayout plain = choose_layout(context, stage.tensor, *selection, {pieces});
+    parts.push_back(SelectionKernel(context.flow, *selection, plain).write(target, given_up));
+    parts.back().description =
+        context.name_of(target) + ": again without that screen, where it rules out too little";
+    parts.back().scopes = {context.scope_of(stage.tensor)};
+    parts.back().estimate_us = launches_us(context.target, 1);
+  }
+  if (pieces == 1) return std::move(parts);
 
   const Expr column = dsl::make_variable(selection->column->id, {0, shape.back() - 1});
   Stage rest = stage;
