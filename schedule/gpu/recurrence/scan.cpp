@@ -11,6 +11,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
 #include "dsl/diagnostics.h"
+#include "kernel/capacity.h"
 #include "schedule/cost/occupancy.h"
 #include "schedule/gpu/recurrence/followers.h"
 #include "schedule/gpu/recurrence/look_back.h"
@@ -32,8 +33,43 @@ struct ScanLayout {
   bool looks_back = false;  ///< A chunk stays in registers while its block waits for those before.
 };
 
+constexpr int64_t kThreads = 256;
+
+/// A block waits about as long whatever its size, so as many steps as possible should be on the card at once.
+/// A thread takes `most_steps` at most.
+ScanLayout one_pass_layout(Context& context, const Chain& chain, const StepAlgebra& algebra, int64_t run,
+                           int64_t most_steps) {
+  constexpr int64_t kRoomBytes = 512;  // Of a thread's registers.
+  constexpr int64_t kBusyBlocks = 3;   // Per multiprocessor.
+  // Each group of chunks waits for the one before it. Memory takes as long to move so much.
+  constexpr int64_t kGroupBytes = 1 << 23;
+  const auto bytes_of = [](const std::vector<Expr>& values) {
+    int64_t bytes = 0;
+    for (const Expr& value : values) bytes += dsl::size_in_bytes(value->type);
+    return bytes;
+  };
+  const Track& leader = chain.leader();
+  const int64_t loaded = bytes_of(early_reads({leader.value}, chain.step, leader.tensor));
+  const int64_t lanes = chain.lanes().typical();
+  // For each tile, a thread keeps what it has loaded and the summaries before and after its run.
+  const int64_t fitting = power_below(
+      std::min(most_steps / run, kRoomBytes / (run * loaded + 2 * bytes_of(members_of(algebra.neutral())))));
+  constexpr int64_t kFew = kThreads / 2;
+  const bool keeps_up =
+      kFew * kFew * fitting * run * (loaded + bytes_of({leader.value})) * lanes >= kGroupBytes;
+  ScanLayout layout{.run = run, .looks_back = true};
+  layout.team.size =
+      context.pick(leader.tensor, "team", keeps_up ? kFew : kThreads, powers_of_two(kWarp, kMostThreads));
+  const Extent all_tiles = ceil_quotient(chain.steps(), layout.team.size * run);
+  const int64_t spread =
+      power_below(all_tiles.typical() * lanes / (kBusyBlocks * context.target.multiprocessors));
+  layout.tiles =
+      context.pick(leader.tensor, "tile", std::min(fitting, spread), powers_of_two(1, most_steps / run));
+  layout.chunks = ceil_quotient(all_tiles, layout.tiles);
+  return layout;
+}
+
 ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra& algebra, bool may_chunk) {
-  constexpr int64_t kThreads = 256;
   constexpr int64_t kLongChain = 1 << 20;  // Its chunks fill the card, and smaller teams wait less.
   const int64_t multiprocessors = context.target.multiprocessors;
   const int64_t longest = std::min<int64_t>(
@@ -55,6 +91,12 @@ ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra
     layout.team.stride = context.pick(chain.leader().tensor, "across", std::min(across, power_above(lanes)),
                                       powers_of_two(1, 32));
   }
+  // Where a few long lanes leave the card idle, a block can keep a chunk of one of them in registers.
+  const bool is_sparse = 2 * lanes < multiprocessors && steps > 8 * kThreads * layout.run;
+  if (may_chunk && layout.team.stride == 1 && steps > kThreads * layout.run &&
+      context.pick_flag(chain.leader().tensor, "relay",
+                        is_sparse && longest >= 16 && !context.is_given(chain.leader().tensor, "chunks")))
+    return one_pass_layout(context, chain, algebra, layout.run, 2 * longest);
   const int64_t most_members = 1024 / layout.team.stride;
   const int64_t busy = std::max(chain.runs_along_memory ? kThreads : 2 * kThreads / layout.team.stride,
                                 power_below(busy_threads(context.target) / lanes));
@@ -72,16 +114,6 @@ ScanLayout choose_layout(Context& context, const Chain& chain, const StepAlgebra
   const int64_t blocks = ceil_quotient(lanes, layout.seats);
   const int64_t wanted =
       tiles > 8 && 2 * blocks < multiprocessors ? power_below(16 * multiprocessors / blocks) : 1;
-  // A block that has one lane to itself can instead keep a few tiles in registers.
-  const int64_t kept = longest / layout.run;
-  if (may_chunk && layout.seats == 1 && tiles > kept &&
-      context.pick_flag(chain.leader().tensor, "relay",
-                        wanted > 1 && longest >= 16 && !context.is_given(chain.leader().tensor, "chunks"))) {
-    layout.looks_back = true;
-    layout.tiles = context.pick(chain.leader().tensor, "tile", kept, powers_of_two(1, 2 * kept));
-    layout.chunks = ceil_quotient(all_tiles, layout.tiles);
-    return layout;
-  }
   const int64_t most = std::min<int64_t>(power_above(tiles), 4096);
   const int64_t chunks = may_chunk ? context.pick(chain.leader().tensor, "chunks", std::min(wanted, most),
                                                   powers_of_two(1, most))
