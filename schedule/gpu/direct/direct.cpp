@@ -141,10 +141,18 @@ class DirectKernel {
     std::vector<Expr> in_row;  ///< Its row and column, while it is known to share the first with its vector.
   };
 
+  [[nodiscard]] Expr x_block() const {
+    return layout_.x_first ? floor_modulo(emitter_.block(), x_blocks(layout_))
+                           : floor_divide(emitter_.block(), y_blocks(layout_));
+  }
+  [[nodiscard]] Expr y_block() const {
+    return layout_.x_first ? floor_divide(emitter_.block(), x_blocks(layout_))
+                           : floor_modulo(emitter_.block(), y_blocks(layout_));
+  }
+
   /// Among those of all blocks, with column sums.
   [[nodiscard]] Expr team_number() const {
-    return plus(times(floor_divide(emitter_.block(), y_blocks(layout_)), layout_.x_threads),
-                floor_divide(thread_, layout_.team.size));
+    return plus(times(x_block(), layout_.x_threads), floor_divide(thread_, layout_.team.size));
   }
 
   /// The row, or the tile of rows, that this team takes in a trip of its run.
@@ -303,16 +311,15 @@ class DirectKernel {
     const Expr seat = layout_.team.stride == 1 ? floor_divide(thread_, layout_.team.size)
                                                : floor_modulo(thread_, layout_.team.stride);
     const Expr x_thread = floor_modulo(seat, layout_.x_threads);
-    const Expr x_block = plus(times(floor_divide(emitter_.block(), y_blocks(layout_)), layout_.trips), trip);
+    const Expr x_turn = plus(times(x_block(), layout_.trips), trip);
     const Expr row = takes_runs(layout_) ? emitter_.declare(row_of_run(trip)) : nullptr;
     const std::vector<Position> ys = points_of_strip(
         row ? emitter_.declare(floor_modulo(row, y_strips(layout_)))
-            : plus(times(floor_modulo(emitter_.block(), y_blocks(layout_)), layout_.y_threads),
-                   floor_divide(seat, layout_.x_threads)));
+            : plus(times(y_block(), layout_.y_threads), floor_divide(seat, layout_.x_threads)));
     for (int64_t u = 0; u < layout_.x_unroll; ++u) {
       const Expr piece =
           row ? floor_divide(row, y_strips(layout_))
-              : plus(times(plus(times(x_block, layout_.x_unroll), u), layout_.x_threads), x_thread);
+              : plus(times(plus(times(x_turn, layout_.x_unroll), u), layout_.x_threads), x_thread);
       const std::vector<Position> xs = points_of_vector(piece, vectors);
       for (int64_t k = 0; k < layout_.y_tile; ++k) {
         for (int64_t v = 0; v < layout_.x_vector; ++v) {
@@ -333,8 +340,7 @@ class DirectKernel {
     const Type type = flow_.tensors[read->id].type;
     const int64_t vector = std::min({kVectorBytes / int64_t{dsl::size_in_bytes(type)},
                                      height.divisor() & -height.divisor(), std::ssize(tile_)});
-    const std::vector<Expr> block{floor_divide(emitter_.block(), y_blocks(layout_)),
-                                  floor_modulo(emitter_.block(), y_blocks(layout_))};
+    const std::vector<Expr> block{x_block(), y_block()};
     const Expr load = emitter_.lower_reads({read}).front();
     const auto value_at = [=, this](const std::vector<Expr>& own) {
       const Expr x = clamped(plus(times(block[0], spans[0]), own[0]), count_of(layout_.x)).index;

@@ -208,6 +208,11 @@ class LayoutChooser {
       (y_span > 32 ? y_span : x_span) /= 2;
     x_span = pick("x_span", x_span, 32, 256);
     y_span = pick("y_span", y_span, 32, 128);
+    // The blocks that share such a sector should run together, if the cache also holds what the next row of
+    // blocks reads again.
+    constexpr int64_t kCachedBytes = 1 << 22;
+    layout_.x_first =
+        context_.pick_flag(tensor_, "x_first", is_ragged && staged_bytes(extent, y_span) <= kCachedBytes);
     layout_.x_vector =
         dividing_power(count_of(layout_.x), std::min(natural_vector(), x_span * y_span / kUsualThreads));
     layout_.x_threads = std::min(kWarp, x_span / layout_.x_vector);
@@ -555,7 +560,12 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
       dividing_power(count_of(layout.inner), std::min<int64_t>(8, kVectorBytes / element_bytes));
   if (const Expr index = costly_sliding_index(stages); std::ranges::count(layout.x, index) > 0)
     return with_sliding_tiles(context, first.tensor, std::move(layout), index);
-  const int64_t wanted_points = terms > 2 || layout.reductions.empty() ? layout.team_vector : 16;
+  // What a costly formula works out for its reductions, it keeps for its results.
+  constexpr double kCostlyFormula = 48;  // Instructions.
+  std::vector<Expr> bodies;
+  for (const Expr& reduction : layout.reductions) bodies.push_back(reduction->operands.back());
+  const bool is_crowded = terms > 2 || instruction_estimate(bodies) >= kCostlyFormula;
+  const int64_t wanted_points = is_crowded || bodies.empty() ? layout.team_vector : 16;
   const auto team_for = [&](int64_t points) {
     return std::min(kMostThreads, power_above(ceil_quotient(columns, points)));
   };
