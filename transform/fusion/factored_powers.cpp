@@ -36,11 +36,11 @@ Expr power_of(const Expr& factor, const Expr& row) {
 
 class PowerFactorer {
  public:
-  PowerFactorer(Context& context, const Stage& stage, Tables& tables, bool pays)
+  PowerFactorer(Context& context, const Stage& stage, Tables& tables, bool is_streamed)
       : context_(context),
         stage_(stage),
         tables_(tables),
-        pays_(pays),
+        is_streamed_(is_streamed),
         row_(
             dsl::make_variable(std::max(unused_variable_id({stage.value}), unused_variable_id(stage.indices)),
                                {0, kPowerCount - 1})) {}
@@ -75,8 +75,8 @@ class PowerFactorer {
     if (!dsl::is_apply(product, Op::multiply) || table_indices(stage_, product)) return false;
     const std::array indices{table_indices(stage_, product->operands[0]),
                              table_indices(stage_, product->operands[1])};
-    if (!indices[0] || !indices[1] || !context_.pick_flag(stage_.tensor, "factor_powers", pays_))
-      return false;
+    const bool pays = is_streamed_ || product->type == Type::float64;
+    if (!indices[0] || !indices[1] || !context_.pick_flag(stage_.tensor, "factor_powers", pays)) return false;
     for (size_t side = 0; side < indices.size(); ++side) {
       const Expr& factor = product->operands[side];
       if (reads_.contains(factor)) continue;
@@ -106,7 +106,7 @@ class PowerFactorer {
   Context& context_;
   const Stage& stage_;
   Tables& tables_;
-  bool pays_;
+  bool is_streamed_;
   Expr row_;
   std::unordered_map<Expr, Expr> reads_;  ///< Per factor, of its table at `row_`.
   std::unordered_map<Expr, Expr> roots_;  ///< Per factored root, the root as it was written.
