@@ -35,9 +35,9 @@ class Sites {
   }
 
   /// False if an earlier site has this key, and so computes the same.
-  bool add(std::string key, Site site) {
+  bool add(std::string key, const Site& site) {
     const std::lock_guard lock(mutex_);
-    return sites_.try_emplace(std::move(key), std::move(site)).second;
+    return sites_.try_emplace(std::move(key), site).second;
   }
 
   const Site& at(std::string_view key) {

@@ -35,7 +35,8 @@ def _place(origin: Origin) -> tuple[list[Any], Any]:
     call, x = origin.call, origin.operands[0]
     if call.rule not in (views.select, views.take_slice) or call.settings:
         return [*_settings(origin), *call.settings], 0
-    _, d, start, _, step = (*_settings(origin), *(None, 0, None, None, 1)[len(call.arguments) :])
+    defaults: list[Any] = [None, 0, None, None, 1]
+    _, d, start, _, step = _settings(origin) + defaults[len(call.arguments) :]
     return [d % x.rank, step], views.first_position(start, x.shape[d])
 
 
@@ -60,7 +61,8 @@ def _general_term(terms: Sequence[Value], k: Index) -> Value:
         operands = [Value(x.form, lambda indices: x.at(views.replaced(indices, d, indices[d] + k * step)))]
     if all(new is old for new, old in zip(operands, first.origin.operands, strict=True)):
         return first
-    return first.origin.call.lower(Expressions(), operands)[0]
+    call: Call = first.origin.call
+    return call.lower(Expressions(), operands)[0]
 
 
 def _is_sum(x: Value) -> bool:
