@@ -75,7 +75,8 @@ class PowerFactorer {
     if (!dsl::is_apply(product, Op::multiply) || table_indices(stage_, product)) return false;
     const std::array indices{table_indices(stage_, product->operands[0]),
                              table_indices(stage_, product->operands[1])};
-    const bool pays = is_streamed_ || product->type == Type::float64;
+    const bool pays =
+        is_streamed_ || (product->type == Type::float64 && context_.target.processor == nullptr);
     if (!indices[0] || !indices[1] || !context_.pick_flag(stage_.tensor, "factor_powers", pays)) return false;
     for (size_t side = 0; side < indices.size(); ++side) {
       const Expr& factor = product->operands[side];

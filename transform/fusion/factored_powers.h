@@ -14,7 +14,7 @@ namespace tc::transform {
 /// overflows or underflows either way, and the error stays within that of a root and a division of 2 ulp. The
 /// tables hold NaN for any other factor, and such elements are computed as they were written.
 ///
-/// By default it serves only the `streamed` stages and `double`: all else waits for memory, not for
+/// By default it serves only the `streamed` stages, and `double` on a GPU: all else waits for memory, not for
 /// arithmetic.
 void factor_powers(Context& context, const std::set<TensorId>& streamed);
 
