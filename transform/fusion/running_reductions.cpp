@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numbers>
 #include <optional>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
+#include "dsl/algebra/tuples.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/fusion/inlining.h"
@@ -27,6 +29,17 @@ constexpr int64_t kLongRow = 8192;
 constexpr int64_t kLongestWrittenOut = 8;
 /// How many reductions a block takes side by side where each strides through memory.
 constexpr int64_t kNeighbours = 16;
+
+/// A sum of bare powers that are measured from their maximum is at least 1. What the short form of `exp`
+/// loses of a small one is less than that sum's last digit.
+Expr with_quick_powers(const Expr& member) {
+  if (member->kind != Kind::member || member->op != Op::add || member->type != Type::float32) return nullptr;
+  const Expr& term = member->operands[0];
+  if (!is_apply(term, Op::exp) || !depends_on_members(term)) return nullptr;
+  const Expr exponent =
+      compute(Op::multiply, {rounded(term->operands[0]), real(term->type, std::numbers::log2e)});
+  return dsl::with_operands(member, {dsl::make_apply(Op::approximate_exp2, {exponent}), member->operands[1]});
+}
 
 class Merger {
  public:
@@ -110,7 +123,9 @@ class Merger {
                             (is_revisited ? kPointsInRegisters : kLongRow);
       if (!is_wanted) is_wanted = context_.pick_flag(stage.tensor, "one_pass", pays);
       if (!*is_wanted) return false;
-      stage.value = name_bound_variables(replace({stage.value}, {reduction}, {sum->total}).front());
+      const Expr total =
+          context_.target.processor != nullptr ? sum->total : rewrite(sum->total, with_quick_powers);
+      stage.value = name_bound_variables(replace({stage.value}, {reduction}, {total}).front());
       for (const Stage* producer : earlier)
         inline_into(stage, {producer->tensor, producer->indices, rounded(producer->value)});
       return true;
