@@ -46,7 +46,7 @@ enum class Primitive : uint8_t {
   release_registers,  ///< How many each thread of this warpgroup keeps.
   claim_registers,    ///< How many it needs.
   show_to_engines,    ///< Lets products and `copy_box` see what this thread sees in shared memory.
-  describe_tile,      ///< A shared address, and the bytes of a panel. Gives a `uint64`.
+  describe_tile,      ///< A shared address, and the bytes of a panel and of its rows. Gives a `uint64`.
   begin_products,
   /// The element type, the columns, and whether the left and the right factor are transposed; the totals'
   /// address, whether to add to them, the right descriptor, and the left one or four words.

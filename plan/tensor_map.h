@@ -8,7 +8,8 @@
 namespace tc::plan {
 
 /// How the copy engine of sm_90 (TMA) sees a tensor of 16-bit elements. It copies one box at a time to shared
-/// memory, in rows of 128 bytes with the 128-byte swizzle, and gives zeros for what lies outside the extents.
+/// memory, in rows of 128 or 64 bytes with a swizzle as wide, and gives zeros for what lies outside the
+/// extents.
 struct TensorMap {
   static constexpr size_t kMostDimensions = 5;
   static constexpr int64_t kMostBoxExtent = 256;

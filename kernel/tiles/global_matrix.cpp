@@ -1,5 +1,7 @@
 #include "kernel/tiles/global_matrix.h"
 
+#include <tc/error.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -108,6 +110,7 @@ void TileCopy::try_copy_engine() {
 
 void TileCopy::start_by_threads(Emitter& emitter, const Place& place, const PlacedTile& to,
                                 const Expr& thread) const {
+  if (matrix.is_ragged) throw InternalError("threads cannot copy rows that end within a vector");
   const std::vector<Expr> in_batch = substitute({matrix.offset, matrix.guard}, place.variables, place.values);
   // With a power of two of threads along a row, each thread keeps one place in the swizzle.
   const Box box{{shape.panels(), shape.outer(), std::min(kPanelWidth, power_above(shape.inner()))},

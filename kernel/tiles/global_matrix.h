@@ -16,11 +16,13 @@ struct GlobalMatrix {
   Expr offset;
   Expr guard;                  ///< Where it fails, the element is 0.
   bool is_transposed = false;  ///< Vectors run along `own`.
+  /// Its rows may end within a vector, so only the copy engine can take it.
+  bool is_ragged = false;
 };
 
 /// How tiles of one shape are taken from a matrix.
 struct TileCopy {
-  /// With `has_runs`, the tile's rows of 128 bytes are shuffled by `RegisterTile::in_runs`, in runs of 8.
+  /// With `has_runs`, the tile's rows in shared memory are shuffled by `RegisterTile::in_runs`, in runs of 8.
   TileCopy(GlobalMatrix from, const SharedTile& to, bool has_runs);
 
   /// Lets the copy engine do it, if that can describe the matrix.

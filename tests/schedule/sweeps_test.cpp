@@ -310,6 +310,23 @@ TEST_P(Sweeps, ReadABiasThroughSharedMemory) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), with("stage_pairs", with("warpgroups", gated)), ".groups"));
 }
 
+TEST_P(Sweeps, PadTheRowsOfAFactorThatTwoProductsShare) {
+  const std::string source = R"(def f<T>(T(N,D) X, T(C,D) W, int64(N) Y) -> (dX, dW, Last) {
+    L(n,c) +=! X(n,d) * W(c,d)
+    dL(n,c) = T(exp(L(n,c) / 64) - (c == Y(n) ? 9 : 0))
+    dX(n,d) +=! dL(n,c) * W(c,d)
+    dW(c,d) +=! dL(n,c) * X(n,d)
+    Last(n) = dL(n,C-1) })";
+  const auto sized = [](int64_t n, int64_t c) {
+    std::vector<Input> inputs = inputs_of({{n, 264}, {c, 264}});
+    inputs.emplace_back(random_between(-9, 90, Type::int64, {n}));
+    return inputs;
+  };
+  const Example example = swept({source, sized(20, 77), {}, false, kRounding});
+  EXPECT_THAT(steps_of(example), Each(Not(HasSubstr("prologue"))));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(23, 83)}));
+}
+
 TEST_P(Sweeps, KeepTheBiasThatABatchShares) {
   const auto sized = [](int64_t b, int64_t m) {
     return inputs_of({{b, 5, 3, 8}, {b, 5, m, 8}, {b, 5, m, 8}, {5, 3, m}});
@@ -660,7 +677,7 @@ TEST_P(Sweeps, AddAProductToTheNextOneOfTheSameWidth) {
       S(i,j) +=! Q(i,d) * K(j,d)
       P(i,k) +=! tanh(S(i,j)) * V(j,k)
       O(i,k) = S(i,k) + P(i,k) })",
-                                                        inputs_of({{70, 16}, {32, 16}, {32, 32}}),
+                                                        inputs_of({{70, 32}, {32, 32}, {32, 32}}),
                                                         {},
                                                         false,
                                                         kRounding},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include "transform/memory/padding.h"
 
 namespace tc::transform {
 namespace {
@@ -11,7 +12,9 @@ Extent aligned_bytes(const Tensor& tensor) {
   constexpr int64_t kAlignment = 256;
   constexpr int64_t kBeyondAnyMemory = int64_t{1} << 48;  // Keeps sums of these within `int64_t`.
   if (bytes_of(tensor) > static_cast<double>(kBeyondAnyMemory)) return kBeyondAnyMemory;
-  return round_up(count_of_elements(tensor.shape) * dsl::size_in_bytes(tensor.type), kAlignment);
+  const Extent count = has_padded_rows(tensor) ? tensor.shape.front() * tensor.strides.front()
+                                               : count_of_elements(tensor.shape);
+  return round_up(count * dsl::size_in_bytes(tensor.type), kAlignment);
 }
 
 struct Block {

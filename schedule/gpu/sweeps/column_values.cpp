@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
+#include <span>
 
 #include "dsl/algebra/floating.h"
 #include "schedule/gpu/sweeps/conditions.h"
@@ -32,6 +34,18 @@ std::vector<Expr> powers_in(const Expr& expr) {
   return nodes;
 }
 
+/// A product with a constant in two parts, as `with_short_exponents` makes it, as one with their sum.
+Expr in_one_part(const Expr& value) {
+  if (is_apply(value, Op::rounded)) return in_one_part(value->operands[0]);
+  if (!is_apply(value, Op::fma) || !as_real(value->operands[1]) || !is_apply(value->operands[2], Op::rounded))
+    return value;
+  const Expr& low = value->operands[2]->operands[0];
+  if (!is_apply(low, Op::multiply) || low->operands[0] != value->operands[0] || !as_real(low->operands[1]))
+    return value;
+  return compute(Op::multiply,
+                 {low->operands[0], number(*as_real(value->operands[1]) + *as_real(low->operands[1]))});
+}
+
 /// Fuses the exponents of the powers that are factors of `weight`, or of both terms of a sum in it.
 Expr with_fused_powers(const IsShared& is_shared, const Expr& weight, std::vector<Expr>& conditions) {
   return with_factors(weight, [&](const Expr& node) -> Expr {
@@ -43,7 +57,7 @@ Expr with_fused_powers(const IsShared& is_shared, const Expr& weight, std::vecto
     if (!is_apply(node, Op::approximate_exp2)) return nullptr;
     const auto [difference, factor] = without_scale(node->operands[0]);
     if (!is_apply(difference, Op::subtract) || !is_shared(difference->operands[1])) return node;
-    const auto [x, scale] = without_scale(difference->operands[0]);
+    const auto [x, scale] = without_scale(in_one_part(difference->operands[0]));
     const Expr offset = rounded(compute(Op::multiply, {difference->operands[1], number(-factor)}));
     conditions.push_back(at_most(size_of(offset), number(kLargestCancelling)));
     return rebuild(node, {multiply_add(x, number(scale * factor), offset)});
@@ -68,6 +82,57 @@ Expr for_moderate_values(const IsShared& is_shared, const Expr& weight, std::vec
   });
 }
 
+/// The `s` of `1 / s`, if that is shared. Else null.
+Expr inverted_in(const IsShared& is_shared, const Expr& node) {
+  return is_apply(node, Op::divide) && as_real(node->operands[0]) == 1.0 && is_shared(node)
+             ? node->operands[1]
+             : nullptr;
+}
+
+/// A weight that is a fused power over a shared `s` has that in its exponent. So has one that is such a power
+/// times `x / s + d`, as in the gradient of a softmax, where the sum then takes a constant factor in.
+Expr with_divisor_in_exponent(const IsShared& is_shared, const Expr& weight, std::vector<Expr>& conditions) {
+  const auto [rest, scale] = without_scale(weight);
+  if (!is_apply(rest, Op::multiply)) return weight;
+  const size_t side = is_apply(rest->operands[0], Op::approximate_exp2) ? 0 : 1;
+  const Expr& power = rest->operands[side];
+  const Expr& other = rest->operands[1 - side];
+  if (!is_apply(power, Op::approximate_exp2) || !is_apply(power->operands[0], Op::fma)) return weight;
+  std::vector<Expr> exponent = power->operands[0]->operands;
+  Expr divisor = inverted_in(is_shared, other);
+  Expr factor = number(scale);
+  for (size_t k = 0; !divisor && is_apply(other, Op::add) && k < 2; ++k) {
+    const Expr& quotient = other->operands[k];
+    const Expr& addend = other->operands[1 - k];
+    if (!is_apply(quotient, Op::multiply) || !is_shared(addend)) continue;
+    divisor = inverted_in(is_shared, quotient->operands[1]);
+    if (!divisor) continue;
+    const Expr whole = rounded(compute(Op::multiply, {compute(Op::multiply, {addend, divisor}), factor}));
+    factor = multiply_add(quotient->operands[0], factor, whole);
+  }
+  if (!divisor || !is_shared(exponent[2]) || scale > 1) return weight;
+  conditions.insert(conditions.end(), {at_most(number(0x1p-30), divisor), at_most(divisor, number(0x1p30))});
+  exponent[2] = rounded(compute(Op::subtract, {exponent[2], compute(Op::log2, {divisor})}));
+  return compute(Op::multiply, {factor, rebuild(power, {rebuild(power->operands[0], exponent)})});
+}
+
+/// The same for all weights, unless they would then share fewer powers.
+void take_divisors_into_exponents(const IsShared& is_shared, std::span<Expr> weights,
+                                  std::vector<Expr>& conditions) {
+  std::vector<Expr> more;
+  std::set<Expr> before;
+  std::set<Expr> after;
+  std::vector<Expr> changed;
+  for (const Expr& weight : weights) {
+    changed.push_back(with_divisor_in_exponent(is_shared, weight, more));
+    std::ranges::copy(powers_in(weight), std::inserter(before, before.end()));
+    std::ranges::copy(powers_in(changed.back()), std::inserter(after, after.end()));
+  }
+  if (after.size() > before.size()) return;
+  std::ranges::copy(changed, weights.begin());
+  conditions.insert(conditions.end(), more.begin(), more.end());
+}
+
 }  // namespace
 
 ModerateRows ModerateRows::of(const Sweep& sweep, const Expr& term) {
@@ -87,6 +152,7 @@ ColumnValues ColumnValues::of(const Sweep& sweep, const Mask& mask) {
   std::vector<Expr> conditions;
   for (size_t k = sweep.members.size(); k < found.usual_terms.size(); ++k)
     found.usual_terms[k] = for_moderate_values(is_column_value, found.usual_terms[k], conditions);
+  if (sweep.members.empty()) take_divisors_into_exponents(is_column_value, found.usual_terms, conditions);
   found.is_moderate = all_of(conditions);
   // Those of the usual step come first, and any that find no room are loaded where they are needed.
   for (const std::vector<Expr>& terms : {found.usual_terms, sweep.terms()}) {

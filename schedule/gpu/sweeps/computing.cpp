@@ -91,9 +91,10 @@ void store_scores(const Group& group, const Results& results, const Tile& tile) 
   });
 }
 
-/// Works out now what `roots` need along `span` before any score or total, if few registers hold that.
-void prepare_early_parts(const Points& points, Emitter& emitter, const std::vector<Expr>& roots,
-                         const Span& span, const Variables& changing) {
+/// The largest parts of `roots` that read along `span`, and need no score, no total and none of `changing`.
+/// None if a thread would have too many values of them.
+std::vector<Expr> early_parts(const Points& points, const std::vector<Expr>& roots, const Span& span,
+                              const Variables& changing) {
   constexpr int64_t kMostRegisters = 32;
   std::vector<Expr> parts;
   std::ignore = replace(roots, [&](const Expr& node) -> Expr {
@@ -104,12 +105,8 @@ void prepare_early_parts(const Points& points, Emitter& emitter, const std::vect
                          dsl::collect({node}, Kind::reduce).empty();
     return is_part ? parts.emplace_back(node) : nullptr;
   });
-  if (std::ssize(parts) * points.row_count() * span.width / kQuadLanes > kMostRegisters) return;
-  std::vector<Expr> values;
-  for (int64_t r = 0; r < points.row_count(); ++r) {
-    for (const std::vector<Expr>& row : points.along_row(parts, r, span)) values = joined(values, row);
-  }
-  emitter.prepare(values);
+  if (std::ssize(parts) * points.row_count() * span.width / kQuadLanes > kMostRegisters) parts.clear();
+  return parts;
 }
 
 void sum_over_batch(const Group& group, const Results& results, const Tile& owned) {
@@ -133,7 +130,15 @@ void sum_over_batch(const Group& group, const Results& results, const Tile& owne
   };
   Points points(walk, owned, group.number);
   const Span own_span = points.span_of(owned.first_step);
-  prepare_early_parts(points, walk.emitter, {moderate.usual_term}, own_span, walk.sweep.summed);
+  // What all summands share, such as a bias, stays in registers.
+  const std::vector<Expr> shared = early_parts(points, {term}, own_span, walk.sweep.summed);
+  std::vector<Expr> names;
+  std::vector<TileValues> held;
+  for (const Expr& part : shared) {
+    names.push_back(dsl::make_symbol("shared" + std::to_string(names.size()), part->type));
+    for (std::vector<Expr>& row : held.emplace_back(points.everywhere(part, own_span)))
+      row = walk.emitter.hold(row);
+  }
   const std::vector<Expr> ahead = walk.emitter.make_registers(reads_at(integer(0)));
   walk.for_each_summand(owned, [&](const Expr& turn) {
     const std::vector<Expr> arrived = walk.emitter.hold(ahead);
@@ -145,8 +150,10 @@ void sum_over_batch(const Group& group, const Results& results, const Tile& owne
     const Tile tile = walk.with_summand(owned, turn);
     with_scores(group, tile, [&](Points own, const Scores& /*scores*/, const Staged& staged) {
       own.bind(symbol, sums);
+      for (size_t k = 0; k < names.size(); ++k) own.bind(names[k], held[k]);
       const auto add = [&](const Expr& value) {
-        const Expr total = in_short_forms(compute(Op::add, {symbol, staged.in({value}).front()}));
+        const Expr total =
+            in_short_forms(compute(Op::add, {symbol, staged.in(replace({value}, shared, names)).front()}));
         TileValues totals;
         for (int64_t r = 0; r < own.row_count(); ++r)
           totals.push_back(own.along_row(in_row(total, r), r, own_span).front());
@@ -185,6 +192,7 @@ class Sweeper {
 
   void run() {
     if (!mixes_.empty()) prefetch_for_results();
+    prepare_rates();
     const LongSums long_sums(walk_, totals_, mixes_);
     if (layout_.overlaps) {
       sweep_beside_mixes(long_sums);
@@ -210,6 +218,17 @@ class Sweeper {
  private:
   [[nodiscard]] std::vector<Words> weight_words(size_t mix) const {
     return words_of(emitter_, sweep_.mixes[mix].product, totals_.weights()[mix].values());
+  }
+
+  /// What takes `double` and is the same for a whole tile, such as a rate for each head, is worked out once.
+  void prepare_rates() const {
+    std::vector<Expr> rates;
+    std::ignore = replace(sweep_.terms(), [&](const Expr& node) -> Expr {
+      const bool is_rate = is_apply(node, Op::cast) && node->operands[0]->type == Type::float64 &&
+                           is_early(node) && !uses_any(node, joined(sweep_.rows, sweep_.columns));
+      return is_rate ? rates.emplace_back(node) : nullptr;
+    });
+    emitter_.prepare(substitute(rates, sweep_.batch, tile_.batch));
   }
 
   /// What needs no scores is done while their products run.
@@ -344,7 +363,12 @@ class Sweeper {
       for (const Store& result : results_.stores) {
         if (sweep_.mix_of(result.value) == mix) values.push_back(result.value);
       }
-      prepare_early_parts(points_, emitter_, values, points_.span_to_store(span_of_mix(mix)), {});
+      const Span span = points_.span_to_store(span_of_mix(mix));
+      std::vector<Expr> all;
+      for (const Expr& part : early_parts(points_, values, span, {})) {
+        for (const std::vector<Expr>& row : points_.everywhere(part, span)) all = joined(all, row);
+      }
+      emitter_.prepare(all);
     }
   }
 

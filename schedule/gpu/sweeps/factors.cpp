@@ -9,8 +9,11 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/statement.h"
+#include "kernel/tiles/cores.h"
 #include "kernel/tiles/register_tile.h"
+#include "schedule/gpu/sweeps/matrix_products.h"
 #include "transform/analysis/readers.h"
+#include "transform/memory/padding.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
@@ -28,23 +31,25 @@ GlobalMatrix matrix_of(TensorId tensor, const Extent& own, const Extent& depth) 
 }
 
 /// Whether each aligned run of 8 values of `last` is one aligned vector, which is all there or all zero.
-bool has_vectors_along(const Expr& last, const Expr& offset, const Expr& guard) {
-  if (!extent_of(last).is_multiple_of(kTileVector) || dsl::uses(guard, last)) return false;
+bool has_vectors_along(const Expr& last, const Expr& offset, const Expr& guard, bool may_be_ragged) {
+  if (!(may_be_ragged || extent_of(last).is_multiple_of(kTileVector)) || dsl::uses(guard, last)) return false;
   const Sum rest = as_sum(minus(offset, plus(last, -range_of(last).min)));
   return rest.offset % kTileVector == 0 && std::ranges::all_of(rest.terms, [&](const Sum::Term& term) {
            return term.coefficient % kTileVector == 0 && !dsl::uses(term.atom, last);
          });
 }
 
-std::optional<GlobalMatrix> matrix_at(const Flow& flow, const Factor& factor, const Expr& value) {
+std::optional<GlobalMatrix> matrix_at(const Flow& flow, const Factor& factor, const Expr& value,
+                                      bool may_be_ragged = false) {
   auto [read, guard] = Padded(value);
   const Tensor& tensor = flow.tensors[read->id];
   if (tensor.alignment_bytes < kVectorBytes) return std::nullopt;
   const Expr offset = dot(read->operands, tensor.strides);
   guard = all_of({guard, in_range(read->operands, tensor.shape)});
   GlobalMatrix matrix = matrix_of(read->id, count_of(factor.own), count_of(factor.depth));
-  matrix.is_transposed = !has_vectors_along(factor.depth.back(), offset, guard);
-  if (matrix.is_transposed && !has_vectors_along(factor.own.back(), offset, guard)) return std::nullopt;
+  matrix.is_transposed = !has_vectors_along(factor.depth.back(), offset, guard, may_be_ragged);
+  if (matrix.is_transposed && !has_vectors_along(factor.own.back(), offset, guard, may_be_ragged))
+    return std::nullopt;
   const std::vector<Expr> place =
       flattened(flattened({offset, guard}, factor.own, matrix.own), factor.depth, matrix.depth);
   matrix.offset = place[0];
@@ -177,7 +182,14 @@ std::optional<GlobalMatrix> as_matrix(const Flow& flow, const TileProduct& produ
   if (factor.limbs > 1 || product.run != kPlainRun || !is_stored(factor.value)) return std::nullopt;
   const TensorId tensor = Padded(factor.value).value->id;
   if (flow.tensors[tensor].type != product.element && !has_free_type(flow, tensor)) return std::nullopt;
-  return matrix_at(flow, factor, factor.value);
+  std::optional<GlobalMatrix> matrix = matrix_at(flow, factor, factor.value);
+  if (matrix || !has_padded_rows(flow.tensors[tensor])) return matrix;
+  matrix = matrix_at(flow, factor, factor.value, true);
+  if (!matrix || (matrix->is_transposed ? factor.own : factor.depth).size() > 1) return std::nullopt;
+  matrix->is_ragged = true;
+  TileCopy copy(*matrix, {kProductDepth, kProductDepth, matrix->is_transposed}, false);
+  copy.try_copy_engine();
+  return copy.map ? matrix : std::nullopt;
 }
 
 /// One that stays the same along a summed batch is found in the first cache.
@@ -217,6 +229,18 @@ Expr channel_of(const Flow& flow, const Factor& factor) {
       channel = subscript;
   }
   return channel;
+}
+
+void pad_source(Flow& flow, const Expr& factor) {
+  constexpr int64_t kShortestRow = 64;
+  const Stage* const source = factor->kind == Kind::read ? stage_of(flow, factor->id) : nullptr;
+  if (source == nullptr || !has_free_type(flow, factor->id) || !is_map(*source) ||
+      !(has_matrix_sum(flow, source->value) || reads_product(flow, source->value)))
+    return;
+  Tensor& tensor = flow.tensors[factor->id];
+  if (tensor.shape.size() > 1 && tensor.shape.back().typical() > kShortestRow &&
+      !tensor.shape.back().is_multiple_of(kTileVector))
+    pad_rows(tensor);
 }
 
 void narrow_source(Flow& flow, const Expr& factor, Type element) {

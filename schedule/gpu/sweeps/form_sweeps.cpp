@@ -128,10 +128,18 @@ class Former {
                                [&](const Expr& read) { return overwriters[read->id] < position; });
   }
 
+  void pad_sources(const Sweep& sweep) {
+    if (context_.target.architecture != 90 || sweep.has_limbs()) return;
+    for (const sweeps::Factor* factor : sweep.factors()) {
+      if (!factor->is_computed) sweeps::pad_source(flow_, factor->value);
+    }
+  }
+
   /// Gives how many stages it has put before this one.
   size_t try_to_form(size_t position) {
     const TensorId tensor = stages_[position].tensor;
     OrDeclined<Cone> cone = sweeps::largest_cone(flow_, position, stored_, context_.target);
+    if (cone) pad_sources(cone->sweep);
     if (cone && reads_overwritten(cone->sweep, position)) return 0;
     if (cone) count_sharers(*cone);
     if (const std::optional<Declined> declined = cone ? weigh(context_, *cone) : cone.declined()) {

@@ -14,6 +14,7 @@
 #include "schedule/gpu/sweeps/factors.h"
 #include "schedule/gpu/sweeps/normal_form.h"
 #include "schedule/groups/pieces.h"
+#include "transform/memory/padding.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
@@ -111,6 +112,9 @@ Parts write_parts(Context& context, const Sweep& sweep, const SweepLayout& layou
     const std::vector<Expr> subscripts =
         layout.is_split() ? joined(std::vector{results.split}, output.indices) : output.indices;
     results.stores.push_back({output.tensor, emitter.offset_of(output.tensor, subscripts), output.value});
+  }
+  for (const TensorId tensor : sweep.tensors()) {
+    if (has_padded_rows(context.flow.tensors[tensor])) results.padded.insert(tensor);
   }
   for (const Output& output : sweep.pair_outputs)
     results.pair_stores.push_back({output.tensor, emitter.offset_of(output.tensor, output.indices),

@@ -99,4 +99,11 @@ bool has_matrix_sum(const Flow& flow, const Expr& expr) {
                              [&](const Expr& node) { return as_matrix_sum(flow, node).has_value(); });
 }
 
+bool reads_product(const Flow& flow, const Expr& value) {
+  return std::ranges::any_of(dsl::collect({value}, Kind::read), [&](const Expr& read) {
+    const Stage* const source = stage_of(flow, read->id);
+    return source != nullptr && has_matrix_sum(flow, source->value);
+  });
+}
+
 }  // namespace tc::schedule::sweeps

@@ -30,5 +30,7 @@ struct MatrixSum {
 };
 [[nodiscard]] std::optional<MatrixSum> as_matrix_sum(const Flow& flow, const Expr& expr);
 [[nodiscard]] bool has_matrix_sum(const Flow& flow, const Expr& expr);
+/// Whether `value` reads a tensor whose stage has one.
+[[nodiscard]] bool reads_product(const Flow& flow, const Expr& value);
 
 }  // namespace tc::schedule::sweeps

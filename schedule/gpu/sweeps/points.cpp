@@ -130,8 +130,13 @@ TileValues Points::along_row(const std::vector<Expr>& roots, int64_t r, const Sp
   const std::vector<Expr> own = substitute(
       in_own_row(roots, r), {row_place}, {minus(row(integer(r)), times(tile.row_tile, walk_.layout.rows()))});
   const std::vector<Expr> used = dsl::collect(roots, Kind::symbol);
-  // A column past a constant end wraps round, which is cheap and spares its loads their guards.
-  const auto place_at = count_of(span.variables).varies() ? walked_to : flattened;
+  // A column past a constant end wraps round, which spares loads their guards. A tile that is only stored,
+  // and has no such loads, does without, since every tile would pay.
+  const auto is_along = [&](const Expr& read) { return uses_any(read, span.variables); };
+  const bool wraps =
+      !count_of(span.variables).varies() && (walk_.sweep.is_swept || span.variables.size() != 1 ||
+                                             std::ranges::any_of(dsl::collect(roots, Kind::read), is_along));
+  const auto place_at = wraps ? flattened : walked_to;
   const bool has_distances = !innermost(own, is_index_as_real).empty();
   const bool has_picks =
       !innermost(roots, [&](const Expr& node) {

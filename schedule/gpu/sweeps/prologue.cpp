@@ -14,13 +14,6 @@
 namespace tc::schedule::sweeps {
 namespace {
 
-bool reads_product(const Flow& flow, const Expr& value) {
-  return std::ranges::any_of(dsl::collect({value}, Kind::read), [&](const Expr& read) {
-    const Stage* const source = stage_of(flow, read->id);
-    return source != nullptr && has_matrix_sum(flow, source->value);
-  });
-}
-
 double source_bytes(const Flow& flow, const Factor& factor) {
   const std::vector<Access> reads = reads_by_size(flow, {with_own_sources(flow, factor.value)});
   return reads.empty() ? 0 : reads.front().bytes;

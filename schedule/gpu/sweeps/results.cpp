@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "transform/numerics/rare_cases.h"
 
@@ -11,9 +12,16 @@ namespace tc::schedule::sweeps {
 void Results::write(Emitter& emitter, const Store& result, const Points& points, const Span& span,
                     const std::vector<Tuple>& totals) const {
   constexpr size_t kBatch = 16;
-  const Expr offset = substitute(result.offset, {split}, {points.tile.split});
+  Expr offset = substitute(result.offset, {split}, {points.tile.split});
   const Span own = uses_any(offset, span.variables) ? span : Span{{}, kQuadLanes};
-  const std::vector<Expr> exists = points.has_columns(own);
+  Span room = own;
+  if (padded.contains(result.array) && own.variables.size() == 1 &&
+      slope_of(offset, own.variables.front()) == 1) {
+    const Expr& column = own.variables.front();
+    offset = plus(substitute(offset, {column}, {own.first}), points.place);
+    room.variables = {emitter.placeholder(dsl::round_up(extent_of(column), kTileVector))};
+  }
+  const std::vector<Expr> exists = points.has_columns(room);
   const bool is_guarded = !innermost({result.value}, has_rare_case).empty();
   std::vector<Store> batch;
   for (int64_t r = 0; r < points.row_count(); ++r) {

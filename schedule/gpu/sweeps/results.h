@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "schedule/gpu/sweeps/points.h"
 
 namespace tc::schedule::sweeps {
@@ -9,6 +11,7 @@ struct Results {
   std::vector<Store> stores;
   std::vector<Store> pair_stores;  ///< For each step.
   Expr split;
+  std::set<TensorId> padded;  ///< Those that have room for whole vectors after each row.
 
   /// Stores one thread's part of `result`, which runs along `span` or else has one value in a row. `totals`
   /// are those of each row.

@@ -127,6 +127,8 @@ std::vector<TensorId> Sweep::tensors() const {
 
 bool Sweep::has_limbs() const { return std::ranges::any_of(all_products(), &TileProduct::has_limbs); }
 
+bool Sweep::has_ragged_factor() const { return std::ranges::any_of(factors(), &Factor::is_ragged); }
+
 void Sweep::pin_widths() const {
   for (const TileProduct& product : products) {
     if (reduces()) pin_width(product.left.depth);

@@ -37,6 +37,7 @@ struct Factor {
   /// Three limbs are those of the value times this, so that even the least `float` has them exactly.
   [[nodiscard]] double scale() const { return limbs == 3 ? 0x1p16 : 1; }
   [[nodiscard]] bool is_transposed() const { return !matrices.empty() && matrices.front().is_transposed; }
+  [[nodiscard]] bool is_ragged() const { return !matrices.empty() && matrices.front().is_ragged; }
 };
 
 /// Whether the columns of `mixed` are the terms of `factor`, so that one tile serves as both.
@@ -144,6 +145,7 @@ struct Sweep {
   [[nodiscard]] std::vector<Expr> terms() const;
   [[nodiscard]] bool has_leads() const { return scores.front().is_lead; }
   [[nodiscard]] bool has_limbs() const;
+  [[nodiscard]] bool has_ragged_factor() const;
   /// Pins what a thread holds whole: the columns of leads and mixes, and the terms of a sweep that reduces.
   void pin_widths() const;
   /// Changes factors in `whole`, and in the scores as written.

@@ -153,7 +153,8 @@ class Arranger {
   [[nodiscard]] std::vector<Engine> engines() const {
     std::vector<Engine> all;
     if (target_.architecture == 90) all.push_back(Engine::groups);
-    if ((all.empty() || !sweep_.is_shared) && !sweep_.crossing && sweep_.summed.empty())
+    if ((all.empty() || !sweep_.is_shared) && !sweep_.crossing && sweep_.summed.empty() &&
+        !sweep_.has_ragged_factor())
       all.push_back(Engine::warps);
     return all;
   }
@@ -217,7 +218,8 @@ class Arranger {
     count_tiles(layout, sizes_);
     count_blocks(layout, sweep_, sizes_, units_of(layout, sweep_, sizes_), target_);
     const auto has_columns_in_rows = [&](const TileProduct* product) {
-      return is_lead(product) || product->right.is_transposed() == is_mix(product);
+      return is_lead(product) ||
+             (product->right.is_transposed() == is_mix(product) && !product->right.is_ragged());
     };
     if (layout.stages_pairs && !sweep_.reduces() && layout.is_split()) return std::nullopt;
     layout.stages_columns = layout.engine == Engine::groups && estimate_.has_column_values();
@@ -228,8 +230,10 @@ class Arranger {
                       !sweep_.crossing && layout.columns % (kQuadLanes * kTileVector) == 0 &&
                       std::ranges::all_of(products_, has_columns_in_rows);
     // The copy engine cannot end a tile of shuffled rows early.
-    if (const Extent count = count_of(sweep_.columns); count.varies() && layout.engine == Engine::groups)
-      layout.has_runs = layout.has_runs && count.is_multiple_of(layout.columns);
+    if (const Extent count = count_of(sweep_.columns);
+        layout.engine == Engine::groups && (count.varies() || !sweep_.is_swept))
+      layout.has_runs =
+          layout.has_runs && count.is_multiple_of(count.varies() ? layout.columns : kQuadLanes * kTileVector);
     // A thread that has runs has all four neighbours along the columns to itself.
     layout.shares_condition = estimate_.shared_condition() &&
                               layout.columns <= SharedCondition::kMostColumns &&
@@ -504,10 +508,11 @@ void choose_tables(Context& context, const Sweep& sweep, SweepLayout& layout) {
     layout.persists = false;
 }
 
-void choose_for_groups(Context& context, TensorId tensor, SweepLayout& layout) {
+void choose_for_groups(Context& context, const Sweep& sweep, SweepLayout& layout) {
+  const TensorId tensor = sweep.outputs.front().tensor;
   if (layout.stages_columns)
     layout.stages_columns = context.pick_flag(tensor, "staged", layout.gains_by_staging);
-  layout.uses_copy_engine = context.pick_flag(tensor, "tma", true);
+  layout.uses_copy_engine = sweep.has_ragged_factor() || context.pick_flag(tensor, "tma", true);
   layout.takes_turns =
       layout.groups > 1 && layout.holds_a_step() && context.pick_flag(tensor, "turns", layout.takes_turns);
   if (layout.tiles.typical() > context.target.multiprocessors)
@@ -614,7 +619,7 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
                      context.pick_flag(tensor, "quad_runs", true);
   if (layout.shares_condition) layout.shares_condition = context.pick_flag(tensor, "share_flags", true);
   choose_tables(context, sweep, layout);
-  if (layout.engine == Engine::groups) choose_for_groups(context, tensor, layout);
+  if (layout.engine == Engine::groups) choose_for_groups(context, sweep, layout);
   count_for_all_calls(layout, sweep, context.target);
   layout.takes_turns = layout.takes_turns && layout.holds_a_step();
   return layout;

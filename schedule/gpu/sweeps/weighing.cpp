@@ -23,7 +23,7 @@ bool is_plain_product(const Sweep& sweep) {
   const TileProduct& product = sweep.products.front();
   const std::vector<Expr> operations = dsl::collect(sweep.terms(), Kind::apply);
   return !sweep.reduces() && sweep.products.size() == 1 && product.left.depth.size() == 1 &&
-         !product.has_limbs() && !product.left.is_computed &&
+         !product.has_limbs() && !product.left.is_computed && !sweep.has_ragged_factor() &&
          std::ranges::all_of(operations, [](const Expr& node) {
            return node->op == Op::add || node->op == Op::max || node->op == Op::multiply ||
                   node->op == Op::rounded;
@@ -87,9 +87,11 @@ double product_us(const Context& context, const Sweep& sweep, const TileProduct&
                           : static_cast<double>(dsl::round_up(count_of(sweep.rows).typical(), kStripRows));
   const double terms =
       points_of(sweep.batch) * rows * points_of(product.right.own) * points_of(product.right.depth);
-  const double speed = product.has_limbs()                         ? 1
-                       : product.right.depth.size() > 1 && !is_mix ? library.unaligned_narrow_speed
-                                                                   : library.narrow_speed;
+  const bool is_unaligned =
+      (product.right.depth.size() > 1 && !is_mix) || product.left.is_ragged() || product.right.is_ragged();
+  const double speed = product.has_limbs() ? 1
+                       : is_unaligned      ? library.unaligned_narrow_speed
+                                           : library.narrow_speed;
   return launches_us(context.target, 1) + instructions_us(context.target, terms / speed);
 }
 
@@ -152,8 +154,10 @@ std::optional<Declined> weigh(Context& context, Cone& cone) {
   if (options.empty()) return reason;
   const auto& [suggested, best] =
       *std::ranges::min_element(options, {}, [](const auto& entry) { return entry.second.us; });
+  Cone placed = cone;
+  if (best.sweep.has_ragged_factor()) placed.sweep = best.sweep;
   const std::optional<std::string> objection =
-      objection_to(best, cone.has_host, apart_us(context, cone, best.moved_bytes));
+      objection_to(best, cone.has_host, apart_us(context, placed, best.moved_bytes));
   if (!context.pick_flag(tensor, "sweep", !objection)) return turned_off(context, tensor, "sweep", objection);
   std::vector<int64_t> candidates;
   for (const auto& entry : options) candidates.push_back(entry.first);
