@@ -8,6 +8,7 @@ add_library(tc_schedule STATIC
   gpu/cascade/sharing.cpp
   gpu/contraction/banks.cpp gpu/contraction/bit_counts.cpp gpu/contraction/contraction.cpp
   gpu/contraction/estimate.cpp gpu/contraction/map_contraction.cpp gpu/contraction/search.cpp
+  gpu/contraction/squares.cpp
   gpu/contraction/tensor_cores.cpp gpu/contraction/tiled_kernel.cpp gpu/contraction/tiling.cpp
   gpu/direct/column_sums.cpp gpu/direct/direct.cpp gpu/direct/direct_layout.cpp
   gpu/map_groups.cpp gpu/split_indices.cpp

@@ -84,7 +84,7 @@ TC_INLINE void tc_host_gather(Word (&words)[N], Word first, Word second, unsigne
 /// `2 * t + 1`. A word is a pair of 16-bit elements, whose totals are `float`, or else one element, with
 /// totals of its type. Of a `float` they take the first 11 digits.
 template <class Element, class Total, class Word>
-TC_INLINE void tc_multiply_words(Total& c00, Total& c01, Total& c10, Total& c11, Word a00, Word a01, Word a10,
+TC_INLINE void tc_multiply_tiles(Total& c00, Total& c01, Total& c10, Total& c11, Word a00, Word a01, Word a10,
                                  Word a11, Word b0, Word b1) {
 #ifdef __CUDA_ARCH__
 #define TC_MMA(kind, total, word, Wide)                                                           \
@@ -120,39 +120,6 @@ TC_INLINE void tc_multiply_words(Total& c00, Total& c01, Total& c10, Total& c11,
     c11 += tc_host_word_product<Element>(lower[k], columns[8 + k]);
   }
 #endif
-}
-
-/// The same with all the digits of a `float`. It is cut into two limbs, and three of the four products of
-/// limbs matter. A factor that is huge or not finite leaves a total that is not finite.
-template <class Element, class Total, class Word>
-TC_INLINE void tc_multiply_tiles(Total& c00, Total& c01, Total& c10, Total& c11, Word a00, Word a01, Word a10,
-                                 Word a11, Word b0, Word b1) {
-  if constexpr (tc_is_same<Element, float>) {
-    constexpr float kSplit = 1 << 13;
-    constexpr float kScale = 1 << 13;  // Lifts the last digit of a subnormal number to one that is taken.
-    const float words[] = {a00, a01, a10, a11, b0, b1};
-    float high[6], low[6];
-#pragma unroll
-    for (int k = 0; k < 6; ++k) {
-      high[k] = fmaf(words[k], -kScale * kSplit, words[k] * (kScale * (kSplit + 1)));
-      low[k] = fmaf(words[k], kScale, -high[k]);
-    }
-    // Tensor cores truncate as they add, so they start from 0 and never see the totals.
-    float sums[4] = {};
-    const auto add = [&](const float* a, const float* b) {
-      tc_multiply_words<float>(sums[0], sums[1], sums[2], sums[3], a[0], a[1], a[2], a[3], b[4], b[5]);
-    };
-    add(low, high);
-    add(high, low);
-    add(high, high);
-    constexpr float kUnscale = 1 / (kScale * kScale);
-    c00 = fmaf(sums[0], kUnscale, c00);
-    c01 = fmaf(sums[1], kUnscale, c01);
-    c10 = fmaf(sums[2], kUnscale, c10);
-    c11 = fmaf(sums[3], kUnscale, c11);
-  } else {
-    tc_multiply_words<Element>(c00, c01, c10, c11, a00, a01, a10, a11, b0, b1);
-  }
 }
 
 /// The same for totals and words in arrays, in the order of `tc_load_matrices`.

@@ -6,6 +6,7 @@
 
 #include "dsl/bounds.h"
 #include "plan/cost.h"
+#include "schedule/gpu/contraction/squares.h"
 
 namespace tc::schedule::contraction {
 namespace {
@@ -14,7 +15,7 @@ using dsl::ceil_quotient;
 
 // These are fitted to the tuner's timings of matrix products, convolutions and distances on an H100.
 constexpr double kWithoutLoop = 0.9;  // For small tiles on tensor cores; larger ones spill.
-constexpr double kLimbCycles = 0.6;
+constexpr double kLimbCycles = 0.65;
 constexpr int64_t kMostUsefulBlocks = 16;  // On one multiprocessor at a time.
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -50,6 +51,10 @@ double penalty_of(const Contraction& contraction, const Target& target) {
 Load step_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
   constexpr double kCuttingInstructions = 3;
   Load load{3 + real(tiling.tile_points * tiling.step_points) * contraction.point_instructions};
+  if (contraction.has_limbs()) {
+    const int64_t products = tiling.step_points / kDepthWords;
+    load.instructions += real(tiling.tile_points * products / limb_run(contraction, products));
+  }
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
     const Footprint& footprint = tiling.footprints[s];
     const double cutting = contraction.has_limbs() ? kCuttingInstructions * real(footprint.load_vector) : 0;

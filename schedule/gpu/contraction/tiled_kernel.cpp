@@ -11,6 +11,7 @@
 #include "kernel/blocked_sums.h"
 #include "kernel/staging.h"
 #include "schedule/gpu/contraction/bit_counts.h"
+#include "schedule/gpu/contraction/squares.h"
 #include "schedule/groups/group.h"
 
 namespace tc::schedule::contraction {
@@ -362,35 +363,31 @@ class TiledKernel {
     const int64_t next_row =
         strides[cores.row_axis] * (contraction_.axes[cores.row_axis].slides ? tile[cores.row_axis] / 2 : 1);
     const int64_t next_column = strides[cores.column_axis];
-    std::vector<Expr> words;
-    std::vector<std::vector<Emitter::Argument>> calls;
-    for (const Point& position : step_positions(start, extents)) {
-      const auto add_words = [&](const Expr& factor, Point place) {
-        place.insert(place.end(), position.begin(), position.end());
-        const Expr first = plus(place[cores.depth_axis], member);
-        for (const Expr& word : {first, plus(first, 1)}) {
-          place[cores.depth_axis] = word;
-          words.push_back(substitute(factor, chunk.local, place));
-        }
-      };
-      for (int64_t p = 0; p < tiling_.tile_points; ++p) {
-        if (p / next_row % 2 != 0 || p / next_column % 2 != 0) continue;
-        calls.push_back({registers_[p], registers_[p + next_column], registers_[p + next_row],
-                         registers_[p + next_row + next_column]});
+    const std::vector<Point> positions = step_positions(start, extents);
+    std::vector<Square> squares;
+    for (int64_t p = 0; p < tiling_.tile_points; ++p) {
+      if (p / next_row % 2 != 0 || p / next_column % 2 != 0) continue;
+      Square& square =
+          squares.emplace_back(Square{{registers_[p], registers_[p + next_column], registers_[p + next_row],
+                                       registers_[p + next_row + next_column]}});
+      Point column = tile_[p];
+      column[cores.column_axis] = plus(column[cores.column_axis], minus(group, member));
+      for (const Point& position : positions) {
+        std::vector<Expr>& words = square.words.emplace_back();
+        const auto add_words = [&](const Expr& factor, Point place) {
+          place.insert(place.end(), position.begin(), position.end());
+          const Expr first = plus(place[cores.depth_axis], member);
+          for (const Expr& word : {first, plus(first, 1)}) {
+            place[cores.depth_axis] = word;
+            words.push_back(substitute(factor, chunk.local, place));
+          }
+        };
         add_words(factors[0], tile_[p]);
         add_words(factors[0], tile_[p + next_row]);
-        Point column = tile_[p];
-        column[cores.column_axis] = plus(column[cores.column_axis], minus(group, member));
         add_words(factors[1], column);
       }
     }
-    constexpr int kWordsPerCall = 6;
-    words = emitter_.hold(words);
-    for (auto next = words.begin(); std::vector<Emitter::Argument> & arguments : calls) {
-      arguments.insert(arguments.end(), next, next + kWordsPerCall);
-      next += kWordsPerCall;
-      emitter_.call(Primitive::multiply_tiles, arguments, {cores.element});
-    }
+    multiply_squares(emitter_, contraction_, std::move(squares));
   }
 
   [[nodiscard]] Store result_at(const Point& position, const std::vector<Expr>& totals,
