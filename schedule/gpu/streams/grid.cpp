@@ -221,9 +221,10 @@ class GridChooser {
     const int64_t threads = count_of_elements(grid_.block_shape()).typical() * grid_.threads();
     const int64_t most = std::max<int64_t>(1, length / std::max<int64_t>(4, 2 * (lag - early)));
     // Enough for a few waves, while the steps that only fill registers stay few.
-    const int64_t usual = stream_.is_copy_like ? most
-                                               : std::max(std::min(wanted / threads, most),
-                                                          std::min(4 * wanted / threads, most / 8));
+    const int64_t usual =
+        stream_.is_copy_like ? most
+                             : std::max(std::min(wanted / threads, most),
+                                        std::min(4 * wanted / threads, most / (stream_.only_stores ? 4 : 8)));
     grid_.segment_length = ceil_quotient(
         length, context_.pick(stream_.scope, "segments", power_below(usual), powers_of_two(1, most)));
     grid_.segments = ceil_quotient(length, grid_.segment_length);

@@ -27,6 +27,9 @@ struct Stream {
   /// One narrow window from aligned rows to aligned rows. It comes nearest to a copy's speed as many small
   /// blocks that each load a few planes at once; the planes that they share come from the cache.
   bool is_copy_like = false;
+  /// One window over terms that come from the first cache. It has registers to spare for a large tile, which
+  /// shares those loads, and the steps that fill them cost it no memory traffic.
+  bool only_stores = false;
 };
 
 /// Finds the streams and reshapes their stages: a box window becomes a stage per axis, and the share of a

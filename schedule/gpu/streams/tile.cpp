@@ -87,10 +87,12 @@ double cost_of(const Stream& stream, const TileCosts& costs, const Target& targe
     return static_cast<double>(run_bytes) /
            static_cast<double>(std::gcd(std::gcd(run_bytes, row * costs.element_bytes), 16));
   };
-  const double load = 4 * (passes(costs.extents[fastest]) + shared_loads);
+  const double load =
+      stream.only_stores ? 12 * shared_loads : 4 * (passes(costs.extents[fastest]) + shared_loads);
   const double store = target.rates.instructions_per_stored_word * static_cast<double>(words) *
                        (1 + passes(costs.stored_row)) / 2 / pooled;
-  const int64_t excess = std::max(size * costs.held_words - kHeldRegisters, (size * words - 16) * 4);
+  const int64_t roomy_words = stream.only_stores ? 24 : 16;
+  const int64_t excess = std::max(size * costs.held_words - kHeldRegisters, (size * words - roomy_words) * 4);
   const double crowding = 1 + static_cast<double>(std::max<int64_t>(0, excess)) / 100;
   // The last wave of threads is half empty on average.
   const double registers = static_cast<double>(size * (costs.held_words + 3 * words) + 24);
@@ -130,6 +132,7 @@ void search_tiles(Stream& stream, const TileCosts& costs, const Target& target, 
 
 bool choose_tile(Context& context, Stream& stream, const TileCosts& costs, double most_repeats) {
   stream.is_copy_like = is_copy_like(stream, costs);
+  stream.only_stores = costs.windows == 1 && stream.loaded_words == 0;
   std::pair best{std::numeric_limits<double>::infinity(), stream.tile};
   search_tiles(stream, costs, context.target, 0, best);
   stream.tile = best.second;

@@ -28,7 +28,7 @@ struct TileCosts {
   std::vector<Exchange> exchanges;  ///< At least those that the kernel will have.
 };
 
-/// Sets `tile` and `is_copy_like`, given the dimensions and the loads of `stream`. Fails, and decides
+/// Sets `tile` and the flags, given the dimensions and the loads of `stream`. Fails, and decides
 /// nothing, if no tile fits shared memory or with the best one the halos would multiply the work by more than
 /// `most_repeats`.
 [[nodiscard]] bool choose_tile(Context& context, Stream& stream, const TileCosts& costs, double most_repeats);
