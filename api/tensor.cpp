@@ -2,10 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "api/device.h"
 #include "api/dlpack.h"
+#include "runtime/device.h"
 #include "runtime/tensor.h"
 
 namespace tc {
@@ -32,13 +31,7 @@ Device Device::named(std::string_view name) {
   if (name == "cpu") return cpu();
   if (name == "emulator") return emulator();
   if (name == "reference") return reference();
-  if (name == "cuda") return cuda();
-  if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
-    int index = -1;
-    const char* end = name.data() + name.size();
-    if (std::from_chars(name.data() + kPrefix.size(), end, index).ptr == end && index >= 0)
-      return cuda(index);
-  }
+  if (const auto ordinal = runtime::cuda_ordinal(name)) return cuda(*ordinal);
   throw ArgumentError(
       fmt::format("unknown device `{}`; the devices are cuda:N, cpu, emulator and reference", name));
 }

@@ -66,18 +66,21 @@ std::unique_ptr<Executable> Device::load(plan::Plan plan) {
   return link(std::move(plan), std::move(modules));
 }
 
+std::optional<int> cuda_ordinal(std::string_view name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name == "cuda") return 0;
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  int ordinal = -1;
+  const char* const last = name.data() + name.size();
+  if (std::from_chars(name.data() + kPrefix.size(), last, ordinal).ptr == last && ordinal >= 0)
+    return ordinal;
+  return std::nullopt;
+}
+
 Device& device_named(std::string_view name) {
   if (name == "cpu") return cpu_device();
   if (name == "emulator") return emulator_device();
-  if (name == "cuda") return cuda_device(0);
-  constexpr std::string_view kPrefix = "cuda:";
-  if (name.starts_with(kPrefix)) {
-    int ordinal = -1;
-    const char* const last = name.data() + name.size();
-    if (std::from_chars(name.data() + kPrefix.size(), last, ordinal).ptr == last && ordinal >= 0) {
-      return cuda_device(ordinal);
-    }
-  }
+  if (const auto ordinal = cuda_ordinal(name)) return cuda_device(*ordinal);
   throw ArgumentError(fmt::format("there is no device '{}'; write cpu, or cuda:N for a GPU", name));
 }
 

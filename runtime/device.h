@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -90,6 +91,8 @@ struct HostChecks {
 [[nodiscard]] int usable_cores();
 /// Zero without a driver or a GPU. Throws `DeviceError` if a driver is there but cannot be used.
 [[nodiscard]] int cuda_device_count();
+/// The GPU that `cuda` or `cuda:N` names.
+[[nodiscard]] std::optional<int> cuda_ordinal(std::string_view name);
 /// `cpu`, `emulator`, `cuda` or `cuda:N`. Throws `ArgumentError` for any other name.
 [[nodiscard]] Device& device_named(std::string_view name);
 
