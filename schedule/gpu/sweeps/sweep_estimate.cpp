@@ -100,7 +100,7 @@ void Estimate::add_phase(const SweepLayout& layout, size_t k, Work& work) const 
   for (const size_t p : phase.products)
     cores += depth * per_term * as_double(std::ssize(products_[p]->limb_pairs()));
   work.cores += cores;
-  if (is_mix && layout.overlaps && layout.column_tiles != 1) work.hidden += cores;
+  if (is_mix && layout.overlaps) work.hidden += cores;
   work.copied_bytes += as_double(feed.chunks * feed.size() * kNarrowBytes);
 
   const double totals = as_double(layout.strips * phase.columns / 2);

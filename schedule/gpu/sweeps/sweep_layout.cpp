@@ -179,9 +179,7 @@ class Arranger {
       if (chunk > kPanelWidth && (sweep_.has_limbs() || std::ranges::none_of(sweep_.products, is_longer)))
         break;
       layout.chunk = chunk;
-      // A lone step has nothing to overlap with, and wants the registers.
-      const bool is_lone = sizes_.columns.typical() <= layout.columns;
-      for (const bool overlaps : {!is_lone, is_lone}) {
+      for (const bool overlaps : {true, false}) {
         layout.overlaps = overlaps;
         std::optional<SweepLayout> whole = may_overlap || !overlaps ? arrange(layout) : std::nullopt;
         if (!whole) continue;
@@ -591,6 +589,8 @@ SweepLayout choose_layout(Context& context, const Sweep& sweep) {
   narrow_down("groups", &SweepLayout::groups);
   narrow_down("strips", &SweepLayout::strips);
   narrow_down("columns", &SweepLayout::columns);
+  // A lone step has nothing to overlap with, and wants the registers.
+  if (found.front().column_tiles == 1) std::ranges::stable_sort(found, {}, &SweepLayout::overlaps);
   narrow_down("overlap", &SweepLayout::overlaps);
   if (waits_for_slots(found.front())) {
     const Extent splits = found.front().splits;
