@@ -24,6 +24,24 @@ using Member = Scheduler::Member;
 using Problem = Scheduler::Problem;
 using Term = Scheduler::Term;
 
+/// Sets an option while it lives. The thread's context also schedules recurrences, with the defaults.
+class IslOption {
+ public:
+  using Setter = isl_stat (*)(isl_ctx*, int);
+
+  IslOption(int (*get)(isl_ctx*), Setter set, int value) : set_(set), before_(get(context_)) {
+    set(context_, value);
+  }
+  IslOption(const IslOption&) = delete;
+  IslOption& operator=(const IslOption&) = delete;
+  ~IslOption() { set_(context_, before_); }
+
+ private:
+  isl_ctx* context_ = isl_context().get();
+  Setter set_;
+  int before_;
+};
+
 isl::map map_from(const Problem& problem, size_t statement, const std::vector<Expr>& values) {
   return map_to(values, problem.dimensions[statement], problem.parameters)
       .set_domain_tuple(numbered_id(statement));
@@ -43,8 +61,10 @@ isl::schedule schedule_of(const Problem& problem) {
     all = all.unite(dependence);
     if (statements[0] != statements[1]) between = between.unite(dependence);
   }
-  isl_options_set_schedule_whole_component(isl_context().get(), 1);
-  isl_options_set_schedule_treat_coalescing(isl_context().get(), 0);
+  const IslOption as_one(isl_options_get_schedule_whole_component, isl_options_set_schedule_whole_component,
+                         1);
+  const IslOption without_bounds(isl_options_get_schedule_treat_coalescing,
+                                 isl_options_set_schedule_treat_coalescing, 0);
   return isl::schedule_constraints::on_domain(domain)
       .set_validity(between)
       .set_coincidence(all)
@@ -165,7 +185,7 @@ std::optional<Pace> pace_of(const Expr& subscript, const Expr& index) {
 
 const std::vector<Member>& Scheduler::solve(Problem problem) {
   std::ranges::sort(problem.edges);
-  problem.edges.erase(std::ranges::unique(problem.edges).begin(), problem.edges.end());
+  problem.edges.erase(std::unique(problem.edges.begin(), problem.edges.end()), problem.edges.end());
   if (!answers_.contains(problem)) answers_[problem] = ask_isl([&] { return parallel_members(problem); });
   return answers_.at(problem);
 }

@@ -5,7 +5,6 @@
 #include <map>
 #include <numeric>
 #include <optional>
-#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -180,8 +179,10 @@ class Fuser {
       }
       for (const Write& write : nests_[n].writes) first_accesses[write.tensor] = {{n}, {write.subscripts}};
     }
-    const auto links = std::views::values(by_size);
-    return {links.begin(), links.end()};
+    std::vector<polyhedral::AccessPair> links;
+    links.reserve(by_size.size());
+    for (auto& [bytes, link] : by_size) links.push_back(std::move(link));
+    return links;
   }
 
   [[nodiscard]] std::optional<Kernel> joined(const Numbers& kernels) {

@@ -314,7 +314,7 @@ class NestWriter {
 
   /// The term is spared the conditions that the loops make certain.
   std::vector<Tuple> accumulate(const std::vector<Position>& vectors) {
-    const std::vector<Tuple> totals = make_totals(rows_.size() * vectors.size());
+    std::vector<Tuple> totals = make_totals(rows_.size() * vectors.size());
     std::vector<kernel::BlockedSums::Total> sums;
     for (const Position& row : rows_) {
       for (const Position& vector : vectors) sums.push_back({members_at(row, vector), totals[sums.size()]});

@@ -104,7 +104,7 @@ class ShareFinder {
         const Expr& subscript = use.read->operands[index->id];
         if (!is_bounded(subscript) || !dsl::collect({subscript}, Kind::read).empty())
           return whole_span(index);
-        const Span own = intersection(values_of(subscript, *use.share, use.condition), whole_span(index));
+        Span own = intersection(values_of(subscript, *use.share, use.condition), whole_span(index));
         if (own == whole_span(index)) return own;
         all = hull(all.value_or(own), own);
       }

@@ -7,7 +7,6 @@
 #include <functional>
 #include <map>
 #include <numeric>
-#include <ranges>
 #include <utility>
 
 #include "dsl/algebra/linear.h"
@@ -102,7 +101,8 @@ std::vector<Axis> axes_of(const std::vector<const Nest*>& nests, const polyhedra
     const bool is_in_turn = nests.back()->order_of(index) == Order::in_turn;
     Axis axis{{}, extent_of(index), 1, is_in_turn ? 1 : extent_of(index).typical(), is_in_turn};
     bool covers_all = true;  // The last nest's tiles count for all.
-    for (const auto& [variable, grain] : std::views::values(*loop)) {
+    for (const auto& [number, own] : *loop) {
+      const auto& [variable, grain] = own;
       const Nest& nest = *nests[axis.indices.size()];
       const int64_t common = std::gcd(grain, last_grain);
       axis.indices.push_back({variable, grain / common, last_grain / common});
