@@ -79,8 +79,7 @@ TEST_P(Limbs, MultiplyAnyTwoTypesInAnyLayout) {
         std::pair(Type::float32, Type::bfloat16), std::pair(Type::bfloat16, Type::half)}) {
     const Example example = in_limbs(
         {kProduct, {random_between(-1, 1, first, {70, 150}), random_between(-1, 1, second, {90, 150}, 2)}});
-    for (const std::string knob : {"prologue", "warpgroups", "splits"})
-      EXPECT_TRUE(matches_for_each_choice(GetParam(), example, knob));
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "prologue warpgroups splits"));
   }
 }
 
@@ -99,10 +98,9 @@ TEST_P(Limbs, ConvolveAndAttend) {
          Sum(i) +=! exp(Seen(i,j) - Top(i))
          O(i,e) +=! exp(Seen(i,j) - Top(i)) / Sum(i) * V(j,e) })",
                                           inputs_of({{70, 80}, {150, 80}, {150, 24}}, Type::float32)}};
-  for (const Example& example : examples) {
-    for (const std::string knob : {"prologue", "warpgroups"})
-      EXPECT_TRUE(matches_for_each_choice(GetParam(), in_limbs(example), knob)) << example.source;
-  }
+  for (const Example& example : examples)
+    EXPECT_TRUE(matches_for_each_choice(GetParam(), in_limbs(example), "prologue warpgroups"))
+        << example.source;
 }
 
 TEST_P(Limbs, MixValuesThatAreHugeOrInfinite) {

@@ -213,7 +213,7 @@ Expr Loader::has_pairs_of(const Tile& tile, const Expr& latest) const {
   const Expr is_same = all_of(
       {compute(Op::equal, {own, latest}),
        compute(Op::equal, {integer(layout.column_tiles), integer(layout.feeds[*layout.pairs].slots)})});
-  const Expr held = walk_.emitter.hold({is_same}).front();
+  Expr held = walk_.emitter.hold({is_same}).front();
   walk_.emitter.assign({latest}, {own});
   return held;
 }
