@@ -49,7 +49,7 @@ Expr tally(const std::vector<Expr>& terms, const std::vector<int64_t>& offsets) 
   if (firsts.size() > 1) return nullptr;
   const Expr code = cast(Type::uint32, total);
   const Expr unit = cast(Type::uint32, integer(kUnit));
-  const Expr count = cast(type, compute(Op::modulo, {code, unit}));
+  Expr count = cast(type, compute(Op::modulo, {code, unit}));
   if (!*firsts.begin()) return count;
   return compute(Op::add, {compute(Op::multiply, {cast(type, *firsts.begin()), count}),
                            cast(type, compute(Op::divide, {code, unit}))});
