@@ -30,7 +30,7 @@ int64_t milliseconds_on(clockid_t clock) {
 
 AnalysisTimeout::AnalysisTimeout(std::string_view place)
     : ProgramError(
-          fmt::format("{}{}error: {}\nhelp: {}", place, place.empty() ? "" : ": ", kMessage, kHelp)) {}
+          fmt::format("{}{}{}\nhelp: {}", place, place.empty() ? "" : ": error: ", kMessage, kHelp)) {}
 
 Watchdog::Watchdog(std::chrono::milliseconds allowance)
     : context_(context_of_thread()),
