@@ -197,6 +197,14 @@ TEST_P(Contraction, MultipliesOnTensorCores) {
   expect_right(GetParam(), static_cast<int>(statements.size()), make, true);
 }
 
+TEST_P(Contraction, SharesASmallOperandAmongManyBlocks) {
+  Example example =
+      tiled({"def f(float(M,K) A, float(K,N) B) -> (O) { O(m,n) +=! A(m,k) * B(k,n) }", {{4096, 8}, {8, 8}}});
+  example = with_option(with_option(example, ".tile0", 1), ".threads0", 4);
+  EXPECT_TRUE(is_tiled(example));
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
 TEST_P(Contraction, ConvolvesWithALongFilter) {
   expect_right(GetParam(), 2, [](Random& random) -> Example {
     return {"def f(double(B,N) X, double(R) F) -> (O) { O(b,i) +=! X(b,i+r) * F(r) }",

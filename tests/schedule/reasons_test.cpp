@@ -63,6 +63,10 @@ TEST(Reasons, NameWhatRulesOutALibraryOrTensorCores) {
   EXPECT_THAT(integers, says("not on tensor cores: it is not one sum of products"));
   EXPECT_THAT(reasons_in(plan_of({kProduct, {{128, 128}, {128, 128}}}, plan::typical_target(86))),
               says("not on tensor cores: this card has none that keep the precision of float"));
+  EXPECT_THAT(reasons_of({kProduct, {{128, 24}, {24, 128}}}),
+              says("not on tensor cores: its sum is so short"));
+  EXPECT_THAT(reasons_of({kProduct, {{128, 128}, {128, 128}}, {}, true}),
+              says("not on tensor cores: strict mode"));
   EXPECT_THAT(
       reasons_of({"def f(float(M,K) A, float(K) X) -> (O) { O(m) +=! A(m,k) * X(k) }", {{512, 512}, {512}}}),
       ElementsAre(HasSubstr("not cuBLASLt: one factor has all the indices"),

@@ -13,9 +13,10 @@ namespace {
 
 using dsl::ceil_quotient;
 
-// These are fitted to the tuner's timings of matrix products, convolutions and distances on an H100.
-constexpr double kWithoutLoop = 0.9;  // For small tiles on tensor cores; larger ones spill.
-constexpr double kLimbCycles = 0.65;
+// The numbers in this file are fitted to the times of over 1,000 tilings of 33 products, convolutions and
+// distances on an H200.
+constexpr double kLimbCycles = 0.65;       // As the `Rates` of other products on tensor cores.
+constexpr double kPeakBytesPerCycle = 64;  // From the second cache to one multiprocessor.
 constexpr int64_t kMostUsefulBlocks = 16;  // On one multiprocessor at a time.
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -49,21 +50,23 @@ double penalty_of(const Contraction& contraction, const Target& target) {
 }
 
 Load step_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
-  constexpr double kCuttingInstructions = 3;
+  constexpr double kCuttingInstructions = 3.5;  // For a value, with the moves that bring its limbs together.
   Load load{3 + real(tiling.tile_points * tiling.step_points) * contraction.point_instructions};
   if (contraction.has_limbs()) {
     const int64_t products = tiling.step_points / kDepthWords;
-    load.instructions += real(tiling.tile_points * products / limb_run(contraction, products));
+    const int64_t runs = products / limb_run(contraction, products);
+    load.instructions += real(tiling.tile_points * runs);
   }
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
     const Footprint& footprint = tiling.footprints[s];
     const double cutting = contraction.has_limbs() ? kCuttingInstructions * real(footprint.load_vector) : 0;
-    load.add({1 + cutting, traffic.sources[s].load}, real(footprint.loads));
+    load.add({0.5 + cutting, traffic.sources[s].load}, real(footprint.loads));
   }
   return load;
 }
 
-/// Whole sectors come from the cache, and a run of neighbours seldom starts where one does.
+/// Whole sectors come from the cache, and a run of neighbours seldom starts where one does. A request
+/// for less than a line costs more than its bytes.
 double bytes_fetched(const Source& source, const Box& box) {
   double elements = 1;
   int64_t run = 1;
@@ -73,21 +76,26 @@ double bytes_fetched(const Source& source, const Box& box) {
     if (source.dimensions[d].stride <= run + 2) run = std::max(run, source.dimensions[d].stride * extent);
   }
   const int64_t run_bytes = run * source.stored_bytes;
-  return elements / real(run) * real(run_bytes % 32 == 0 ? run_bytes : std::max<int64_t>(32, run_bytes + 24));
+  const int64_t fetched = run_bytes % 32 == 0 ? run_bytes : std::max<int64_t>(32, run_bytes + 24);
+  return elements / real(run) * real(fetched + (run_bytes < kLineBytes ? 22 : 0));
 }
 
 /// Of an average chunk.
 Load staging_load(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic) {
-  Load load{20};
+  const bool has_guards = std::ranges::any_of(
+      contraction.sources, [](const Source& source) { return dsl::is_apply(source.value, Op::select); });
+  Load load{9};
   for (size_t s = 0; s < contraction.sources.size(); ++s) {
     const Source& source = contraction.sources[s];
     const Box& box = tiling.footprints[s].box;
     const Cover cover = cover_of(box, tiling.threads);
     const double busy = real(dsl::round_up(dsl::element_count(cover.threads), kWarp)) / real(tiling.threads);
-    const double per_round = source.is_copy ? 4 : real(box.vector) * source.instructions;
+    const double narrow = box.vector * source.stored_bytes < kVectorBytes ? 1 : 0;
+    const double per_round = (source.is_copy ? 1.8 : real(box.vector) * source.instructions / 2) +
+                             narrow * (has_guards ? 5.8 : 1.5);
     const double share = tiling.footprints[s].is_fixed ? 1 / real(tiling.trips) : 1;
-    load.add({8 + per_round * real(dsl::element_count(cover.rounds)),
-              (2 + traffic.sources[s].fill) * real(dsl::element_count(cover.rounds))},
+    load.add({3.6 + per_round * real(dsl::element_count(cover.rounds)),
+              (2 + narrow + traffic.sources[s].fill) * real(dsl::element_count(cover.rounds))},
              busy * share);
     load.bytes += bytes_fetched(source, box) * share;
   }
@@ -135,6 +143,55 @@ double main_memory_cycles(const Contraction& contraction, const Tiling& tiling, 
          target.rates.cycles_per_us;
 }
 
+/// The cycles of a scheduler per instruction, if it has `side_by_side` warps.
+double issue_cycles(const Contraction& contraction, const Tiling& tiling, int64_t resident,
+                    double side_by_side) {
+  // Large tiles leave the compiler less room to keep the three operands of a multiply-add in different banks.
+  const double per_byte = contraction.has_limbs()               ? 0.00035
+                          : contraction.point_instructions <= 1 ? 0.00085
+                                                                : 0.0001;
+  double crowding = 1 + per_byte * real(tiling.tile_points * contraction.total_bytes);
+  if (contraction.has_limbs()) {
+    // It also cuts all the values of a step early, and spills their limbs.
+    double wanted = real(tiling.tile_points) + 32;
+    for (const Footprint& footprint : tiling.footprints) wanted += 1.85 * real(footprint.values);
+    const double allowed =
+        std::min<double>(kMostThreadRegisters, registers_per_thread(tiling.threads, resident));
+    crowding += 0.55 * std::max(0.0, wanted / allowed - 1);
+  }
+  // At a barrier, a block waits for the scheduler that has most of its warps.
+  const int64_t warps = tiling.threads / kWarp;
+  const double uneven = warps > kSchedulers ? real(dsl::round_up(warps, kSchedulers)) / real(warps) - 1 : 0;
+  return crowding * (1 + (contraction.has_limbs() ? 0.2 : 0.3) / side_by_side) * (1 + 0.11 * uneven);
+}
+
+/// A block waits for its first chunk, for each later one that is not there in time, and to be rid of its
+/// results. Other blocks fill some of that, once they have fallen out of step.
+double idle_cycles(const Contraction& contraction, const Tiling& tiling, const Target& target,
+                   const Occupancy& occupancy, const Load& staging, const Load& results, double busy) {
+  const Rates& rates = target.rates;
+  const double resident = real(occupancy.resident);
+  const bool is_synchronous = !std::ranges::all_of(contraction.sources, &Source::is_copy);
+  const double chunk_cycles = busy / real(occupancy.blocks * tiling.trips) * resident;
+  const double copy_cycles =
+      0.65 * rates.memory_latency_cycles + staging.bytes * resident / kPeakBytesPerCycle;
+  const double late = is_synchronous ? rates.memory_latency_cycles
+                                     : std::max(0.0, copy_cycles / real(tiling.ahead) - chunk_cycles);
+  const double ends = transfer_cycles(target, 0.7 * staging.bytes + results.bytes, 0.3);
+  const double barrier =
+      1.3 * (rates.barrier_cycles + rates.barrier_cycles_per_warp * real(tiling.threads) / kWarp);
+  const double waits = ends + real(tiling.trips - 1) * (late + barrier);
+  return waits + transfer_cycles(target, (resident - 1) * (staging.bytes + results.bytes)) / 4 +
+         2.2 * real(occupancy.waves() - 1) * waits / resident;
+}
+
+/// The launch that adds up the pieces starts early, and finds them in the cache.
+double merging_us(const Contraction& contraction, const Tiling& tiling, const Target& target) {
+  if (tiling.splits == 1) return 0;
+  const double bytes = contraction.output_count() * contraction.total_bytes;
+  return launches_us(target, 0.6) + memory_us(target, bytes * (0.75 + real(tiling.splits) / 4));
+}
+
 /// Units work side by side, but never quite perfectly.
 double overlapped(std::initializer_list<double> cycles) {
   double sum = 0;
@@ -160,7 +217,6 @@ Occupancy occupancy_of(const Contraction& contraction, const Tiling& tiling, con
 
 double estimate_us(const Contraction& contraction, const Tiling& tiling, const Traffic& traffic,
                    const Target& target) {
-  const Rates& rates = target.rates;
   const Occupancy occupancy = occupancy_of(contraction, tiling, target);
   const auto [blocks, resident] = occupancy;
   if (resident == 0) return INFINITY;
@@ -178,37 +234,25 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   const double turns = blocks > resident
                            ? std::max(real(blocks * warps) / kSchedulers, real(blocks) / real(resident))
                            : side_by_side;
-  const double issue = block.instructions * turns * (1 + 0.45 / side_by_side);
-  const bool has_own_pipeline = contraction.cores || penalty_of(contraction, target) > 1;
-  const double busy = overlapped(
-      {issue,
-       has_own_pipeline ? real(tiling.trips * tiling.chunk_steps * tiling.tile_points * tiling.step_points) *
-                              point_cycles(contraction, target) * turns * (0.9 + 0.75 / side_by_side)
-                        : 0,
-       block.memory_cycles * real(blocks * warps), transfer_cycles(target, block.bytes * real(blocks)),
-       main_memory_cycles(contraction, tiling, target)});
+  const double issue = block.instructions * turns * issue_cycles(contraction, tiling, resident, side_by_side);
+  // A product of limbs holds up the other instructions, and counts among them.
+  const bool has_own_pipeline =
+      (contraction.cores && !contraction.has_limbs()) || penalty_of(contraction, target) > 1;
+  const double cache_bytes = block.bytes + 0.55 * results.bytes * (write_overhead(contraction, tiling) - 1);
+  const double busy =
+      overlapped({issue,
+                  has_own_pipeline
+                      ? real(tiling.trips * tiling.chunk_steps * tiling.tile_points * tiling.step_points) *
+                            point_cycles(contraction, target) * turns * (0.9 + 0.75 / side_by_side)
+                      : 0,
+                  0.75 * block.memory_cycles * real(blocks * warps),
+                  main_memory_cycles(contraction, tiling, target)}) +
+      0.46 * cache_bytes * real(blocks) / kPeakBytesPerCycle;
 
-  // A block waits for its first chunk, for each later one that is not there in time, and to be rid of its
-  // results. Other blocks fill most of that, once they have fallen out of step.
-  const bool is_synchronous = !std::ranges::all_of(contraction.sources, &Source::is_copy);
-  const double chunk_cycles = busy / real(blocks * tiling.trips) * real(resident);
-  const double late = is_synchronous
-                          ? rates.memory_latency_cycles
-                          : std::max(0.0, rates.memory_latency_cycles / real(tiling.ahead) - chunk_cycles);
-  const double ends = transfer_cycles(target, staging.bytes + results.bytes / 2, 1);
-  const double waits = ends + real(tiling.trips - 1) *
-                                  (late + rates.barrier_cycles + rates.barrier_cycles_per_warp * real(warps));
-  const double waves = real(occupancy.waves());
-  const double idle = waits + transfer_cycles(target, (real(resident) - 1) * staging.bytes) +
-                      (waves - 1) * waits / real(resident);
-
-  const double partial_bytes = real(tiling.splits) * contraction.output_count() * contraction.total_bytes;
-  const double total_us = tiling.splits == 1 ? 0 : launches_us(target, 1) + memory_us(target, partial_bytes);
-  const double fetching =
-      rates.fetch_cycles * (step.instructions + staging.instructions + results.instructions);
-  const bool is_straight = contraction.cores && tiling.trips == 1 && tiling.chunk_steps <= 2 &&
-                           tiling.tile_points <= 24 && warps >= kSchedulers;
-  return cycles_us(target, (is_straight ? kWithoutLoop : 1) * (busy + idle + fetching)) + total_us;
+  const double fetching = target.rates.fetch_cycles * (warps * resident < 2 * kSchedulers ? 1.9 : 1) *
+                          (step.instructions + staging.instructions + results.instructions);
+  const double idle = idle_cycles(contraction, tiling, target, occupancy, staging, results, busy);
+  return cycles_us(target, busy + idle + fetching) + merging_us(contraction, tiling, target);
 }
 
 }  // namespace tc::schedule::contraction

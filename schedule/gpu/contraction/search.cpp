@@ -321,8 +321,7 @@ OrDeclined<Choice> choose_tiling(Context& context, TensorId tensor, const std::v
   keep_best(shortlist, shortlist.size());
   if (shortlist.empty()) return Declined("no tiling fits the registers and shared memory of a block");
   const auto uses_cores = [](const Choice& choice) { return choice.form->cores.has_value(); };
-  constexpr double kLeastGain =
-      1.08;  // Where the estimates tie, tensor cores measured up to 1.8 times slower.
+  constexpr double kLeastGain = 1.02;  // Their times vary more about the estimates.
   const auto plain = std::ranges::find_if_not(shortlist, uses_cores);
   const bool cores_pay =
       plain == shortlist.end() || kLeastGain * shortlist.front().estimate_us < plain->estimate_us;

@@ -127,7 +127,7 @@ OrDeclined<std::vector<Contraction>> on_tensor_cores(const Flow& flow, const Con
   const double least_fill = (is_narrow ? 0.1 : 0.4) / fill_of(plain.axes[*depth].extent, step);
 
   Contraction form = in_words(flow, plain, *depth, element);
-  form.point_instructions = has_limbs ? 0.5 : 1.0 / 16;
+  form.point_instructions = has_limbs ? 0.46 : 1.0 / 16;
   form.written_instructions = has_limbs ? 1.0 / 4 : 1.0 / 8;
   std::vector<Contraction> forms;
   const auto placed_axes = placements(plain);

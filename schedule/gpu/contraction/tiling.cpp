@@ -151,7 +151,17 @@ int usual_inner(const Source& source, const std::vector<Cut>& cuts) {
   return best.second;
 }
 
-Footprint footprint_of(const Source& source, const std::vector<Cut>& cuts, int inner) {
+/// The widest copies pass by the first cache. Many blocks that want the same few lines would then queue for
+/// them at the second.
+int64_t copied_vector(const Source& source, int64_t blocks) {
+  constexpr int64_t kManyBlocks = 1024;
+  constexpr double kCachedBytes = 32 << 10;
+  const bool is_contested =
+      source.is_copy && blocks >= kManyBlocks && source.count() * source.bytes() <= kCachedBytes;
+  return is_contested ? std::min(source.vector, kVectorBytes / 2 / source.bytes()) : source.vector;
+}
+
+Footprint footprint_of(const Source& source, const std::vector<Cut>& cuts, int inner, int64_t blocks) {
   Footprint footprint;
   count_loads(footprint, source, cuts, inner);
   Box& box = footprint.box;
@@ -167,7 +177,7 @@ Footprint footprint_of(const Source& source, const std::vector<Cut>& cuts, int i
     footprint.lows.push_back(low);
   }
   if (inner + 1 == std::ssize(source.dimensions) || !source.is_copy) {
-    box.vector = std::gcd(source.vector, footprint.lows.back() + source.phase);
+    box.vector = std::gcd(copied_vector(source, blocks), footprint.lows.back() + source.phase);
     for (const Dimension::Term& term : source.dimensions.back().terms) {
       if (cuts[term.axis].most_count > 1)
         box.vector = std::gcd(box.vector, term.coefficient * cuts[term.axis].span());
@@ -218,7 +228,7 @@ void place_footprints(const Contraction& contraction, Tiling& tiling) {
     const Source& source = contraction.sources[s];
     if (tiling.knobs.inner.size() == s) tiling.knobs.inner.push_back(usual_inner(source, cuts));
     const auto inner = static_cast<int>(tiling.knobs.inner[s]);
-    Footprint& footprint = tiling.footprints.emplace_back(footprint_of(source, cuts, inner));
+    Footprint& footprint = tiling.footprints.emplace_back(footprint_of(source, cuts, inner, tiling.blocks));
     footprint.is_fixed = true;
     for (int a = 0; a < std::ssize(cuts); ++a) {
       if ((contraction.axes[a].users >> s & 1U) == 0) continue;
