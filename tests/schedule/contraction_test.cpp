@@ -99,13 +99,15 @@ Tensor strided_matrix(int64_t rows, int64_t columns, Random& random) {
 TEST_P(Contraction, ServesSizesThatChange) {
   const std::string source =
       "def f<T>(T(B,M,K) X, T(B,K,N) Y) -> (float Z) { Z(b,m,n) +=! X(b,m,k) * Y(b,k,n) }";
-  for (const Type type : {Type::float32, Type::half}) {
+  for (const auto& kind :
+       {std::pair(Type::float32, false), std::pair(Type::float32, true), std::pair(Type::half, true)}) {
+    const Type type = kind.first;
     for (const int64_t pieces : {1, 3}) {
       const auto inputs = [&](int64_t b, int64_t m, int64_t n, int64_t k) {
         return std::vector<Input>{random_between(-1, 1, type, {b, m, k}),
                                   random_between(-1, 1, type, {b, k, n})};
       };
-      const Example first = tiled({source, inputs(2, 20, 24, 130)}, type == Type::half);
+      const Example first = tiled({source, inputs(2, 20, 24, 130)}, kind.second);
       EXPECT_TRUE(
           matches_as_sizes_change(GetParam(), with_option(first, ".pieces", pieces),
                                   {inputs(3, 23, 40, 141), inputs(2, 17, 64, 65), inputs(2, 33, 24, 256)}));
