@@ -236,6 +236,12 @@ def test_a_sum_that_python_has_unrolled_is_one_reduction() -> None:
     assert source.count("cos(") == 1
 
 
+def test_each_term_of_such_a_sum_draws_its_own_dropout() -> None:
+    backend = tc.Backend(device="reference")
+    compiled = torch.compile(lambda x: sum(F.dropout(x, 0.5) for _ in range(3)), backend=backend)
+    assert (compiled(torch.ones(512)).unique().tolist(), backend.fallbacks) == ([0, 2, 4, 6], [])
+
+
 def test_casts_to_16_bits_round_operands_and_keep_bytes() -> None:
     def model(codes: torch.Tensor, x: torch.Tensor) -> Any:
         narrow = x.detach()

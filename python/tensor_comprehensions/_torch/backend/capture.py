@@ -239,10 +239,6 @@ class Capture:
                 continue
             inner = set(map(id, made))
             read = (tensor for call in step.calls for tensor in call.operands() if id(tensor) not in inner)
-            is_plain = not any(
-                call.depths or torch.Tag.nondeterministic_seeded in getattr(call.operator, "tags", ())
-                for call in step.calls
-            )
-            if is_plain and all(map(self.is_constant, read)):
+            if all(call.is_plain() for call in step.calls) and all(map(self.is_constant, read)):
                 step.kind = Kind.FLOATING
                 self.makers.update({id(one): call for call in step.calls for one in tensors_in(call.result)})

@@ -47,6 +47,10 @@ class Call:
     def operands(self) -> list[torch.Tensor]:
         return tensors_in((self.arguments, self.settings))
 
+    def is_plain(self) -> bool:
+        """Whether it is neither a product nor random."""
+        return not self.depths and torch.Tag.nondeterministic_seeded not in getattr(self.operator, "tags", ())
+
     def is_view(self) -> bool:
         operands = self.operands()
         return (

@@ -45,8 +45,8 @@ def _general_term(terms: Sequence[Value], k: Index) -> Value:
     first = terms[0]
     if all(one is first for one in terms):
         return first
-    if not all(one.origin and one.origin.operands and not one.origin.call.depths for one in terms):
-        raise Unsupported("different tensors, or products")
+    if not all(one.origin and one.origin.operands and one.origin.call.is_plain() for one in terms):
+        raise Unsupported("different tensors, products or random numbers")
     kinds = [(one.origin.call.rule, one.dtype, one.shape) for one in terms]
     shared, starts = zip(*(_place(one.origin) for one in terms), strict=True)
     if kinds.count(kinds[0]) < len(terms) or shared.count(shared[0]) < len(terms):
