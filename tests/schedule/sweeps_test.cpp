@@ -340,6 +340,19 @@ TEST_P(Sweeps, KeepTheBiasThatABatchShares) {
   EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(55, 72), sized(58, 104)}));
 }
 
+TEST_P(Sweeps, CopyAKeptBiasAgainOnceASizeMasksSomeSteps) {
+  const auto sized = [](int64_t p) {
+    return inputs_of({{56, 5, 3, 8}, {56, 5, 96, 8}, {56, 5, 96, 8}, {5, 3, 96}, {p}});
+  };
+  const std::string source = R"(
+    def f<T>(T(B,H,N,D) Q, T(B,H,M,D) K, T(B,H,M,E) V, T(H,N,M) Bias, T(P) Seen) -> (O) {
+      S(b,h,i,j) +=! Q(b,h,i,d) * K(b,h,j,d)
+      O(b,h,i,e) +=! T(j + 40 < P ? sigmoid(S(b,h,i,j) + Bias(h,i,j)) : 0) * V(b,h,j,e) })";
+  Example example = swept({source, sized(141), {}, false, kRounding});
+  example = with("columns", with("keep_pairs", with("stage_pairs", with("warpgroups", example))), 32);
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(251), sized(70)}));
+}
+
 TEST_P(Sweeps, StoreAHiddenLayerOnTheWay) {
   const Example example =
       with("ride", swept({R"(def f<T>(T(M,I) X, T(J,I) W1, T(K,J) W2, T(L,K) W3) -> (O, Kept) {

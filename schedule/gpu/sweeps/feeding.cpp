@@ -192,7 +192,9 @@ void Loader::write_loading() const {
     const Expr thread = emitter.declare(seat, {0, threads - 1});
     std::vector<Ring::Cursor> cursors(rings_.begin(), rings_.end());
     if (columns_) cursors.emplace_back(columns_->ring());
-    const Expr latest = walk_.layout.keeps_pairs ? emitter.make_registers({integer(-1)}).front() : nullptr;
+    // A size may mask steps that the layout's typical sizes did not. A step then has no slot of its own.
+    const bool keeps_pairs = walk_.layout.keeps_pairs && !walk_.skips();
+    const Expr latest = keeps_pairs ? emitter.make_registers({integer(-1)}).front() : nullptr;
     walk_.for_each_tile([&](const Tile& owned) {
       const Expr has_pairs = latest ? has_pairs_of(owned, latest) : dsl::make_boolean(false);
       walk_.for_each_summand(owned, [&](const Expr& turn) {
