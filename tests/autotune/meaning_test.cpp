@@ -83,11 +83,13 @@ TEST(StoredChoices, GiveTheSameKernelsUnderAnotherCostModel) {
 }
 
 TEST(StoredChoices, AreStaleWhereTheCardLacksWhatTheyNeed) {
-  const Example example = product(Type::half, 512, 512);
-  const testing::AssertionResult result =
-      is_reproduced(plan_of(example, {}), example, plan::typical_target(75));
-  EXPECT_FALSE(result);
-  EXPECT_THAT(result.message(), testing::HasSubstr("core"));
+  for (const auto& [side, lacking] : {std::pair{256, "core"}, {512, "shared memory"}}) {
+    const Example example = product(Type::half, side, side);
+    const testing::AssertionResult result =
+        is_reproduced(plan_of(example, {}), example, plan::typical_target(75));
+    EXPECT_FALSE(result);
+    EXPECT_THAT(result.message(), testing::HasSubstr(lacking));
+  }
 }
 
 TEST(StoredChoices, HoldTheOrderOfFactors) {

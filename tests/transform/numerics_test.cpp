@@ -259,14 +259,15 @@ TEST_P(Scans, AFixedPointStaysPut) {
   const std::string loan = "def f(float(N) X, float rate) -> (S) { S(i) = pad(S(i-1), 1024) * rate - X(i) }";
   const std::string average =
       "def f(float(N) X, float rate) -> (S) { S(i) = s + rate * (X(i) - s) where s = pad(S(i-1), 1024) }";
-  for (const int64_t chunks : {1, 8}) {
-    for (const Example& example : std::vector<Example>{{loan, {full({9001}, 64), 1.0625}},
-                                                       {loan, {full({30001}, 0.5), 1 + 0x1p-11}},
-                                                       {loan, {full({30001}, -0x1p-6), 1 - 0x1p-16}},
-                                                       {average, {full({30001}, 1024), 1e-5}}}) {
-      EXPECT_THAT(result(GetParam(), with("chunks", with("scan", example), chunks)),
-                  Each(is_near(1024, 2e-5)));
-    }
+  for (const Example& example : std::vector<Example>{{loan, {full({9001}, 64), 1.0625}},
+                                                     {loan, {full({30001}, 0.5), 1 + 0x1p-11}},
+                                                     {loan, {full({30001}, -0x1p-6), 1 - 0x1p-16}},
+                                                     {average, {full({30001}, 1024), 1e-5}}}) {
+    const Example scan = with("scan", example);
+    const Example two_passes = with("relay", scan, 0);
+    for (const Example& one :
+         {with("chunks", two_passes, 1), with("chunks", two_passes, 8), with("relay", scan)})
+      EXPECT_THAT(result(GetParam(), one), Each(is_near(1024, 2e-5)));
   }
 }
 
