@@ -57,7 +57,8 @@ bool has_terms_of(const Stage& host, const Stage& stage) {
 }
 
 /// Whether one of `reads` has an element for each of those of `host`, which that loads or stores itself.
-/// Nothing that large may be transposed: a kernel with teams would not stage it.
+/// Nothing that large may be transposed: a kernel with teams would not stage it. Nor may they need the host's
+/// other elements, since other threads may have stored those over the input that they come from.
 bool shares_elements(const Flow& flow, const std::vector<Stage>& host, const std::vector<Expr>& reads) {
   const std::vector<Expr>& indices = host.front().indices;
   const auto is_by_rows = [&](TensorId tensor, const std::vector<Expr>& subscripts) {
@@ -75,12 +76,15 @@ bool shares_elements(const Flow& flow, const std::vector<Stage>& host, const std
   };
   const auto is_shared = [&](const Expr& read) {
     return is_large(read) && std::ranges::any_of(host, [&](const Stage& stage) {
-             return read->id == stage.tensor ? is_elementwise(flow, stage, read)
-                                             : std::ranges::count(reads_of(stage, read->id), read) > 0;
+             return read->id == stage.tensor || std::ranges::count(reads_of(stage, read->id), read) > 0;
            });
   };
+  const auto is_at_hand = [&](const Expr& read) {
+    const auto source = std::ranges::find(host, read->id, &Stage::tensor);
+    return source == host.end() || is_elementwise(flow, *source, read);
+  };
   return std::ranges::any_of(reads, is_shared) && std::ranges::all_of(reads, is_fit) &&
-         std::ranges::all_of(host, runs_by_rows);
+         std::ranges::all_of(reads, is_at_hand) && std::ranges::all_of(host, runs_by_rows);
 }
 
 bool is_free_of_reductions(const Stage& stage) { return dsl::collect({stage.value}, Kind::reduce).empty(); }
@@ -181,7 +185,7 @@ class RiderJoiner {
     const Expr last = dsl::make_variable(static_cast<int>(stage.indices.size()), range_of(column));
     const std::vector<Expr> indices = joined(stage.indices, std::vector{last});
     const std::vector<Expr> reads =
-        dsl::collect({substitute(reductions[0]->operands.back(), {column}, {last})}, Kind::read);
+        dsl::collect(substitute(dsl::collect({stage.value}, Kind::read), {column}, {last}), Kind::read);
     for (const auto& [position, host] : elementwise_) {
       if (host.front().indices != indices || !shares_elements(context_.flow, host, reads)) continue;
       Stage rider = stage;

@@ -129,6 +129,35 @@ TEST_P(Direct, ReducesRowsInThePassThatScalesThem) {
   EXPECT_TRUE(matches_reference(GetParam(), example));
 }
 
+TEST_P(Direct, ReducesShortRowsBesideColumnSumsWhileItOverwritesThem) {
+  for (const std::string term : {"Z(r,h,c)", "Z(r,h,c) * pad(Z(r-1,h,c), 0)"}) {
+    const std::string source = R"(def f(float(R,H,C) X) -> (Z, Along, Down) {
+      Z(r,h,c) = 2 * X(r,h,c) + 1
+      Along(r,h) +=! )" + term +
+                               R"(
+      Down(h,c) +=! Z(r,h,c) })";
+    const Shape shape{70, 3, 16};
+    const Example example = with("ride", {source, {random(Type::float32, shape)}});
+    const Tensor buffer = random(Type::float32, shape).to(GetParam());
+    const Function function = define(source, {.device = GetParam(), .options = example.options})["f"];
+    std::vector<Tensor> outputs = function.call({buffer}, {buffer, {}, {}});
+    outputs.front() = buffer;
+    for (Tensor& output : outputs) output = output.to(Device::cpu());
+    EXPECT_TRUE(are_right(example, outputs)) << term;
+  }
+}
+
+TEST_P(Direct, StoresAShortSumOfEachColumnInThePassOverTheRows) {
+  const char* source = R"(def f(float(R,C) X, float(C,K) W) -> (Z, Bias) {
+    Own(c) +=! W(c,k)
+    Along(r) +=! X(r,c)
+    Z(r,c) = X(r,c) - Along(r) + Own(c)
+    Bias(c) +=! W(c,k) })";
+  const Example example = with("inline", {source, {{70, 50}, {50, 3}}});
+  EXPECT_THAT(plan_of(example).steps, SizeIs(1));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {{{70, 41}, {41, 3}}}));
+}
+
 TEST_P(Direct, TotalsWeightsInThePassThatAppliesThem) {
   const char* source = R"(def f(float(N) X, float(M) Y, float(M,D) V) -> (Mass, Mixed) {
     Mass(i) +=! exp(tanh(X(i) * Y(j)))

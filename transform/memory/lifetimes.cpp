@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+
 #include "transform/memory/padding.h"
 
 namespace tc::transform {

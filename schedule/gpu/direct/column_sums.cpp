@@ -67,11 +67,13 @@ std::optional<ColumnSum> seat_by(const Flow& flow, const Stage& host, const Expr
   return sum;
 }
 
-/// Makes heads of the columns on which the host's reductions depend.
+/// Makes heads of the columns on which the host's reductions or riders depend. A team then works those out
+/// before it stores their row, which may lie where their terms did.
 void take_heads(const Group& host, ColumnSum& sum) {
   for (const Stage& stage : host.stages) {
-    for (const Expr& reduction : long_reductions(stage)) {
-      while (!used_by(reduction, sum.columns).empty()) {
+    const bool is_rider = stage.indices != host.stages.front().indices;
+    for (const Expr& of_row : is_rider ? stage.indices : long_reductions(stage)) {
+      while (!used_by(of_row, sum.columns).empty()) {
         sum.heads.push_back(sum.columns.front());
         sum.columns.erase(sum.columns.begin());
       }

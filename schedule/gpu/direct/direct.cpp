@@ -203,7 +203,8 @@ class DirectKernel {
     before_stores();
     std::vector<Stage> whole;
     for (const Stage& stage : stages_) {
-      if (stage.indices == stages_.front().indices) {
+      const auto is_inner = [&](const Expr& index) { return std::ranges::count(layout_.inner, index) > 0; };
+      if (stage.indices == stages_.front().indices || std::ranges::any_of(stage.indices, is_inner)) {
         whole.push_back(stage);
       } else {
         write_rider(stage);
@@ -221,11 +222,19 @@ class DirectKernel {
     return by_rows(roots, x, {integer(0), integer(0)}) != roots;
   }
 
-  /// Their values, and then their offsets.
+  /// Their values, then their offsets, and then whether the point stores them. Of all the points that share
+  /// an element of a rider, the first does.
   [[nodiscard]] std::vector<Expr> roots_of(const std::vector<Stage>& stages) const {
     std::vector<Expr> roots;
     for (const Stage& stage : stages) roots.push_back(stage.value);
     for (const Stage& stage : stages) roots.push_back(emitter_.offset_of(stage.tensor, stage.indices));
+    for (const Stage& stage : stages) {
+      std::vector<Expr> is_first;
+      for (const Expr& index : stages_.front().indices) {
+        if (std::ranges::count(stage.indices, index) == 0) is_first.push_back(at_most(index, integer(0)));
+      }
+      roots.push_back(all_of(is_first));
+    }
     return roots;
   }
 
@@ -402,15 +411,9 @@ class DirectKernel {
     for (const Expr& reduction : reductions) stand_in_for(reduction);
   }
 
-  /// Of all the points that share an element of `rider`, the first stores it.
+  /// For one that has none of the inner indices.
   void write_rider(const Stage& rider) {
-    std::vector<Expr> is_first;
-    for (const Expr& index : stages_.front().indices) {
-      if (std::ranges::count(rider.indices, index) == 0) is_first.push_back(at_most(index, integer(0)));
-    }
-    const std::vector<Expr> roots{rider.value, emitter_.offset_of(rider.tensor, rider.indices),
-                                  all_of(is_first)};
-    const std::vector<std::vector<Expr>> placed = at_tile(roots);
+    const std::vector<std::vector<Expr>> placed = at_tile(roots_of({rider}));
     std::vector<Store> stores;
     for (size_t k = 0; k < tile_.size(); ++k) {
       const std::vector<Expr> point = flattened(placed[k], layout_.inner, integer(0));
@@ -432,7 +435,7 @@ class DirectKernel {
           const std::vector<Expr> point = walk.at(placed[k], position, piece, integer(step));
           for (size_t s = 0; s < stages.size(); ++s) {
             stores.push_back({stages[s].tensor, point[stages.size() + s], point[s],
-                              all_of({tile_[k].is_valid, piece.is_valid})});
+                              all_of({tile_[k].is_valid, piece.is_valid, point[2 * stages.size() + s]})});
           }
         }
       }
