@@ -99,7 +99,7 @@ TEST_P(Direct, SharesTheCostlyTermsOfSlidingWindows) {
     dF(w,c) +=! dA(b,n,c) * pad(X(b,n+w-2,c), 0) where w in 0:W })";
   const auto inputs = [](const Shape& shape) { return std::vector<Input>{shape, {3, shape.back()}, shape}; };
   const auto tiled = [&](const Shape& shape) {
-    const Example example = with("ride", with("inline", with("stream", {source, inputs(shape)}, 0)));
+    Example example = with("ride", with("inline", with("stream", {source, inputs(shape)}, 0)));
     EXPECT_THAT(plan_of(example).steps.front().description,
                 testing::HasSubstr("tiled along dimension 1, with"));
     return example;
