@@ -327,6 +327,16 @@ TEST_P(Sweeps, PadTheRowsOfAFactorThatTwoProductsShare) {
   EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(23, 83)}));
 }
 
+TEST_P(Sweeps, PadNoRowsThatAnotherProductTakesAsTheyAre) {
+  const std::string source = R"(def f<T>(T(N,D) X, T(C,D) W, T(J,D) U) -> (dX, Even) {
+    L(n,c) +=! X(n,d) * W(c,d)
+    dL(n,c) = T(exp(L(n,c) / 64))
+    dX(n,d) +=! dL(n,c) * W(c,d)
+    Even(n,d) +=! pad(dL(2*n,j), 0) * U(j,d) where n in 0:N })";
+  const Example example = swept({source, inputs_of({{20, 264}, {68, 264}, {64, 264}}), {}, false, kRounding});
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
 TEST_P(Sweeps, KeepTheBiasThatABatchShares) {
   const auto sized = [](int64_t b, int64_t m) {
     return inputs_of({{b, 5, 3, 8}, {b, 5, m, 8}, {b, 5, m, 8}, {5, 3, m}});

@@ -231,13 +231,13 @@ Expr channel_of(const Flow& flow, const Factor& factor) {
   return channel;
 }
 
-void pad_source(Flow& flow, const Expr& factor) {
+void pad_source(Flow& flow, TensorId id) {
   constexpr int64_t kShortestRow = 64;
-  const Stage* const source = factor->kind == Kind::read ? stage_of(flow, factor->id) : nullptr;
-  if (source == nullptr || !has_free_type(flow, factor->id) || !is_map(*source) ||
+  const Stage* const source = stage_of(flow, id);
+  if (source == nullptr || !has_free_type(flow, id) || !is_map(*source) ||
       !(has_matrix_sum(flow, source->value) || reads_product(flow, source->value)))
     return;
-  Tensor& tensor = flow.tensors[factor->id];
+  Tensor& tensor = flow.tensors[id];
   if (tensor.shape.size() > 1 && tensor.shape.back().typical() > kShortestRow &&
       !tensor.shape.back().is_multiple_of(kTileVector))
     pad_rows(tensor);

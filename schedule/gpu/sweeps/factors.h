@@ -20,9 +20,9 @@ namespace tc::schedule::sweeps {
 /// vectors. With that one last, a copy of the tensor serves in place of a copy of all the windows. Else null.
 [[nodiscard]] Expr channel_of(const Flow& flow, const Factor& factor);
 
-/// Pads the rows of the temporary that `factor` is, if it comes from a product and they are not whole
+/// Pads the rows of a factor, if it is a temporary that comes from a product and they are not whole
 /// vectors. One sweep can then store it in vectors, and the copy engine bring it to another.
-void pad_source(Flow& flow, const Expr& factor);
+void pad_source(Flow& flow, TensorId id);
 
 /// Has the temporary that `factor` reads, if it is one, stored in `element`, which holds all its values.
 void narrow_source(Flow& flow, const Expr& factor, Type element);

@@ -131,7 +131,9 @@ class Former {
   void pad_sources(const Sweep& sweep) {
     if (context_.target.architecture != 90 || sweep.has_limbs()) return;
     for (const sweeps::Factor* factor : sweep.factors()) {
-      if (!factor->is_computed) sweeps::pad_source(flow_, factor->value);
+      if (factor->is_computed || factor->value->kind != Kind::read || placed_.contains(factor->value->id))
+        continue;
+      sweeps::pad_source(flow_, factor->value->id);
     }
   }
 
@@ -151,6 +153,9 @@ class Former {
     latest_ = &sweep;
     note_mixed_types(context_, sweep);
     const std::vector<Stage> packs = place_factors(context_, sweep);
+    for (const sweeps::Factor* factor : sweep.factors()) {
+      for (const auto& matrix : factor->matrices) placed_.insert(matrix.tensor);
+    }
     const sweeps::Output& output = sweep.outputs.front();
     stages_[position].value = is_true(output.is_trusted)
                                   ? sweep.whole
@@ -280,6 +285,7 @@ class Former {
   std::set<TensorId> with_ordered_sums_;
   std::map<TensorId, TensorId> hosts_;  ///< Per output of a sweep, the first.
   Sweeps sweeps_;
+  std::set<TensorId> placed_;  ///< Those sweeps have taken the strides of these tensors.
   const Sweep* latest_ = nullptr;
 };
 
