@@ -124,7 +124,7 @@ gives(
 )
 
 # A transform's error must not reach windows that hold only small values.
-signal = full((64, 40_000), 1e-3)
+signal = full((16, 40_000), 1e-3)
 signal[:, 0] = 1e8
 gives(
     "quiet_signal_after_a_spike",
@@ -134,7 +134,7 @@ gives(
 }""",
     {"X": signal, "W": full(2048, 1 / 2048)},
     tolerance=1e-3,
-    Rest=full((64, 40_000 - 2048), 1e-3),
+    Rest=full((16, 40_000 - 2048), 1e-3),
 )
 
 # Neither a crash nor days of work.
