@@ -11,7 +11,7 @@ import tensor_comprehensions as tc
 
 from ..harness import markdown, peers, timers
 from ..harness.comparing import relative_error
-from ..harness.results import BACKEND, OURS, Results
+from ..harness.results import BACKEND, OURS, Result, Results
 from ..harness.rows import Figures, Measurement, Part, Row, Settings
 from ..workloads import spellings, training
 from ..workloads.training import Workload, make_pass
@@ -100,9 +100,18 @@ def checks(workloads: Iterable[Workload], settings: Settings) -> Iterator[Row]:
             )
 
 
-def tables(part: str, means: dict[str, str], results: Results) -> Iterator[tuple[str, str]]:
-    for name, by in means.items():
-        yield name, markdown.means({kind: results.ours(by, variant=kind) for kind in PASSES})
+def beside_definitions(results: Results, kind: str) -> list[Result]:
+    """The back end's rows, each with `x` against the definition of the same workload."""
+    pairs = (
+        (one, results.one(name=one["name"], variant=kind)) for one in results.ours(BACKEND, variant=kind)
+    )
+    return [one | {"x": written["us"] / one["us"]} for one, written in pairs if written]
+
+
+def tables(part: str, results: Results) -> Iterator[tuple[str, str]]:
+    yield f"{part} means", markdown.means({kind: results.ours(variant=kind) for kind in PASSES})
+    if part == PART.name:
+        yield "backend means", markdown.means({kind: beside_definitions(results, kind) for kind in PASSES})
     header = [text for kind in PASSES for text in (f"{kind}: fastest peer", "its time", "ours", "x")]
     lines = (
         [
@@ -115,22 +124,13 @@ def tables(part: str, means: dict[str, str], results: Results) -> Iterator[tuple
     yield part, markdown.table(["group", "workload", *header], lines)
 
 
-def part_of(name: str, summary: str, workloads: Iterable[Workload], means: dict[str, str]) -> Part:
-    """`means` gives the side of each table of means."""
-    return Part(
-        name, summary, partial(rows, workloads), partial(tables, name, means), partial(checks, workloads)
-    )
+def part_of(name: str, summary: str, workloads: Iterable[Workload]) -> Part:
+    return Part(name, summary, partial(rows, workloads), partial(tables, name), partial(checks, workloads))
 
 
 PART = part_of(
-    "training",
-    "26 workloads, mostly in bfloat16, forward and with gradients",
-    training.WORKLOADS.values(),
-    {"training means": OURS, "backend means": BACKEND},
+    "training", "26 workloads, mostly in bfloat16, forward and with gradients", training.WORKLOADS.values()
 )
 SPELLINGS = part_of(
-    "spellings",
-    "12 more, in other layouts, sizes and spellings",
-    spellings.WORKLOADS.values(),
-    {"spellings means": OURS},
+    "spellings", "12 more, in other layouts, sizes and spellings", spellings.WORKLOADS.values()
 )
