@@ -59,7 +59,7 @@ TEST_P(Direct, GoesOverALargeTensorInEitherDirection) {
     O(i) = X(i) / Top
     Running(i) = O(i) + pad(Running(i-1), 0) / 2
   })",
-                        {{3'300'001}}};
+                        {{4'000'001}}};  // Over half of an H200's second cache.
   EXPECT_TRUE(matches_reference(GetParam(), with(example, {{"alternate", 1}})));
 }
 
