@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -41,16 +40,24 @@ def run(case: Case, device: str, folder: Path) -> None:
 
 
 @pytest.fixture(scope="module")
-def runs(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Runs]:
-    """Starts all the selected cases, as many at a time as there are cores."""
+def runs(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Runs:
+    """Runs all the selected cases, as many at a time as there are cores.
+
+    They end before the first test does: pytest changes the environment between tests, and a process that
+    another thread starts at that moment fails with "Bad address".
+    """
     tests = [item for item in request.session.items if getattr(item, "function", None) is test_case]
     chosen = [(item.callspec.params["name"], item.callspec.params["device"]) for item in tests]
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    yield {
-        (name, device): pool.submit(run, CASES[name], device, tmp_path_factory.mktemp("case"))
-        for name, device in chosen
-    }
-    pool.shutdown(cancel_futures=True)
+    try:
+        started = {
+            (name, device): pool.submit(run, CASES[name], device, tmp_path_factory.mktemp("case"))
+            for name, device in chosen
+        }
+        wait(started.values())
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return started
 
 
 @pytest.mark.parametrize("name", CASES)
