@@ -44,14 +44,13 @@ TC_INLINE void tc_end_phase(Word* barrier) {
 #endif
 }
 
+/// The first instruction holds the phase open for the copies. Only the second publishes ordinary stores.
 template <class Word>
 TC_INLINE void tc_end_phase_after_copies(Word* barrier) {
 #ifdef __CUDA_ARCH__
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(tc_shared_address(barrier))
-               : "memory");
-#else
-  tc_end_phase(barrier);
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(tc_shared_address(barrier)) : "memory");
 #endif
+  tc_end_phase(barrier);
 }
 
 template <class Word>

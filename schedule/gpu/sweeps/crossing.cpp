@@ -91,7 +91,7 @@ RegisterTile Crosser::start(const Points& points, const PlacedTile& factor) cons
   const PlacedTile left = weights_in(taking_.take()).from(first_row(points), integer(0));
   const PlacedTile right = PlacedTile{factor.shape.transposed(), factor.array, factor.start}.from(
       first_column(points), integer(0));
-  cores_.begin({});
+  cores_.begin({totals});
   cores_.multiply(totals, walk_.sweep.mixes[crossing_.mix].product.element, left, right,
                   dsl::make_boolean(false));
   cores_.commit();
