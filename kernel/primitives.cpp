@@ -28,7 +28,7 @@ constexpr auto kPrimitives = std::to_array<PrimitiveInfo>({
     {Primitive::atomic_max, "tc_atomic_max", Meeting::none, 0, true},
     {Primitive::atomic_minimum, "tc_atomic_minimum", Meeting::none, 0, true},
     {Primitive::atomic_maximum, "tc_atomic_maximum", Meeting::none, 0, true},
-    {Primitive::draw_ticket, "atomicAdd", Meeting::none, 0, true},
+    {Primitive::fetch_add, "atomicAdd", Meeting::none, 0, true},
     {Primitive::await_count, "tc_await", Meeting::none, 0, true},
     {Primitive::arrive, "tc_arrive", Meeting::none, 0, true},
     {Primitive::report, "tc_report", Meeting::none, 0, false, true},

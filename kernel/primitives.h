@@ -31,7 +31,7 @@ enum class Primitive : uint8_t {
   atomic_max,
   atomic_minimum,
   atomic_maximum,
-  draw_ticket,  ///< The address of a counter, and what to add to it. Gives its earlier value.
+  fetch_add,    ///< An address, and what to add there. Gives the earlier value. Takes subnormals for 0.
   await_count,  ///< The address of a counter, and the value to wait for.
   arrive,       ///< The address of a counter, which goes up once this thread's stores are visible.
   report,       ///< The number of a fault's message, and the value for it.

@@ -194,14 +194,18 @@ TC_INLINE void tc_atomic_maximum(T* address, T value) {
   tc_atomic_update(address, [value](T old) { return tc_maximum(old, value); });
 }
 
+/// In global memory, the instruction for `float` takes subnormals for 0. That is harmless for a term from
+/// 2^-101 on: a subnormal is under half its last digit, and what cancels leaves a normal number.
 template <class T>
 TC_INLINE void tc_atomic_add(T* address, T value) {
   if constexpr (tc_is_same<T, long long>) {
     atomicAdd(reinterpret_cast<unsigned long long*>(address), static_cast<unsigned long long>(value));
   } else if constexpr (tc_is_same<T, int>) {
     atomicAdd(reinterpret_cast<unsigned*>(address), static_cast<unsigned>(value));
-  } else {
+  } else if (tc_is_same<T, double> || __isShared(address) || tc_likely(!(tc_abs(value) < 0x1p-101F))) {
     atomicAdd(address, value);
+  } else if (value != 0) {
+    tc_atomic_update(address, [value](T old) { return old + value; });
   }
 }
 

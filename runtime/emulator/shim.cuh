@@ -142,6 +142,13 @@ TC_HOST_ATOMIC(atomicMin, value < old ? value : old)
 TC_HOST_ATOMIC(atomicMax, value > old ? value : old)
 TC_HOST_ATOMIC(atomicExch, value)
 
+/// All memory here behaves as a GPU's global memory does, where this sum takes subnormal numbers for 0.
+inline unsigned __isShared(const void* /*address*/) { return 0; }
+inline float atomicAdd(float* address, float value) {
+  const auto flush = [](float x) { return __builtin_fabsf(x) < 0x1p-126F ? 0 * x : x; };
+  return tc_host_update(address, [=](float old) { return flush(flush(old) + flush(value)); });
+}
+
 template <class T>
 T atomicCAS(T* address, decltype(T()) expected, decltype(T()) value) {
   return tc_host_update(address, [=](T old) { return old == expected ? value : old; });

@@ -64,6 +64,17 @@ TEST_P(Readouts, RunEitherWayAndGiveSingleSteps) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), with("batch", read_out(example), 4), "states"));
 }
 
+TEST_P(Readouts, AddSubnormalTermsOfManyWarps) {
+  for (const double term : {0x1p-140, 0x1p-130, 0x1p-110, 1.0}) {
+    const Example example{R"(def f(float(L,D,N) X) -> (Total) {
+        H(t,d,n) = pad(H(t-1,d,n), 0) + X(t,d,n)
+        Total(t) +=! H(t,d,n) })",
+                          {random_between(term, term, Type::float32, {3, 70, 4})}};
+    EXPECT_THAT(values_of(run(GetParam(), read_out(example)).front()),
+                testing::ElementsAre(280 * term, 560 * term, 840 * term));
+  }
+}
+
 TEST_P(Readouts, RunBeforeAllThatReadTheirSums) {
   for (const std::string reader : {"S(t,d) = W(t,d) * A(t,d)", "S(d) +=! W(t,d) * A(t,d)"}) {
     const Example example{R"(def f(float(L,D,N) X, float(L,D) W) -> (A, Y, C, S) {

@@ -70,6 +70,20 @@ TEST_P(Scatters, StrictSumsKeepTinyHugeAndInfiniteTerms) {
               ElementsAre(1, 0x1p-148, -INFINITY, IsNan(), IsNan(), 0));
 }
 
+TEST_P(Scatters, SumsKeepSubnormalTermsAndTotals) {
+  const Tensor ids = Tensor::from<int>({0, 1, 2, 3, 4, 0, 1, 2, 3, 4}, {10});
+  const Tensor terms = Tensor::from<float>(
+      {0x1p-149F, 0x1p-140F, 0x1.8p-126F, 0x1p-120F, NAN, 0x1p-149F, 0, -0x1p-126F, 0x1p-130F, 0x1p-140F},
+      {10});
+  for (const int bins : {5, 100000}) {
+    const Example sums{"def f(int(N) Ids, float(N) X, int Bins) -> (float(Bins) O) { O(Ids(i)) +=! X(i) }",
+                       {ids, terms, bins}};
+    std::vector<double> totals = values_of(run(GetParam(), sums).front());
+    totals.resize(5);
+    EXPECT_THAT(totals, ElementsAre(0x1p-148, 0x1p-140, 0x1p-127, 0x1.004p-120, IsNan())) << bins;
+  }
+}
+
 TEST_P(Scatters, ReportATargetOutOfRange) {
   const Example stray{"def f(int(N) Ids) -> (int(4) O) { O(Ids(i)) +=! 1 }",
                       {Tensor::from<int>({1, -5}, {2})}};

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
@@ -55,6 +56,13 @@ bool is_contended(const Readout::Sum& sum, const ReadoutLayout& layout) {
   return adds_along(sum, layout.middle) ||
          std::ranges::any_of(layout.outer, [&](const Expr& index) { return adds_along(sum, index); });
 }
+
+/// A contended sum has a second total for its tiny `float` terms, which are scaled up. Neither total can then
+/// be subnormal. `atomic_add` would take a branch for such terms, which costs this kernel 80 registers.
+constexpr double kTiny = 0x1p-101;
+constexpr double kTinyScale = 0x1p48;
+
+bool has_two_totals(const Expr& term) { return term->type == Type::float32; }
 
 class ReadoutKernel {
  public:
@@ -168,8 +176,9 @@ class ReadoutKernel {
     for (const Store& store : std::exchange(additions_, {})) {
       emitter_.will_write(store.array);
       emitter_.when(store.guard, [&] {
-        emitter_.call(Primitive::atomic_add, {emitter_.address(store.array, store.offset), store.value},
-                      {store.value->type});
+        const ir::Address total = emitter_.address(store.array, store.offset);
+        if (has_two_totals(store.value)) return emitter_.call(Primitive::fetch_add, {total, store.value});
+        emitter_.call(Primitive::atomic_add, {total, store.value}, {store.value->type});
       });
     }
   }
@@ -276,13 +285,24 @@ class ReadoutKernel {
     } else {
       guard = all_of({guard, middle_.is_valid});
     }
-    std::vector<Store> stores;
-    for (const Expr& value : emitter_.hold(values)) {
-      const auto here = [&](const Expr& expr) { return at(expr, step, plus(place, std::ssize(stores))); };
-      const Expr result = is_contended(sum, layout_) ? value : with_members(here(sum.result), {value}, {});
-      stores.push_back({targets_[s], here(emitter_.offset_of(targets_[s], sum.subscripts)), result, guard});
+    values = emitter_.hold(values);
+    for (int64_t v = 0; v < std::ssize(values); ++v) {
+      const auto here = [&](const Expr& expr) { return at(expr, step, plus(place, v)); };
+      const auto offset = [&](const std::vector<Expr>& total) {
+        return here(emitter_.offset_of(targets_[s], joined(total, sum.subscripts)));
+      };
+      const Expr& value = values[v];
+      if (!is_contended(sum, layout_)) {
+        stores_.push_back({targets_[s], offset({}), with_members(here(sum.result), {value}, {}), guard});
+      } else if (has_two_totals(value)) {
+        const Expr is_tiny = compute(Op::less, {compute(Op::abs, {value}), real(value->type, kTiny)});
+        const Expr scaled = compute(Op::multiply, {value, real(value->type, kTinyScale)});
+        additions_.push_back({targets_[s], select(is_tiny, offset({integer(1)}), offset({integer(0)})),
+                              select(is_tiny, scaled, value), guard});
+      } else {
+        additions_.push_back({targets_[s], offset({integer(0)}), value, guard});
+      }
     }
-    std::ranges::move(stores, std::back_inserter(is_contended(sum, layout_) ? additions_ : stores_));
   }
 
   const Readout& readout_;
@@ -339,7 +359,8 @@ Parts map_readout(Context& context, const Readout& readout) {
   Parts parts;
   std::vector<TensorId> targets;
   for (const Readout::Sum& sum : readout.sums) {
-    const Extents shape = context.flow.tensors[sum.tensor].shape;
+    const Extents shape =
+        joined(Extents{has_two_totals(sum.term) ? 2 : 1}, context.flow.tensors[sum.tensor].shape);
     const bool is_added = is_contended(sum, layout);
     targets.push_back(is_added ? context.derive_temporary(sum.tensor, "sums", sum.term->type, shape)
                                : sum.tensor);
@@ -370,8 +391,13 @@ Parts map_readout(Context& context, const Readout& readout) {
       used.push_back(sum.subscripts[d]);
       places.push_back(elements[d]);
     }
-    const Expr value = with_members(substitute(sum.result, used, places),
-                                    {simplify(read_of(context.flow, targets[k], elements))}, {});
+    const auto part_of_total = [&](int64_t number) {
+      return simplify(read_of(context.flow, targets[k], joined(std::vector{integer(number)}, elements)));
+    };
+    Expr total = part_of_total(0);
+    if (has_two_totals(total))
+      total = compute(Op::fma, {part_of_total(1), real(total->type, 1 / kTinyScale), total});
+    const Expr value = with_members(substitute(sum.result, used, places), {total}, {});
     parts = joined(std::move(parts), map_stage(context, {sum.tensor, elements, value}));
   }
   return parts;

@@ -27,7 +27,7 @@ Ticket draw_ticket(Emitter& emitter, const Flow& flow, TensorId counters, const 
   emitter.when(at_most(emitter.thread(), integer(0)), [&] {
     const ir::Address next = emitter.address(counters, integer(flow.tensors[counters].shape.front() - 1));
     emitter.store(
-        {{drawn, integer(0), emitter.call(Type::int32, Primitive::draw_ticket, {next, integer(1)})}});
+        {{drawn, integer(0), emitter.call(Type::int32, Primitive::fetch_add, {next, integer(1)})}});
   });
   emitter.barrier();
   const Expr number =
