@@ -131,6 +131,38 @@ TEST_P(Sweeps, SkipTheEndOfACacheForALoneQuery) {
   EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {sized(3, 201)}));
 }
 
+TEST(SweepPlans, TakeOneQueryOnlyOverALargeCache) {
+  const auto has_sweep = [](int64_t batch) {
+    const Tensor cache = Tensor::empty(Type::bfloat16, {batch, 4096, 128});
+    const Example example{attention("j <= Last ? S(b,i,j) : -INFINITY", ", int Last"),
+                          {Tensor::empty(Type::bfloat16, {batch, 1, 128}), cache, cache, 1000}};
+    return testing::Value(steps_of(example), Contains(HasSubstr("a sweep")));
+  };
+  EXPECT_FALSE(has_sweep(24));
+  EXPECT_TRUE(has_sweep(160));
+}
+
+TEST_P(Sweeps, KeepSubnormalPowersThatAreAllOfTheirSum) {
+  const auto filled = [](double value, const Shape& shape) {
+    return random_between(value, value, Type::bfloat16, shape);
+  };
+  for (const std::string power : {"exp(S(i,j))", "exp2(1.4375 * S(i,j))", "exp(S(i,j) - V(j,0) / 4)",
+                                  "exp(S(i,j) - Q(i,0) - K(j,0))", "exp(S(i,j)) + exp(2 * S(i,j))"}) {
+    const Example example =
+        swept({fmt::format(R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (float O) {{
+        S(i,j) +=! Q(i,d) * K(j,d)
+        O(i,e) +=! ({}) * V(j,e) }})",
+                           power),
+               {filled(-2.5, {20, 16}), filled(2.203125, {150, 16}), filled(1, {150, 8})}});
+    const double expected =
+        values_of(run(Device::reference(), {example.source, example.inputs}).front()).front();
+    ASSERT_GT(expected, 0x1p-126) << power;
+    EXPECT_THAT(values_of(run(GetParam(), example).front()),
+                Each(testing::DoubleNear(expected, expected / 32)))
+        << power;
+  }
+}
+
 TEST_P(Sweeps, AddVeryManyColumnsInTwoLevels) {
   constexpr int64_t kColumns = 1 << 16;
   constexpr double kHuge = 1 << 30;

@@ -7,6 +7,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
+#include "plan/cost.h"
 #include "schedule/gpu/sweeps/masks.h"
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/weighing.h"
@@ -122,8 +123,9 @@ class RowDoubler {
 };
 
 /// Plain kernels read the matrices as fast, so it pays only where a mask spares some of that, and limbs do
-/// not take longer still.
-void double_lone_row(Context& context, TensorId tensor, const std::set<TensorId>& streamed) {
+/// not take longer still. A small `matrix` is not worth two more kernels and three times the compiling.
+void double_lone_row(Context& context, TensorId tensor, TensorId matrix, const std::set<TensorId>& streamed) {
+  constexpr double kLeastUs = 25;
   dsl::Attempt attempt;
   Context trial = context;
   const TensorId twin = RowDoubler(trial, streamed).twin_of(tensor);
@@ -132,8 +134,9 @@ void double_lone_row(Context& context, TensorId tensor, const std::set<TensorId>
   OrDeclined<Cone> cone = largest_cone(trial.flow, position, streamed, trial.target);
   if (!cone || cone->sweep.mixes.empty()) return;
   Context weighed = trial;
-  const bool pays =
-      !cone->sweep.has_limbs() && Mask(cone->sweep, Mask::Use::estimate).skips() && !weigh(weighed, *cone);
+  const bool pays = memory_us(context.target, bytes_of(context.flow.tensors[matrix])) >= kLeastUs &&
+                    !cone->sweep.has_limbs() && Mask(cone->sweep, Mask::Use::estimate).skips() &&
+                    !weigh(weighed, *cone);
   if (!context.pick_flag(tensor, "lone_row", pays)) return;
   std::ignore = trial.pick_flag(tensor, "lone_row", pays);
   attempt.keep();
@@ -149,8 +152,9 @@ void find_few_rows(Context& context, const std::set<TensorId>& streamed) {
   find_rows_in_groups(context, streamed);
   bool has_vector = false;
   for (const Stage& stage : std::vector(context.flow.stages)) {
-    if (!may_gain(stage) || !matrix_in(context.flow, stage)) continue;
-    if (has_vector) double_lone_row(context, stage.tensor, streamed);
+    const Expr matrix = may_gain(stage) ? matrix_in(context.flow, stage) : nullptr;
+    if (!matrix) continue;
+    if (has_vector) double_lone_row(context, stage.tensor, matrix->id, streamed);
     has_vector = has_vector || vector_in(context.flow, stage);
   }
 }

@@ -127,18 +127,49 @@ bool is_above_one(const Expr& divisor) {
          std::ranges::any_of(divisor->operands, [](const Expr& term) { return is_apply(term, Op::exp); });
 }
 
+/// Whether `value` is a difference from something that a whole row or column shares.
+bool is_shifted(const Sweep& sweep, const Expr& value) {
+  if (!is_apply(value, Op::subtract)) return false;
+  const Expr& origin = value->operands[1];
+  return !origin->variables.empty() && without_scale(origin).rest == origin &&
+         dsl::collect({origin}, Kind::symbol).empty() &&
+         !(uses_any(origin, sweep.rows) && uses_any(origin, sweep.columns));
+}
+
+/// Whether `power` is measured from one reference, as a softmax's weights are from their row's maximum.
+bool is_relative(const Sweep& sweep, const Expr& power) {
+  const Expr exponent = without_scale(power->operands[0]).rest;
+  if (depends_on_members(power)) return true;
+  if (!is_shifted(sweep, exponent)) return false;
+  return is_apply(exponent->operands[1], Op::log) || !is_shifted(sweep, exponent->operands[0]);
+}
+
+/// The quick exponential has no subnormal results. A power that is not relative may be all that its sum has,
+/// so it is the square of a root, which has them.
+Expr with_subnormals(const Sweep& sweep, const Expr& node, const Expr& quick) {
+  if (!is_apply(quick, Op::approximate_exp2) || is_relative(sweep, node)) return quick;
+  const Expr root = quick_power(quick->operands[0], 0.5);
+  return rounded(compute(Op::multiply, {root, root}));
+}
+
 /// Changes the factors of `term` for which `may_change` holds. The quick exponential is about as accurate as
 /// the usual one, so it also serves in the terms of sums, which may cancel.
-Expr with_quick_factors(const Expr& term, const std::function<bool(const Expr&)>& may_change) {
+Expr with_quick_factors(const Sweep& sweep, const Expr& term,
+                        const std::function<bool(const Expr&)>& may_change) {
   return with_factors(term, [&](const Expr& node) -> Expr {
-    if (const Expr quick = quick_form(node)) return may_change(node) ? quick : node;
+    if (const Expr quick = quick_form(node))
+      return may_change(node) ? with_subnormals(sweep, node, quick) : node;
     const auto is_power = [&](const Expr& factor) { return is_apply(factor, Op::exp) && may_change(factor); };
-    if (is_quotient(node) && is_above_one(node->operands[1]))
-      return rebuild(node, {with_quick_factors(node->operands[0], may_change),
-                            with_quick_factors(node->operands[1], is_power)});
+    if (is_quotient(node) && is_above_one(node->operands[1])) {
+      const Expr divisor = replace(node->operands[1], [&](const Expr& part) -> Expr {
+        if (is_apply(part, Op::add) || is_apply(part, Op::rounded)) return nullptr;
+        return is_power(part) && part->type == Type::float32 ? quick_form(part) : part;
+      });
+      return rebuild(node, {with_quick_factors(sweep, node->operands[0], may_change), divisor});
+    }
     if (!is_apply(node, Op::add) && !is_apply(node, Op::subtract)) return nullptr;
-    return rebuild(node, {with_quick_factors(node->operands[0], is_power),
-                          with_quick_factors(node->operands[1], is_power)});
+    return rebuild(node, {with_quick_factors(sweep, node->operands[0], is_power),
+                          with_quick_factors(sweep, node->operands[1], is_power)});
   });
 }
 
@@ -247,9 +278,10 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
   Expr& stored = sweep.outputs.front().value;
   const Tensor& tensor = flow.tensors[sweep.outputs.front().tensor];
   if (const std::optional<Type> type = rounding_of(stored); type && !sweep.reduces() && !tensor.slot)
-    stored = cast(stored->type, cast(*type, with_quick_factors(stored->operands[0]->operands[0], is_any)));
+    stored =
+        cast(stored->type, cast(*type, with_quick_factors(sweep, stored->operands[0]->operands[0], is_any)));
   if (!sweep.summed.empty() && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
-    sweep.members.front().term = with_quick_factors(sweep.members.front().term, is_any);
+    sweep.members.front().term = with_quick_factors(sweep, sweep.members.front().term, is_any);
   for (Mix& mix : sweep.mixes) {
     // A function that a member needs in full is not computed a second time for the weight.
     std::vector<Expr> needed;
@@ -257,13 +289,14 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
       needed = joined(needed, dsl::collect({member.term}, Kind::apply));
     Expr& weight = mix.product.left.value;
     if (rounding_of(weight)) weight = Expr(weight->operands[0]->operands[0]);
-    weight = with_quick_factors(
-        weight, [&](const Expr& node) { return is_running(node) || std::ranges::count(needed, node) == 0; });
-    mix.repair = with_quick_factors(mix.repair, is_running);
+    weight = with_quick_factors(sweep, weight, [&](const Expr& node) {
+      return is_running(node) || std::ranges::count(needed, node) == 0;
+    });
+    mix.repair = with_quick_factors(sweep, mix.repair, is_running);
   }
   for (Member& member : sweep.members)
-    member = {member.op, with_quick_factors(member.term, is_running),
-              with_quick_factors(member.repair, is_running)};
+    member = {member.op, with_quick_factors(sweep, member.term, is_running),
+              with_quick_factors(sweep, member.repair, is_running)};
 }
 
 Expr in_short_forms(const Expr& expr) {
