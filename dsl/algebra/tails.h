@@ -10,6 +10,8 @@ struct Position {
   Expr index;
   Expr is_valid;
 };
+/// For an `index` that is known to lie in its range.
+[[nodiscard]] Position valid(const Expr& index);
 /// `index` is not negative, and `extent` is not 0.
 [[nodiscard]] Position clamped(const Expr& index, const Extent& extent);
 

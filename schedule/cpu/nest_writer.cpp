@@ -18,8 +18,6 @@
 namespace tc::schedule::cpu {
 namespace {
 
-Position valid(const Expr& index) { return {index, dsl::make_boolean(true)}; }
-
 /// Written out before their reads become loads, short windows get conditions that are simple or certain.
 std::vector<Expr> with_short_reductions_unrolled(const std::vector<Expr>& roots) {
   constexpr double kMostInstructions = 400;

@@ -17,8 +17,6 @@ namespace {
 using polyhedral::is_quasi_affine;
 using polyhedral::whole_span;
 
-Position valid(const Expr& index) { return {index, dsl::make_boolean(true)}; }
-
 bool is_multiple(const Span& span, int64_t unit) {
   return floor_modulo(minus(span.end, span.first), unit) == integer(0);
 }

@@ -21,8 +21,8 @@ class TileLoops {
   struct Place {
     std::vector<Expr> variables;  ///< Those with one value.
     std::vector<Expr> values;
-    std::vector<Position> rows{{nullptr, dsl::make_boolean(true)}};
-    std::vector<Position> vectors{{nullptr, dsl::make_boolean(true)}};
+    std::vector<Position> rows{valid(nullptr)};
+    std::vector<Position> vectors{valid(nullptr)};
     std::vector<std::pair<Expr, Span>> spans;  ///< Of the variables of the rows and the vectors.
   };
 
