@@ -7,6 +7,7 @@
 #include <charconv>
 #include <map>
 
+#include "dsl/bounds.h"
 #include "runtime/system/parallel.h"
 #include "tc/error.h"
 
@@ -18,25 +19,25 @@ using plan::Kernel;
 /// Kernels that are compiled together.
 struct Batch {
   std::vector<Kernel> kernels;
-  size_t text_bytes = 0;
+  int64_t text_bytes = 0;
 };
 
 /// Each batch pays for the compiler's start and the prelude. So there are no more of them than can run at
 /// once, nor than it takes to be done with the largest kernel. NVRTC parses under one lock for the whole
 /// process, where its start costs as much as 50 KB of text.
 std::vector<Batch> batches_of(std::vector<Kernel> kernels, const Toolchain& toolchain) {
-  constexpr size_t kMostBatches = 8;
+  constexpr int64_t kMostBatches = 8;
   if (kernels.empty()) return {};
   std::ranges::stable_sort(kernels, std::greater(), [](const Kernel& kernel) { return kernel.text.size(); });
-  const size_t least_bytes = toolchain.format == Toolchain::Format::host_library ? 4'000 : 48'000;
-  const size_t room_bytes = std::max(least_bytes, kernels.front().text.size());
-  size_t all_bytes = 0;
-  for (const Kernel& kernel : kernels) all_bytes += kernel.text.size();
-  const size_t needed = std::max<size_t>((all_bytes + room_bytes - 1) / room_bytes, 1);
-  std::vector<Batch> batches(std::min({needed, kMostBatches, static_cast<size_t>(usable_cores())}));
+  const int64_t least_bytes = toolchain.is_for_host() ? 4'000 : 48'000;
+  const int64_t room_bytes = std::max(least_bytes, std::ssize(kernels.front().text));
+  int64_t all_bytes = 0;
+  for (const Kernel& kernel : kernels) all_bytes += std::ssize(kernel.text);
+  const int64_t needed = std::max<int64_t>(dsl::ceil_quotient(all_bytes, room_bytes), 1);
+  std::vector<Batch> batches(std::min<int64_t>({needed, kMostBatches, usable_cores()}));
   for (Kernel& kernel : kernels) {
     Batch& lightest = *std::ranges::min_element(batches, {}, &Batch::text_bytes);
-    lightest.text_bytes += kernel.text.size();
+    lightest.text_bytes += std::ssize(kernel.text);
     lightest.kernels.push_back(std::move(kernel));
   }
   return batches;

@@ -15,10 +15,8 @@
 namespace tc::runtime {
 namespace {
 
-bool is_for_host(const Toolchain& toolchain) { return toolchain.format == Toolchain::Format::host_library; }
-
 std::string compile_source(const std::string& source, const Toolchain& toolchain) {
-  return is_for_host(toolchain) ? run_host_compiler(source, toolchain) : run_nvrtc(source, toolchain);
+  return toolchain.is_for_host() ? run_host_compiler(source, toolchain) : run_nvrtc(source, toolchain);
 }
 
 /// Equal kernels of different programs, such as the layers of a model, often come at the same time. The later
@@ -36,7 +34,7 @@ std::string cuda_source(std::span<const plan::Kernel> kernels) {
 }
 
 std::string source_for(std::span<const plan::Kernel> kernels, const Toolchain& toolchain) {
-  if (!is_for_host(toolchain)) return cuda_source(kernels);
+  if (!toolchain.is_for_host()) return cuda_source(kernels);
   return toolchain.vector_bytes > 0 ? cpu_source(cuda_source({}), kernels)
                                     : emulator_source(cuda_source(kernels), kernels);
 }
@@ -49,7 +47,7 @@ std::string compile_cached(std::span<const plan::Kernel> kernels, const Toolchai
   const std::string source = source_for(kernels, toolchain);
   const std::optional<KernelCache> cache = KernelCache::of_user();
   const std::string key = digest_of(
-      (is_for_host(toolchain) ? describe_host_compiler(toolchain) : describe_nvrtc(toolchain)) + source);
+      (toolchain.is_for_host() ? describe_host_compiler(toolchain) : describe_nvrtc(toolchain)) + source);
   if (!cache) return compile_source(source, toolchain);
   const std::lock_guard lock(lock_for(key));
   if (std::optional<std::string> image = cache->find(key)) return *std::move(image);

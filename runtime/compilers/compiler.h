@@ -16,6 +16,8 @@ struct Toolchain {
   bool checks_behaviour = false;  ///< For the host: UBSan.
   bool checks_addresses = false;  ///< For the host: AddressSanitizer.
   int vector_bytes = 0;  ///< For the `cpu` device, the width of its instructions. 0 for a GPU's kernels.
+
+  [[nodiscard]] bool is_for_host() const { return format == Format::host_library; }
 };
 
 /// The prelude and the kernels, as one CUDA file.
