@@ -6,8 +6,14 @@
 
 #include "dsl/assumptions.h"
 #include "tc/error.h"
+#include "transform/analysis/readers.h"
 
 namespace tc::schedule {
+
+bool is_plain(const Group& group) {
+  return group.stream == nullptr && !group.is_cascade && !group.stages.empty() &&
+         is_map(group.stages.front());
+}
 
 Parts map_by_first(Context& context, TensorId tensor, std::initializer_list<Mapping> mappings) {
   for (const Mapping& mapping : mappings) {

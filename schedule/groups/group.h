@@ -29,6 +29,9 @@ struct Group {
   bool is_cascade = false;         ///< Each stage feeds later ones alone (cascade/map_cascade.h).
 };
 
+/// Whether it has `Map` stages, and is neither a stream nor a cascade.
+[[nodiscard]] bool is_plain(const Group& group);
+
 /// What the mappings of one device share.
 struct Context : transform::Context {
   using Mapper = Parts (*)(Context&, const Stage&);

@@ -89,8 +89,6 @@ bool shares_elements(const Flow& flow, const std::vector<Stage>& host, const std
 
 bool is_free_of_reductions(const Stage& stage) { return dsl::collect({stage.value}, Kind::reduce).empty(); }
 
-bool is_plain(const Group& group) { return group.stream == nullptr && is_map(group.stages.front()); }
-
 class RiderJoiner {
  public:
   RiderJoiner(Context& context, std::vector<Group> groups)

@@ -25,11 +25,6 @@ constexpr int64_t kMostHeads = 128;  ///< Each needs several teams.
 constexpr int64_t kLeastElements = 1 << 22;
 constexpr int64_t kLeastRows = 2048;
 
-bool is_plain(const Group& group) {
-  return group.stream == nullptr && !group.is_cascade && !group.stages.empty() &&
-         is_map(group.stages.front());
-}
-
 std::vector<Expr> long_indices(std::vector<Expr> indices) {
   std::erase_if(indices, [](const Expr& index) { return index->bounds.count() == 1; });
   return indices;
