@@ -1,6 +1,7 @@
 #include "transform/analysis/readers.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "dsl/algebra/simplify.h"
 
@@ -9,6 +10,10 @@ namespace tc::transform {
 const Stage* stage_of(const Flow& flow, TensorId tensor) {
   const auto stage = std::ranges::find(flow.stages, tensor, &Stage::tensor);
   return stage != flow.stages.end() ? &*stage : nullptr;
+}
+
+Stage* stage_of(Flow& flow, TensorId tensor) {
+  return const_cast<Stage*>(stage_of(std::as_const(flow), tensor));
 }
 
 std::vector<Expr> reads_of(const Stage& stage, TensorId tensor) {

@@ -9,6 +9,7 @@ namespace tc::transform {
 
 /// The stage that defines `tensor`, or null.
 [[nodiscard]] const Stage* stage_of(const Flow& flow, TensorId tensor);
+[[nodiscard]] Stage* stage_of(Flow& flow, TensorId tensor);
 /// The distinct reads of `tensor` in `stage`.
 [[nodiscard]] std::vector<Expr> reads_of(const Stage& stage, TensorId tensor);
 [[nodiscard]] std::set<TensorId> tensors_read(const Stage& stage);

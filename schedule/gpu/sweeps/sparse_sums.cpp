@@ -86,8 +86,7 @@ void change_sparse_sums(Flow& flow, const std::set<TensorId>& streamed,
       if (const Expr changed = sum ? change(*sum) : nullptr)
         value = replace({value}, {reduction}, {changed}).front();
     }
-    if (value != stage.value)
-      std::ranges::find(flow.stages, stage.tensor, &Stage::tensor)->value = name_bound_variables(value);
+    if (value != stage.value) stage_of(flow, stage.tensor)->value = name_bound_variables(value);
   }
 }
 
