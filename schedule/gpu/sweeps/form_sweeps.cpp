@@ -128,10 +128,19 @@ class Former {
                                [&](const Expr& read) { return overwriters[read->id] < position; });
   }
 
+  /// Whether a sweep has `tensor` as a matrix, whose offsets hold its strides.
+  [[nodiscard]] bool are_strides_taken(TensorId tensor) const {
+    const auto has_it = [&](const sweeps::Factor* factor) {
+      return std::ranges::count(factor->matrices, tensor, &GlobalMatrix::tensor) > 0;
+    };
+    return std::ranges::any_of(
+        sweeps_, [&](const auto& entry) { return std::ranges::any_of(entry.second.factors(), has_it); });
+  }
+
   void pad_sources(const Sweep& sweep) {
     if (context_.target.architecture != 90 || sweep.has_limbs()) return;
     for (const sweeps::Factor* factor : sweep.factors()) {
-      if (factor->is_computed || factor->value->kind != Kind::read || placed_.contains(factor->value->id))
+      if (factor->is_computed || factor->value->kind != Kind::read || are_strides_taken(factor->value->id))
         continue;
       sweeps::pad_source(flow_, factor->value->id);
     }
@@ -153,9 +162,6 @@ class Former {
     latest_ = &sweep;
     note_mixed_types(context_, sweep);
     const std::vector<Stage> packs = place_factors(context_, sweep);
-    for (const sweeps::Factor* factor : sweep.factors()) {
-      for (const auto& matrix : factor->matrices) placed_.insert(matrix.tensor);
-    }
     const sweeps::Output& output = sweep.outputs.front();
     stages_[position].value = is_true(output.is_trusted)
                                   ? sweep.whole
@@ -285,7 +291,6 @@ class Former {
   std::set<TensorId> with_ordered_sums_;
   std::map<TensorId, TensorId> hosts_;  ///< Per output of a sweep, the first.
   Sweeps sweeps_;
-  std::set<TensorId> placed_;  ///< Those sweeps have taken the strides of these tensors.
   const Sweep* latest_ = nullptr;
 };
 
