@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <tuple>
 
 #include "dsl/algebra/floating.h"
@@ -379,8 +380,19 @@ bool repeats_long_sum(const Flow& flow, const std::vector<Section>& sections, do
 struct Trial {
   double kept_share = 0;  ///< Of the budget, for the largest temporary that outlives a chunk.
   double transients = 1;  ///< How many a chunk should have room for. A deep gradient needs many at once.
-  bool is_choosy = true;  ///< If it `repeats_long_sum`, it waits for the other choosy ones.
+  std::optional<bool> repeats;  ///< What `repeats_long_sum` must say of its sections, if that matters.
 };
+
+/// The best first. Keeping no temporary at all is best if one section then does everything. Otherwise few
+/// should be kept. Repeating a long sum is worse than keeping more.
+constexpr std::array<Trial, 8> kTrials{{{0, 1, false},
+                                        {1.0 / 16, 1, false},
+                                        {0.5, 1, false},
+                                        {0, 1, true},
+                                        {1.0 / 16, 1, true},
+                                        {0.5, 1, true},
+                                        {1.0 / 1024, 1},
+                                        {1.0 / 16, 16}}};
 
 }  // namespace
 
@@ -392,23 +404,15 @@ Sequence bound_memory(Context context, const Fuse& fuse) {
   const double budget = std::min(limit, whole / static_cast<double>(least_chunks));
   Sequence best{{context}};
   if (whole <= budget) return best;
-  // Keeping no temporary at all is best if one section then does everything. Otherwise few should be kept.
   double least = 0.75 * whole;
-  const std::vector<Trial> last_resorts{{1.0 / 1024, 1, false}, {1.0 / 16, 16, false}};
-  std::vector<Trial> trials{{0}, {1.0 / 16}, {0.5}};
-  trials.insert(trials.end(), last_resorts.begin(), last_resorts.end());
-  for (size_t k = 0; k < trials.size(); ++k) {
-    const auto [kept_share, transients, is_choosy] = trials[k];
+  for (const auto& [kept_share, transients, repeats] : kTrials) {
     dsl::Attempt attempt;
     Context trial = context;
     if (kept_share > 0) separate_summaries(trial, kept_share * budget);
     std::vector<Section> sections =
         divide_into_sections(trial.flow, kept_share * budget, budget / transients);
     if (sections.empty() || (kept_share == 0 && !is_one_plain_loop(trial.flow, sections))) continue;
-    if (is_choosy && repeats_long_sum(trial.flow, sections, budget)) {
-      trials.insert(trials.end() - std::ssize(last_resorts), {kept_share, transients, false});
-      continue;
-    }
+    if (repeats && *repeats != repeats_long_sum(trial.flow, sections, budget)) continue;
     Sequencer sequencer(std::move(trial), std::move(sections), fuse, budget);
     if (sequencer.bytes() >= least) continue;
     attempt.keep();
