@@ -287,10 +287,6 @@ class LayoutChooser {
         pick("y_threads", transposed ? std::min<int64_t>(8, most_threads) : 1, 1, most_threads);
   }
 
-  [[nodiscard]] int64_t y_strips() const {
-    return layout_.y ? ceil_quotient(typical_extent(layout_.y), layout_.y_tile) : 1;
-  }
-
   /// Where a reduction reads short runs that the next point of the band continues, as pooling does, a warp
   /// must hold enough teams to read whole cache lines.
   [[nodiscard]] int64_t largest_coalesced_team(const Access& read, int64_t run) const {
@@ -315,7 +311,7 @@ class LayoutChooser {
              : 1;
     layout_.team_vector = pick("team_vector", vector, 1, dividing_power(reduced_extent(), 16));
     const int64_t pieces = (is_revisited() ? row_capacity() : points_) / layout_.team_vector;
-    const int64_t rows = typical_count(layout_.x) * y_strips();
+    const int64_t rows = typical_count(layout_.x) * layout_.y_strips().typical();
     // A read that ignores the row is worth sharing between rows; it then comes from the cache.
     const bool is_reused =
         read && layout_.inner.empty() && !layout_.x.empty() && !dsl::uses(read->offset, layout_.x.back());
@@ -347,7 +343,7 @@ class LayoutChooser {
   /// Neighbouring threads take neighbouring points of the band.
   void spread_band_first() {
     const int64_t extent = typical_count(layout_.x);
-    const int64_t strips = y_strips();
+    const int64_t strips = layout_.y_strips().typical();
     const bool is_long = points_ >= 32;
     // A vector that straddles two rows would make each of a long reduction's loads a scalar one.
     const std::optional<Access> read = is_long ? reduced_read() : std::nullopt;
@@ -427,7 +423,8 @@ class LayoutChooser {
     int64_t threads =
         std::max({int64_t{1}, kWarp / others, std::min(usual_threads / others, power_above(x_pieces()))});
     const auto blocks = [&] {
-      return ceil_quotient(x_pieces(), threads) * ceil_quotient(y_strips(), layout_.y_threads);
+      return ceil_quotient(x_pieces(), threads) *
+             ceil_quotient(layout_.y_strips().typical(), layout_.y_threads);
     };
     while (threads > 8 && threads * others > 64 && blocks() < context_.target.multiprocessors) threads /= 2;
     return threads;
@@ -455,7 +452,7 @@ class LayoutChooser {
 
   void choose_splits() {
     constexpr int64_t kLeastPointsPerThread = 16;
-    const int64_t threads = x_pieces() * y_strips() * layout_.team.size;
+    const int64_t threads = x_pieces() * layout_.y_strips().typical() * layout_.team.size;
     const int64_t most = points_ / layout_.team.size / kLeastPointsPerThread;
     if (most < 2) return;
     const bool pays = threads * 2 <= wanted_threads() && most >= 8;
@@ -528,6 +525,8 @@ DirectLayout with_sliding_tiles(Context& context, TensorId tensor, DirectLayout 
 }
 
 }  // namespace
+
+Extent DirectLayout::y_strips() const { return y ? ceil_quotient(extent_of(y), y_tile) : 1; }
 
 DirectLayout choose_direct_layout(Context& context, const std::vector<Stage>& stages, bool may_split) {
   return LayoutChooser(context, stages).choose(may_split);

@@ -42,6 +42,11 @@ struct DirectLayout {
   [[nodiscard]] int64_t threads() const {
     return x_threads * y_threads * team.size / std::max<int64_t>(1, team_blocks);
   }
+  /// The points of a block along each axis.
+  [[nodiscard]] int64_t x_span() const { return x_threads * x_vector * x_unroll; }
+  [[nodiscard]] int64_t y_span() const { return y_threads * y_tile; }
+  /// How many tiles cover `y`.
+  [[nodiscard]] Extent y_strips() const;
 };
 
 /// The heuristic's layout, as far as the options leave it.
