@@ -11,6 +11,7 @@ add_library(tc_schedule STATIC
   gpu/contraction/squares.cpp
   gpu/contraction/tensor_cores.cpp gpu/contraction/tiled_kernel.cpp gpu/contraction/tiling.cpp
   gpu/direct/column_sums.cpp gpu/direct/direct.cpp gpu/direct/direct_layout.cpp
+  gpu/direct/direct_grid.cpp gpu/direct/direct_kernel.cpp gpu/direct/map_check.cpp
   gpu/map_groups.cpp gpu/split_indices.cpp
   gpu/products/library_step.cpp gpu/products/map_by_fourier.cpp
   gpu/products/map_matrix_product.cpp gpu/products/matrix_form.cpp

@@ -8,6 +8,7 @@
 #include "schedule/gpu/cascade/map_cascade.h"
 #include "schedule/gpu/contraction/map_contraction.h"
 #include "schedule/gpu/direct/direct.h"
+#include "schedule/gpu/direct/map_check.h"
 #include "schedule/gpu/products/map_by_fourier.h"
 #include "schedule/gpu/products/map_matrix_product.h"
 #include "schedule/gpu/recurrence/followers.h"

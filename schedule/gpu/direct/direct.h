@@ -12,6 +12,4 @@ namespace tc::schedule {
 [[nodiscard]] Parts map_with_column_sums(Context& context, const std::vector<Stage>& stages,
                                          const ColumnSums& sums);
 
-[[nodiscard]] Parts map_check(Context& context, const Stage& stage);
-
 }  // namespace tc::schedule
