@@ -8,37 +8,16 @@
 #include "dsl/algebra/simplify.h"
 #include "kernel/team_walk.h"
 #include "schedule/gpu/sweeps/conditions.h"
+#include "schedule/gpu/sweeps/early_loads.h"
 #include "schedule/gpu/sweeps/long_sums.h"
 #include "schedule/gpu/sweeps/normal_form.h"
+#include "schedule/gpu/sweeps/one_step.h"
 #include "schedule/gpu/sweeps/staged.h"
 #include "transform/numerics/rare_cases.h"
 #include "transform/products/product.h"
 
 namespace tc::schedule::sweeps {
 namespace {
-
-/// What the terms read from global memory arrives while the products run, if there is room for it.
-void load_ahead(const TileWalk& walk, const Points& points, const Expr& step) {
-  constexpr int64_t kMostLoads = 64;
-  const Sweep& sweep = walk.sweep;
-  const SweepLayout& layout = walk.layout;
-  if (count_of(sweep.columns).typical() % layout.columns != 0 || (!sweep.reduces() && layout.is_split()))
-    return;
-  std::vector<Expr> reads = early_reads(sweep.terms());
-  std::erase_if(reads, [&](const Expr& read) {
-    return (sweep.is_swept && !layout.has_whole_step() && uses_any(read, sweep.columns)) ||
-           (layout.stages_columns && !uses_any(read, sweep.rows)) ||
-           (layout.stages_pairs && std::ranges::count(sweep.pair_reads, read, &Factor::value) > 0);
-  });
-  std::vector<Expr> wanted;
-  for (int64_t r = 0; r < points.row_count(); ++r) {
-    for (const std::vector<Expr>& values : points.along_row(reads, r, points.span_of(step)))
-      wanted.insert(wanted.end(), values.begin(), values.end());
-  }
-  const int64_t room =
-      std::max(kMostLoads, layout.stages_columns ? 0 : sweep.column_reads() * layout.columns / kQuadLanes);
-  if (std::ssize(dsl::collect(wanted, Kind::read)) <= room) walk.emitter.prepare(wanted);
-}
 
 /// What would be a constant if the sizes were, such as the logarithm of a length, is worked out but once.
 void prepare_functions_of_sizes(const TileWalk& walk) {
@@ -50,125 +29,6 @@ void prepare_functions_of_sizes(const TileWalk& walk) {
         return values.emplace_back(node);
       });
   walk.emitter.prepare(values);
-}
-
-/// Works out the scores of a tile that has one step, and then does `work`.
-void with_scores(const Group& group, const Tile& tile,
-                 const std::function<void(const Points&, const Scores&, const Staged&)>& work) {
-  const Sweep& sweep = group.walk.sweep;
-  Points points(group.walk, tile, group.number);
-  Multiplier multiplier(group, points);
-  multiplier.compute_scores(tile.first_step, [&] { load_ahead(group.walk, points, tile.first_step); });
-  const Span span = points.span_of(tile.first_step);
-  for (size_t score = 0; score < sweep.scores.size(); ++score) {
-    if (!sweep.scores[score].is_lead && (sweep.reduces() || !group.walk.layout.is_split()))
-      multiplier.scores().guard(score, span);
-  }
-  const Staged staged(group, points, tile.first_step);
-  work(points, multiplier.scores(), staged);
-  staged.release();
-}
-
-/// Stores `stores`, which are functions of the `scores` of `step`.
-void store_step(const TileWalk& walk, const Results& results, const std::vector<Store>& stores, Points points,
-                const Scores& scores, const Expr& step) {
-  Span span;
-  for (size_t k = 0; k < walk.sweep.scores.size(); ++k) {
-    if (!walk.sweep.scores[k].is_lead)
-      span = points.bind_to_store(walk.sweep.scores[k].symbol, scores[k], points.span_of(step));
-  }
-  for (Store result : stores) {
-    result.value = scores.with_units({result.value}).front();
-    results.write(walk.emitter, result, points, span, {});
-  }
-}
-
-void store_scores(const Group& group, const Results& results, const Tile& tile) {
-  with_scores(group, tile, [&](const Points& points, const Scores& scores, const Staged& staged) {
-    std::vector<Store> stores = results.stores;
-    for (Store& result : stores) result.value = staged.in({result.value}).front();
-    store_step(group.walk, results, stores, points, scores, tile.first_step);
-  });
-}
-
-/// The largest parts of `roots` that read along `span`, and need no score, no total and none of `changing`.
-/// None if a thread would have too many values of them.
-std::vector<Expr> early_parts(const Points& points, const std::vector<Expr>& roots, const Span& span,
-                              const Variables& changing) {
-  constexpr int64_t kMostRegisters = 32;
-  std::vector<Expr> parts;
-  std::ignore = replace(roots, [&](const Expr& node) -> Expr {
-    if (node->kind == Kind::reduce || has_rare_case(node) || is_apply(node, Op::fallback)) return node;
-    const bool is_part = node->type == Type::float32 && uses_any(node, span.variables) &&
-                         !uses_any(node, changing) && is_early(node) &&
-                         !dsl::collect({node}, Kind::read).empty() &&
-                         dsl::collect({node}, Kind::reduce).empty();
-    return is_part ? parts.emplace_back(node) : nullptr;
-  });
-  if (std::ssize(parts) * points.row_count() * span.width / kQuadLanes > kMostRegisters) parts.clear();
-  return parts;
-}
-
-void sum_over_batch(const Group& group, const Results& results, const Tile& owned) {
-  const TileWalk& walk = group.walk;
-  const RegisterTile sums(walk.emitter, walk.layout.strips, walk.layout.columns);
-  const Expr symbol = dsl::make_symbol("sum", Type::float32);
-  const Expr term = walk.sweep.terms().front();
-  const ModerateRows moderate = ModerateRows::of(walk.sweep, term);
-  // Products this short would not hide the loads for their rows, so those are one summand ahead.
-  std::vector<Expr> reads = early_reads({term});
-  std::erase_if(reads, [&](const Expr& read) {
-    return uses_any(read, walk.sweep.columns) || !uses_any(read, walk.sweep.summed) ||
-           !dsl::is_floating(read->type);
-  });
-  const auto reads_at = [&](const Expr& turn) {
-    const Tile tile = walk.with_summand(owned, turn);
-    const Points points(walk, tile, group.number);
-    std::vector<Expr> all;
-    for (int64_t r = 0; r < points.row_count(); ++r) all = joined(all, points.in_own_row(reads, r));
-    return all;
-  };
-  Points points(walk, owned, group.number);
-  const Span own_span = points.span_of(owned.first_step);
-  // What all summands share, such as a bias, stays in registers.
-  const std::vector<Expr> shared = early_parts(points, {term}, own_span, walk.sweep.summed);
-  std::vector<Expr> names;
-  std::vector<TileValues> held;
-  for (const Expr& part : shared) {
-    names.push_back(dsl::make_symbol("shared" + std::to_string(names.size()), part->type));
-    for (std::vector<Expr>& row : held.emplace_back(points.everywhere(part, own_span)))
-      row = walk.emitter.hold(row);
-  }
-  const std::vector<Expr> ahead = walk.emitter.make_registers(reads_at(integer(0)));
-  walk.for_each_summand(owned, [&](const Expr& turn) {
-    const std::vector<Expr> arrived = walk.emitter.hold(ahead);
-    walk.emitter.assign(ahead, reads_at(plus(turn, 1)));
-    const auto in_row = [&](const Expr& value, int64_t r) {
-      const auto first = arrived.begin() + r * std::ssize(reads);
-      return replace({value}, reads, {first, first + std::ssize(reads)});
-    };
-    const Tile tile = walk.with_summand(owned, turn);
-    with_scores(group, tile, [&](Points own, const Scores& /*scores*/, const Staged& staged) {
-      own.bind(symbol, sums);
-      for (size_t k = 0; k < names.size(); ++k) own.bind(names[k], held[k]);
-      const auto add = [&](const Expr& value) {
-        const Expr total =
-            in_short_forms(compute(Op::add, {symbol, staged.in(replace({value}, shared, names)).front()}));
-        TileValues totals;
-        for (int64_t r = 0; r < own.row_count(); ++r)
-          totals.push_back(own.along_row(in_row(total, r), r, own_span).front());
-        sums.set(totals);
-      };
-      std::vector<Expr> conditions;
-      for (int64_t r = 0; r < own.row_count(); ++r)
-        conditions.push_back(own.in_own_row(in_row(moderate.is_moderate, r), r).front());
-      walk.emitter.when(
-          all_of(conditions), [&] { add(moderate.usual_term); }, [&] { add(term); });
-    });
-  });
-  const Span span = points.bind_to_store(symbol, sums, own_span);
-  const std::vector<Tuple> totals(points.row_count(), Tuple{symbol});
-  for (const Store& result : results.stores) results.write(walk.emitter, result, points, span, totals);
 }
 
 /// One group's work on one tile whose columns are reduced over.

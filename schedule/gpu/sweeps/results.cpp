@@ -35,4 +35,17 @@ void Results::write(Emitter& emitter, const Store& result, const Points& points,
   emitter.store(std::move(batch));
 }
 
+void store_step(const TileWalk& walk, const Results& results, const std::vector<Store>& stores, Points points,
+                const Scores& scores, const Expr& step) {
+  Span span;
+  for (size_t k = 0; k < walk.sweep.scores.size(); ++k) {
+    if (!walk.sweep.scores[k].is_lead)
+      span = points.bind_to_store(walk.sweep.scores[k].symbol, scores[k], points.span_of(step));
+  }
+  for (Store result : stores) {
+    result.value = scores.with_units({result.value}).front();
+    results.write(walk.emitter, result, points, span, {});
+  }
+}
+
 }  // namespace tc::schedule::sweeps

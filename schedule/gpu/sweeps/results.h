@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "schedule/gpu/sweeps/points.h"
+#include "schedule/gpu/sweeps/scores.h"
 
 namespace tc::schedule::sweeps {
 
@@ -18,5 +18,9 @@ struct Results {
   void write(Emitter& emitter, const Store& result, const Points& points, const Span& span,
              const std::vector<Tuple>& totals) const;
 };
+
+/// Stores `stores`, which are functions of the `scores` of `step`.
+void store_step(const TileWalk& walk, const Results& results, const std::vector<Store>& stores, Points points,
+                const Scores& scores, const Expr& step);
 
 }  // namespace tc::schedule::sweeps

@@ -1,7 +1,6 @@
 #include "schedule/gpu/sweeps/totals.h"
 
 #include <algorithm>
-#include <functional>
 #include <limits>
 #include <set>
 
@@ -11,6 +10,7 @@
 #include "dsl/algebra/simplify.h"
 #include "kernel/team.h"
 #include "schedule/gpu/sweeps/conditions.h"
+#include "schedule/gpu/sweeps/early_loads.h"
 #include "schedule/gpu/sweeps/staged.h"
 #include "transform/numerics/rare_cases.h"
 
@@ -56,12 +56,6 @@ Expr tally(const std::vector<Expr>& terms, const std::vector<int64_t>& offsets) 
 }
 
 }  // namespace
-
-std::vector<Expr> early_reads(const std::vector<Expr>& roots) {
-  std::vector<Expr> reads = dsl::collect(roots, Kind::read);
-  std::erase_if(reads, std::not_fn(is_early));
-  return reads;
-}
 
 Totals::Totals(const Group& group, const Points& points, const Scores& scores)
     : group_(group),

@@ -6,9 +6,6 @@
 
 namespace tc::schedule::sweeps {
 
-/// The reads under `roots` whose subscripts are known before any product is.
-[[nodiscard]] std::vector<Expr> early_reads(const std::vector<Expr>& roots);
-
 /// The arithmetic between the products of a sweep over the columns: from a step's scores to one thread's
 /// running totals of the members, and to the weights of the mixes.
 class Totals {
