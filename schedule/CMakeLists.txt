@@ -20,6 +20,7 @@ add_library(tc_schedule STATIC
   gpu/readouts/form_readouts.cpp gpu/readouts/map_readout.cpp
   gpu/recurrence/chain.cpp gpu/recurrence/followers.cpp gpu/recurrence/map_recurrence.cpp gpu/recurrence/scan.cpp
   gpu/recurrence/bounded_selection.cpp gpu/recurrence/kept_keys.cpp gpu/recurrence/product_bound.cpp
+  gpu/recurrence/key_forms.cpp gpu/recurrence/marks.cpp
   gpu/recurrence/look_back.cpp gpu/recurrence/selection.cpp gpu/recurrence/separation.cpp gpu/recurrence/tickets.cpp
   gpu/recurrence/staircase.cpp gpu/recurrence/step_algebra.cpp gpu/recurrence/team_scan.cpp
   gpu/recurrence/wavefront.cpp gpu/recurrence/wavefront_layout.cpp

@@ -9,6 +9,7 @@
 #include "kernel/staging.h"
 #include "kernel/team.h"
 #include "plan/cost.h"
+#include "schedule/gpu/recurrence/marks.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 

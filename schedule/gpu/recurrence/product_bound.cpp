@@ -9,6 +9,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
+#include "schedule/gpu/recurrence/marks.h"
 #include "transform/products/product.h"
 
 // The value is `row's terms + column's terms + a . b`. Every rounding on the way to it, or to the test, is a

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "schedule/gpu/recurrence/kept_keys.h"
+#include "schedule/gpu/recurrence/key_forms.h"
 #include "schedule/gpu/recurrence/separation.h"
 #include "schedule/groups/group.h"
 

@@ -15,6 +15,8 @@
 #include "plan/cost.h"
 #include "schedule/gpu/recurrence/bounded_selection.h"
 #include "schedule/gpu/recurrence/kept_keys.h"
+#include "schedule/gpu/recurrence/key_forms.h"
+#include "schedule/gpu/recurrence/marks.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
