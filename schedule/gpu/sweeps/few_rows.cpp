@@ -90,21 +90,17 @@ class RowDoubler {
     });
     if (value == stage.value) return twins_[tensor] = kNoTensor;
     const TensorId twin = add(tensor, "twice", tensor, joined(std::vector{row}, stage.indices), value);
-    find(tensor)->value = read_of(flow_, twin, joined(std::vector{integer(0)}, stage.indices));
+    stage_of(flow_, tensor)->value = read_of(flow_, twin, joined(std::vector{integer(0)}, stage.indices));
     return twins_[tensor] = twin;
   }
 
  private:
-  [[nodiscard]] std::vector<Stage>::iterator find(TensorId tensor) const {
-    return std::ranges::find(flow_.stages, tensor, &Stage::tensor);
-  }
-
   /// Puts a stage with the type of `like` before that of `parent`.
   TensorId add(TensorId parent, const char* role, TensorId like, const Variables& indices,
                const Expr& value) {
     const Stage stage = tabulate(context_, parent, role, indices, value);
     flow_.tensors[stage.tensor].type = flow_.tensors[like].type;
-    flow_.stages.insert(find(parent), stage);
+    flow_.stages.insert(std::ranges::find(flow_.stages, parent, &Stage::tensor), stage);
     return stage.tensor;
   }
 
