@@ -1,6 +1,7 @@
 """Turns a sum that a Python loop has unrolled, such as `sum(x[:, k] * w[k] for k in range(4))`, into a
 reduction. Its gradient is then one statement, and not one for each term."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,15 @@ class Origin(NamedTuple):
 
     call: Call
     operands: Sequence[Value]
+    series: "_Series | None" = None
+    """If it is a sum, unless its terms have turned out to have no general one."""
+
+
+class _Series(NamedTuple):
+    """The first two terms fix the general one, so each later term need only be compared with them."""
+
+    head: tuple[Value, ...]
+    length: int
 
 
 def _settings(origin: Origin) -> list[Any]:
@@ -40,8 +50,8 @@ def _place(origin: Origin) -> tuple[list[Any], Any]:
     return [d % x.rank, step], views.first_position(start, x.shape[d])
 
 
-def _general_term(terms: Sequence[Value], k: Index) -> Value:
-    """The one that gives each of them for its number `k`."""
+def _general_term(terms: Sequence[Value], last: int, k: Index) -> Value:
+    """The one that gives the three `terms` where `k` is 0, 1 and `last`."""
     first = terms[0]
     if all(one is first for one in terms):
         return first
@@ -52,10 +62,11 @@ def _general_term(terms: Sequence[Value], k: Index) -> Value:
     if kinds.count(kinds[0]) < len(terms) or shared.count(shared[0]) < len(terms):
         raise Unsupported("different operators")
     step = starts[1] - starts[0]
-    if any(not isinstance(start, int) or start != starts[0] + n * step for n, start in enumerate(starts)):
+    if not all(isinstance(start, int) for start in starts) or starts[2] != starts[0] + last * step:
         raise Unsupported("uneven steps")
 
-    operands = [_general_term(ones, k) for ones in zip(*(one.origin.operands for one in terms), strict=True)]
+    columns = zip(*(one.origin.operands for one in terms), strict=True)
+    operands = [_general_term(ones, last, k) for ones in columns]
     if step:
         x, d = operands[0], shared[0][0]
         operands = [Value(x.form, lambda indices: x.at(views.replaced(indices, d, indices[d] + k * step)))]
@@ -76,16 +87,21 @@ def _is_sum(x: Value) -> bool:
 
 
 def rolled_up(writer: Writer, x: Value) -> Value:
-    """`x` itself, unless it is such a sum."""
-    terms = [x]
-    while x.dtype.is_floating_point and _is_sum(terms[0]):
-        terms[:1] = terms[0].origin.operands
-    if len(terms) < _LEAST_TERMS:
+    """`x` itself, unless it is such a sum. It must have seen each partial sum before."""
+    if not (x.dtype.is_floating_point and _is_sum(x)):
         return x
-    reduced = [(len(terms),)]
+    before, *added = x.origin.operands
+    series = before.origin.series if _is_sum(before) else _Series((before,), 1)
+    if series is None:
+        return x
+    terms, length = (*series.head, *added), series.length + len(added)
+    origin = x.origin._replace(series=_Series(terms[:2], length))
+    if len(terms) < _LEAST_TERMS:
+        return dataclasses.replace(x, origin=origin)
+    reduced = [(length,)]
     try:
-        term = _general_term(terms, Space("k", reduced).indices[0])
+        term = _general_term(terms, length - 1, Space("k", reduced).indices[0])
     except Unsupported:
         return x
     total = writer.reduce("+", x.form, reduced, lambda outer, _: term.at(outer))
-    return Value(total.form, total.at, total.name, origin=x.origin)
+    return Value(total.form, total.at, total.name, origin=origin)
