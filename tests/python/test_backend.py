@@ -108,6 +108,8 @@ def loops(x: torch.Tensor, y: torch.Tensor) -> Any:
         x[0].sin() + x[1].sin() + x[2].cos(),
         x[0] + x[1] + y[2],
         x + x + x,
+        sum(x[:, d] for d in (0, 1, 2, 2, 3)),
+        x[0] + x[1] + x[2] + 0 + x[0],
     )
 
 
@@ -144,6 +146,15 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
         lambda x, y: (x @ y, y @ y[0], F.linear(y, y, y[0]), torch.einsum("ij,...jk->k...i", x, y[None])),
         X,
         real(4, 4),
+    ),
+    "cells": (
+        lambda x, w, u: (
+            torch.gru_cell(x, x[:, :2], w[:6], u[:6], w[:6, 0], u[:6, 1]),
+            *torch.lstm_cell(x, (x[:, :2], x[:, 2:]), w, u),
+        ),
+        X,
+        real(8, 4),
+        real(8, 2),
     ),
     "attention": (
         attend,
@@ -203,6 +214,7 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
         X,
         IDS,
     ),
+    "robust_losses": (lambda x: (F.huber_loss(x, x.cos(), "sum", 0.5), F.smooth_l1_loss(x, -x, beta=2.0)), X),
     "promotion": (
         lambda n, x: (
             n + 0.5,
@@ -232,7 +244,10 @@ def test_values_gradients_and_strides_are_pytorchs(name: str) -> None:
 
 
 def test_a_sum_that_python_has_unrolled_is_one_reduction() -> None:
-    (source,) = check(lambda x: sum((x[:, d, None] - x[:, 3 - d]).cos() for d in range(4)), X).sources
+    def model(x: torch.Tensor) -> Any:
+        return sum((x[:, d, None] - x[:, 3 - d]).abs().clamp(0.1, 2).cos() for d in range(4))
+
+    (source,) = check(model, X).sources
     assert source.count("cos(") == 1
 
 
@@ -275,6 +290,72 @@ def test_nan_and_infinity_go_where_pytorch_sends_them() -> None:
     x = torch.tensor([[1, NAN, 2], [-INF, -INF, -INF], [INF, 0, -INF], [NAN, NAN, -INF]])
     actual = torch.compile(spread, backend=tc.Backend(device="reference"))(x)
     torch.testing.assert_close(actual, spread(x), equal_nan=True)
+
+
+EDGES = torch.tensor([NAN, INF, -INF, 0, 1, -2, 0.5, 200])
+PAIRS = torch.cartesian_prod(EDGES, EDGES).unbind(1)
+FINITE_PAIRS = torch.cartesian_prod(EDGES[3:], EDGES[3:]).unbind(1)
+ROWS = torch.tensor([[200, 2, INF], [INF, INF, -INF], [-INF] * 3, [-INF, 1, 2], [1, NAN, INF], [0, 0, 0]])
+AT_THE_EDGES: dict[str, tuple[Any, ...]] = {
+    "elements": (
+        [
+            torch.abs,
+            torch.logit,
+            torch.special.entr,
+            F.logsigmoid,
+            F.hardsigmoid,
+            lambda x: x.logit(0.5),
+            lambda x: x.clamp(0, 1),
+            lambda x: x.clamp(max=1),
+            lambda x: x**-2,
+            lambda x: (x * 1e-20).clamp(max=0.5).sinc() + x.sinc(),
+        ],
+        EDGES,
+    ),
+    "pairs": (
+        [
+            torch.maximum,
+            torch.minimum,
+            torch.fmax,
+            torch.fmin,
+            torch.clamp_max,
+            torch.special.xlog1py,
+            lambda x, y: torch.xlogy(x, y + 0.25),
+            lambda x, y: x.detach() // y.detach(),
+            lambda x, y: F.huber_loss(x, y, "none"),
+            lambda x, y: F.smooth_l1_loss(x, y, reduction="none", beta=0.5),
+        ],
+        *PAIRS,
+    ),
+    "finite_pairs": (
+        [torch.atan2, lambda x, y: x.clamp(y, 2 - y), F.binary_cross_entropy_with_logits],
+        *FINITE_PAIRS,
+    ),
+    "rows": (
+        [
+            lambda x: x.logsumexp(1),
+            lambda x: x.softmax(1),
+            lambda x: x.log_softmax(1),
+            lambda x: x.norm(1, 1),
+            lambda x: x.norm(2, 1),
+            lambda x: x.norm(3, 1),
+            lambda x: F.layer_norm(x, [3]),
+            lambda x: F.cross_entropy(x, torch.ones(6, dtype=torch.long), reduction="none"),
+        ],
+        ROWS,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AT_THE_EDGES)
+def test_gradients_at_zeros_ties_infinities_and_nan_are_pytorchs(name: str) -> None:
+    """Each function has operands of its own, so that no NaN hides another's gradient."""
+    functions, *operands = AT_THE_EDGES[name]
+
+    def model(*copies: torch.Tensor) -> Any:
+        return [one(*copies[n * len(operands) : (n + 1) * len(operands)]) for n, one in enumerate(functions)]
+
+    assert check(model, *operands * len(functions)).fallbacks == []
 
 
 def test_dropout_follows_the_seed_and_keeps_its_mask_for_the_gradient() -> None:
@@ -418,7 +499,8 @@ def test_autocast_and_functions_work_inside_a_model() -> None:
     def model(x: torch.Tensor) -> Any:
         with torch.autocast("cpu", torch.bfloat16):
             y = x @ x.T
-        return y, square(x.sin()) @ x.T
+            sums = torch.einsum("ij,jk", y, x), torch.einsum("ij,ij->ij", x, x)
+        return y, *sums, square(x.sin()) @ x.T
 
     assert check(model, X.float(), rtol=0.02, atol=0.02).fallbacks == []
 

@@ -106,6 +106,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.written: list[torch.Tensor] = []
         self.lacks: str | None = None
         """The first operator for which there is no rule."""
+        self._casts_on_host = torch.is_autocast_enabled("cpu")  # While a mode runs, autocast is off.
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), settings: Any = None) -> Any:
         settings = settings or {}
@@ -124,6 +125,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             filled = [piece for piece in arguments[0] if piece.numel() > 0]
             if {piece.dtype for piece in filled} == {piece.dtype for piece in arguments[0]}:
                 arguments = (filled, *arguments[1:])
+        if operator is torch.ops.aten.einsum.default and self._casts_on_host and arguments[1][0].is_cpu:
+            # There, autocast leaves `einsum` alone, but casts for the products inside it.
+            with self, torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutocastCPU, False):
+                return operator._op_dk(_COMPOSITE, *arguments, **settings)
         if torch.Tag.inplace_view in operator.tags:
             raise Reshaped(arguments[0])
         try:

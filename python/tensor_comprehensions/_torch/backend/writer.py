@@ -18,6 +18,8 @@ from .values import Element, Factors, Form, Unsupported, Value, name_of
 _MOST_AXES = 16
 _LONGEST_ELEMENT = 400
 """Characters, beyond which a map is never written out."""
+_LONGEST_TERM = 4000
+"""The same where there can be no statement. A gradient of an operator's own repeats its operands."""
 _TENSOR = re.compile(r"\b[XT]\d+\b")
 
 Term = Callable[[Indices, Indices], str]
@@ -66,8 +68,8 @@ def _stored(name: str, form: Form, has_axis: bool = False) -> Value:
     return Value(form, at, name)
 
 
-def _is_short(form: Form, element: Element) -> bool:
-    return len(element(Space("i", form.factors).indices)) <= _LONGEST_ELEMENT
+def _length(form: Form, element: Element) -> int:
+    return len(element(Space("i", form.factors).indices))
 
 
 def _expression(form: Form, element: Element) -> Value:
@@ -156,7 +158,7 @@ class Writer:
         """As `define`, but other maps get its expression, so that a formula becomes one statement, as a
         person would write it. What depends on indices alone gets none, since a mask must be an expression."""
         with self._writing_out(True):
-            is_short = _is_short(form, element)
+            is_short = _length(form, element) <= _LONGEST_ELEMENT
             if is_short and all(one.known for one in operands if isinstance(one, Value)):
                 return _expression(form, element)
             stored = self.define(form, element)
@@ -278,6 +280,6 @@ class Expressions(Writer):
         raise Unsupported("a statement")
 
     def map(self, form: Form, element: Element, operands: Sequence[object]) -> Value:
-        if not _is_short(form, element):
+        if _length(form, element) > _LONGEST_TERM:
             raise Unsupported("a long expression")
         return _expression(form, element)

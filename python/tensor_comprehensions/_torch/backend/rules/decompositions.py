@@ -43,6 +43,25 @@ def add_product(addend: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alph
     return product if beta == 0 else torch.add(product, addend, alpha=beta)
 
 
+@decomposition("gru_cell")
+def gru_cell(
+    x: Tensor, state: Tensor, x_weight: Tensor, own_weight: Tensor, x_bias: Any = None, own_bias: Any = None
+) -> Tensor:
+    given, own = linear(x, x_weight, x_bias).chunk(3, 1), linear(state, own_weight, own_bias).chunk(3, 1)
+    new = (given[2] + own[2] * (given[0] + own[0]).sigmoid()).tanh()
+    return (state - new) * (given[1] + own[1]).sigmoid() + new
+
+
+@decomposition("lstm_cell")
+def lstm_cell(
+    x: Tensor, states: Any, x_weight: Tensor, own_weight: Tensor, x_bias: Any = None, own_bias: Any = None
+) -> tuple[Tensor, Tensor]:
+    gates = linear(x, x_weight, x_bias) + linear(states[0], own_weight, own_bias)
+    taken, kept, new, shown = gates.chunk(4, 1)
+    cell = kept.sigmoid() * states[1] + taken.sigmoid() * new.tanh()
+    return shown.sigmoid() * cell.tanh(), cell
+
+
 @decomposition("layer_norm")
 def layer_norm(
     x: Tensor, shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
@@ -120,6 +139,20 @@ def batch_norm(
 @decomposition("adaptive_avg_pool2d", "adaptive_avg_pool3d")
 def global_pool(x: Tensor, sizes: Sequence[int]) -> Any:
     return x.mean(list(range(-len(sizes), 0)), keepdim=True) if set(sizes) == {1} else NotImplemented
+
+
+@decomposition("huber_loss")
+def huber_loss(x: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
+    """A NaN takes the square, whose gradient keeps it."""
+    distance = x - target
+    size = distance.abs()
+    losses = torch.where(size >= delta, delta * (size - 0.5 * delta), 0.5 * distance.square())
+    return losses if reduction == 0 else losses.sum() if reduction == 2 else losses.mean()
+
+
+@decomposition("smooth_l1_loss")
+def smooth_l1_loss(x: Tensor, target: Tensor, reduction: int = 1, beta: float = 1.0) -> Any:
+    return huber_loss(x, target, reduction, beta) / beta if beta else NotImplemented
 
 
 @decomposition("cross_entropy_loss")

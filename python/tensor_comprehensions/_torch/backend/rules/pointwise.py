@@ -25,6 +25,7 @@ _ON_BOOL = {
     "bitwise_not": "!{0}",
 }
 _ON_FLOATS = {"ceil": "ceil({0})", "floor": "floor({0})", "trunc": "trunc({0})", "round.default": "rint({0})"}
+_TURN = f"{math.pi} * {{0}}"
 _TEMPLATES = {
     **{name: f"{name}({{0}})" for name in _SAME_NAMES},
     **{name: f"{name}({{0}}, {{1}})" for name in ("atan2", "copysign", "hypot", "maximum", "minimum")},
@@ -38,6 +39,7 @@ _TEMPLATES = {
     "__rshift__": "{0} >> {1}",
     "fmax": "isnan({1}) || {0} >= {1} ? {0} : {1}",
     "fmin": "isnan({1}) || {0} <= {1} ? {0} : {1}",
+    "log_sigmoid": "-softplus(-{0})",
     "logical_and": "{0} && {1}",
     "logical_not": "!{0}",
     "logical_or": "{0} || {1}",
@@ -48,17 +50,73 @@ _TEMPLATES = {
     "remainder": "{0} % {1}",
     "sign": "{0} > 0 ? {type}(1) : {0} < 0 ? {type}(-1) : {type}(0)",
     "silu": "{0} * sigmoid({0})",
+    # Near 0, the two parts of the quotient's gradient would cancel.
+    "sinc": f"abs({{0}}) < 0.001 ? 1 - square({_TURN}) / 6 * (1 - square({_TURN}) / 20)"
+    f" : sin({_TURN}) / ({_TURN})",
+    "special_entr": "{0} < 0 ? -INFINITY : {0} == 0 ? 0 : -{0} * log({0})",
     "special_erfcx": "erfcx({0})",
     "special_ndtri": "normcdfinv({0})",
+    "special_xlog1py": "{0} == 0 && !isnan({1}) ? 0 : {0} * log1p({1})",
+    "xlogy": "{0} == 0 && !isnan({1}) ? 0 : {0} * log({1})",
 }
+
+
+def _slopes_at_a_tie() -> dict[str, float]:
+    """Of the first operand. They differ between versions of PyTorch."""
+    x = torch.zeros(1, requires_grad=True, device="cpu")
+    results = {"number": x.clamp(min=0), "tensor": x.clamp(min=x.detach()), "fmax": x.fmax(x.detach())}
+    return {name: torch.autograd.grad(result, x)[0].item() for name, result in results.items()}
+
+
+with ThreadPoolExecutor() as _pool:  # A new thread is free of the importer's modes, and of its checkpoint.
+    _SLOPES_AT_A_TIE = _pool.submit(_slopes_at_a_tie).result()
+
+
+def _at_a_tie(case: str, other: str = "{1}") -> str:
+    """The start of a choice, whose first arm divides the gradient as PyTorch does."""
+    share = _SLOPES_AT_A_TIE[case]
+    return f"{{0}} == {other} ? {share} * {{0}} + {1 - share} * {other} : "
+
+
+def _unless_beaten(sign: str, share: float = 0.5, other: str = "{1}") -> str:
+    """Each operand gets the gradient unless `sign` puts the other first, so beside a NaN both get it."""
+    return " + ".join(
+        f"with_slope(0.0, {own}, {rival} {sign} {own} ? 0 : {{0}} == {other} ? {part} : 1)"
+        for own, rival, part in (("{0}", other, share), (other, "{0}", 1 - share))
+    )
+
+
+_GRADIENTS_OF = {
+    "abs": "{0} > 0 ? {0} : {0} < 0 ? -{0} : 0",
+    "atan2": "{0} == 0 && {1} == 0 ? 0 : atan2({0}, {1})",
+    **{name: _at_a_tie("fmax") + _TEMPLATES[name] for name in ("fmax", "fmin")},
+    "maximum": _unless_beaten(">"),
+    "minimum": _unless_beaten("<"),
+    "special_entr": "with_slope({0}, {0}, -1 - log({0}))",
+    "special_xlog1py": "{0} == 0 && {1} <= -1 ? 0 : {0} * log1p({1})",
+    "xlogy": "{0} == 0 && {1} <= 0 ? 0 : {0} * log({1})",
+}
+"""Expressions that have PyTorch's gradient, where the template's own differs at 0, at a tie or at NaN."""
 _IN_RANGE = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_right_shift", "__rshift__"}
 """Their results never need to wrap."""
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
-def apply(writer: Writer, result: Result, template: str, *operands: Any, dtype: Any = None) -> Value:
-    """`template` has a `{}` for each operand, which is converted to `dtype` or else to the result's type."""
+def _with_gradient_of(other: str, template: str) -> str:
+    return f"with_slope({template}, {other}, 1)"
+
+
+ABS = _with_gradient_of(_GRADIENTS_OF["abs"], _TEMPLATES["abs"])
+
+
+def apply(
+    writer: Writer, result: Result, template: str, *operands: Any, dtype: Any = None, like: str | None = None
+) -> Value:
+    """`template` has a `{}` for each operand, which is converted to `dtype` or else to the result's type.
+    The gradient is that of the template `like`, if there is one."""
     own = dtype or result.dtype
+    if like and own.is_floating_point and any(isinstance(one, Value) and not one.known for one in operands):
+        template = _with_gradient_of(like, template)
 
     def text(indices: Indices) -> str:
         value = template.format(*(element(operand, own, indices) for operand in operands), type=name_of(own))
@@ -74,9 +132,8 @@ def _by_template(name: str, writer: Writer, result: Result, *operands: Any) -> V
         return apply(writer, result, _ON_BOOL[name], *operands, dtype=torch.bool)
     if name in _ON_FLOATS:
         return apply(writer, result, _ON_FLOATS[name] if result.is_floating_point() else "{0}", *operands)
-    return apply(
-        writer, result, _TEMPLATES[name], *operands, dtype=result.dtype if name in _IN_RANGE else None
-    )
+    dtype = result.dtype if name in _IN_RANGE else None
+    return apply(writer, result, _TEMPLATES[name], *operands, dtype=dtype, like=_GRADIENTS_OF.get(name))
 
 
 def _compare(sign: str, writer: Writer, result: Result, left: Any, right: Any) -> Value:
@@ -141,9 +198,8 @@ def divide(writer: Writer, result: Result, left: Any, right: Any, rounding_mode:
     if rounding_mode == "trunc":
         return _arithmetic(writer, result, "trunc({0} / {1})", left, right)
     # As in Python, a quotient that rounds up to a whole number does not count as that number.
-    return _arithmetic(
-        writer, result, "{1} == 0 ? floor({0} / {1}) : rint(({0} - {0} % {1}) / {1})", left, right
-    )
+    usual = "{0} % {1} == {1} ? -1 : rint(({0} - {0} % {1}) / {1})"
+    return _arithmetic(writer, result, f"{{1}} == 0 ? floor({{0}} / {{1}}) : {usual}", left, right)
 
 
 RULES["floor_divide"] = functools.partial(divide, rounding_mode="floor")
@@ -160,7 +216,8 @@ def power(writer: Writer, result: Result, base: Any, exponent: Any) -> Value:
     shorter = {1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}"}
     if result.is_floating_point():
         shorter |= {2: "square({0})"}
-        shorter |= {0.5: "sqrt({0})", -0.5: "rsqrt({0})", -1: "1 / {0}", -2: "1 / ({0} * {0})"}  # type: ignore[dict-item]
+        shorter |= {0.5: "sqrt({0})", -0.5: "rsqrt({0})", -1: "1 / {0}"}  # type: ignore[dict-item]
+        shorter |= {-2: "with_slope(1 / square({0}), square(1 / {0}), 1)"}  # Keeps NaN from 0 and infinity.
     if not isinstance(exponent, Value) and exponent in shorter:
         return apply(writer, result, shorter[exponent], base)
     if not result.is_floating_point():
@@ -176,26 +233,30 @@ def gelu(writer: Writer, result: Result, x: Value, approximate: str = "none") ->
     return apply(writer, result, by_tanh if approximate == "tanh" else "gelu({0})", x)
 
 
-def _slopes_at_a_bound() -> list[float]:
-    """Of `clamp` to a number and to a tensor. They differ between versions of PyTorch."""
-    x = torch.zeros(1, requires_grad=True, device="cpu")
-    return [torch.autograd.grad(x.clamp(min=bound), x)[0].item() for bound in (0, x.detach())]
-
-
-with ThreadPoolExecutor() as _pool:  # A new thread is free of the importer's modes, and of its checkpoint.
-    _SLOPES_AT_A_BOUND = _pool.submit(_slopes_at_a_bound).result()
+@rule("logit")
+def logit(writer: Writer, result: Result, x: Value, eps: float | None = None) -> Value:
+    low, beyond = (0.0, "NAN") if eps is None or eps < 0 else (eps, "0")
+    inner = "{0}" if beyond == "NAN" else "({0} < {1} ? {1} : {0} > {2} ? {2} : {0})"
+    slope = f"{{0}} >= {{1}} && {{0}} <= {{2}} ? 1 / ({{0}} * (1 - {{0}})) : {beyond}"
+    return apply(writer, result, f"with_slope(log({inner} / (1 - {inner})), {{0}}, {slope})", x, low, 1 - low)
 
 
 @rule("clamp", "clamp_min")
 def clamp(writer: Writer, result: Result, x: Value, low: Any = None, high: Any = None) -> Value:
-    for bound, sign, extreme in ((low, "<", "maximum"), (high, ">", "minimum")):
-        if bound is None:
-            continue
-        slope = _SLOPES_AT_A_BOUND[isinstance(bound, Value)]
-        may_be_nan = result.is_floating_point() and (isinstance(bound, Value) or math.isnan(hint_of(bound)))
-        choice = f"{{0}} {sign}{'=' * (slope == 0)} {{1}}{' || isnan({1})' * may_be_nan} ? {{1}} : {{0}}"
-        x = apply(writer, result, choice if slope in (0, 1) else f"{extreme}({{0}}, {{1}})", x, bound)
-    return x
+    sides = [("{1}", ">", "maximum")] * (low is not None) + [("{2}", "<", "minimum")] * (high is not None)
+    bounds = [0 if bound is None else bound for bound in (low, high)]
+    value = chosen = "{0}"
+    for bound, sign, extreme in sides:
+        value = f"{extreme}({value}, {bound})"
+        chosen = f"{bound} {sign} {{0}} ? {bound} : {_at_a_tie('tensor', bound)}{chosen}"
+    if not any(isinstance(bound, Value) for bound in bounds):
+        closed = "=" * (_SLOPES_AT_A_TIE["number"] == 1)
+        chosen = " && ".join(f"{{0}} {sign}{closed} {bound}" for bound, sign, _ in sides) + " ? {0} : 0"
+    elif len(sides) == 2:
+        chosen = f"{{1}} > {{2}} ? {{2}} : {{0}} == {{1}} && {{0}} == {{2}} ? {{0}} : {chosen}"
+    else:
+        chosen = _unless_beaten(sign, _SLOPES_AT_A_TIE["tensor"], bound)
+    return apply(writer, result, value, x, *bounds, like=chosen)
 
 
 @rule("clamp_max")

@@ -10,6 +10,7 @@ import torch
 from ..indices import Indices, joined
 from ..values import Factors, Form, Result, Value, literal, name_of, whole
 from ..writer import Term, Writer
+from .pointwise import ABS
 from .table import RULES, rule
 from .views import replaced, reshape
 
@@ -145,8 +146,13 @@ def _variance(
     return rows.finish(results[0], template, spread), rows.finish(results[1], "{0}", average)
 
 
-_ROOT = "{0} == 0 ? 0 : sqrt({0})"
-"""As in PyTorch, a length of 0 has the gradient 0."""
+def _root(template: str) -> str:
+    """As in PyTorch, a length of 0 has the gradient 0. A choice would also clear the NaN of an infinite
+    length's gradient."""
+    return f"with_slope({template}, {template.format('({0} + ({0} == 0))')}, {{0}} != 0)"
+
+
+_ROOT = _root("sqrt({0})")
 RULES.update(
     dict.fromkeys(["std.correction", "std_mean.correction"], functools.partial(_variance, template=_ROOT))
 )
@@ -165,14 +171,14 @@ def norm(
     rows = Rows(writer, x.to(result.dtype), dimensions)
     operator, term, finish = {
         0: ("+", f"{name_of(result.dtype)}({{0}} != 0)", "{0}"),
-        1: ("+", "abs({0})", "{0}"),
+        1: ("+", ABS, "{0}"),
         2: ("+", "square({0})", _ROOT),
         math.inf: ("maximum", "abs({0})", "{0}"),
         -math.inf: ("minimum", "abs({0})", "{0}"),
     }.get(order) or (
         "+",
         f"pow(abs({{0}}), {literal(order)})",
-        f"{{0}} == 0 && {literal(order)} > 0 ? 0 : pow({{0}}, {literal(1 / order)})",
+        (_root if order > 0 else str)(f"pow({{0}}, {literal(1 / order)})"),
     )
     return rows.finish(result, finish, rows.reduce(operator, term))
 
@@ -261,7 +267,11 @@ def _log_softmax(writer: Writer, result: Result, x: Value, dimension: int, _wide
 def log_sum_exp(writer: Writer, result: Result, x: Value, dimensions: Any, _keeps: bool = False) -> Value:
     rows = Rows(writer, x.to(result.dtype), dimensions)
     top = rows.reduce("max", "detach({0})")  # A NaN spreads through the sum.
-    shift = writer.define(rows.form, lambda indices: f"isinf({top.at(indices)}) ? 0 : {top.at(indices)}")
+    # Beside an infinite term no other may overflow, or its share of the gradient would be NaN instead of 0.
+    largest = literal(torch.finfo(result.dtype).max)
+    shift = writer.define(
+        rows.form, lambda indices: f"isinf({top.at(indices)}) ? {largest} : {top.at(indices)}"
+    )
     return rows.finish(result, "{0} + log({1})", shift, rows.reduce("+", "exp({0} - {1})", shift))
 
 
