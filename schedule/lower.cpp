@@ -157,7 +157,10 @@ constexpr auto kFinalPasses = std::to_array<Pass<Section>>({
      [](Section& section) { change_all(section.flow, [](const Expr& expr) { return shorten_math(expr); }); },
      Mode::not_strict},
     {{"fused-products", "marks the products that fusion has made shared"},
-     [](Section& section) { round_shared_products(section.flow); }},
+     [](Section& section) {
+       round_shared_products(section.flow);
+       round_shifted_exponents(section.flow);
+     }},
     {{"map", "writes the kernels, which may add fallbacks to the flow"},
      [](Section& section) {
        section.parts = section.is_for_cpu()

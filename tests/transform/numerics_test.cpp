@@ -58,6 +58,13 @@ TEST_P(OneValue, TheLargestScaledValueIsItsOwnMaximum) {
   }
 }
 
+TEST_P(OneValue, AScaledValueCancelsAMaximumThatAnEarlierPassSaved) {
+  const Example example{
+      "def f(float(N) X, float(1) Top, float a) -> (O) { S(i) = X(i) * a  O(i) = exp(S(i) - Top(0)) }",
+      {full({5}, 1e30), full({1}, 1e30F * 0.1F), 0.1}};
+  EXPECT_THAT(result(GetParam(), example), Each(1));
+}
+
 TEST_P(OneValue, AFunctionOfIndicesIsTheSameAtAConstantSubscript) {
   const Example example{R"(def f(float(N) X) -> (O) {
     T(i) = exp(float(i) * 0.37) + X(i) / float(i + 1)

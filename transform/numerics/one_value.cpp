@@ -88,6 +88,18 @@ Expr with_fixed_rounding(const Expr& node) {
                        : with_opaque_operands(node);
 }
 
+Expr with_unfused_exponent(const Expr& node) {
+  if (!is_apply(node, Op::exp) && !is_apply(node, Op::exp2)) return nullptr;
+  const Expr difference = without_scale(node->operands[0]).rest;
+  if (!is_apply(difference, Op::subtract)) return nullptr;
+  const Expr value = unfused(difference->operands[0]);
+  const Expr& origin = difference->operands[1];
+  if (value == difference->operands[0] || origin->variables.size() >= value->variables.size() ||
+      dsl::collect({origin}, Kind::read).empty())
+    return nullptr;
+  return replace({node}, {difference}, {rebuild(difference, {value, origin})}).front();
+}
+
 }  // namespace
 
 Expr unfused(const Expr& value) {
@@ -104,6 +116,11 @@ void round_shared_products(Flow& flow) {
   for (const Stage& stage : flow.stages) uses.add(stage);
   for (Stage& stage : flow.stages)
     change_expressions(stage, [&](const Expr& expr) { return with_shared_products_rounded(expr, uses); });
+}
+
+void round_shifted_exponents(Flow& flow) {
+  for (Stage& stage : flow.stages)
+    change_expressions(stage, [](const Expr& expr) { return rewrite(expr, with_unfused_exponent); });
 }
 
 Expr settled(const Expr& value, int64_t most_terms, bool is_strict) {

@@ -10,6 +10,10 @@ namespace tc::transform {
 /// any subscripts. Sums over a product still fuse it.
 void round_shared_products(Flow& flow);
 
+/// Keeps a product from fusing in `exp(product - Top(i))`. A backward pass has no other use of the product,
+/// but must get the bits of which the forward pass took the maximum.
+void round_shifted_exponents(Flow& flow);
+
 /// `value` with all its rounding decided, for a stage that is about to be copied into several places.
 /// Sums of more than `most_terms` terms stay as they are: the caller must see to it that they are shared.
 [[nodiscard]] Expr settled(const Expr& value, int64_t most_terms, bool is_strict);
