@@ -119,6 +119,19 @@ TEST_P(OnePass, IsAsAccurateAsTwo) {
   }
 }
 
+TEST_P(OnePass, ALogSumExpKeepsAnInfinity) {
+  const Tensor x = rows_of({[](int c) { return c == 200 ? HUGE_VAL : c; }, [](int) { return -HUGE_VAL; },
+                            [](int c) { return c == 9     ? HUGE_VAL
+                                               : c == 200 ? NAN
+                                                          : 1; }},
+                           256);
+  const Example example{over_rows("Top(r) max=! X(r,c)  Shift(r) = isinf(Top(r)) ? 0 : Top(r)  "
+                                  "S(r) +=! exp(X(r,c) - Shift(r))  O(r) = Shift(r) + log(S(r))"),
+                        {x}};
+  EXPECT_THAT(values_of(run(GetParam(), with("one_pass", example)).front()),
+              testing::ElementsAre(HUGE_VAL, -HUGE_VAL, testing::IsNan()));
+}
+
 TEST_P(OnePass, KeepsZerosInfinitiesAndNaNs) {
   constexpr double kLowest = std::numeric_limits<float>::lowest();
   for (const int length : {256, 65'536}) {

@@ -40,8 +40,9 @@ Expr unscaled(const Expr& expr) {
 
 class Matcher {
  public:
-  Matcher(const Expr& reduction, bool may_round_early)
+  Matcher(const Expr& reduction, bool may_round_early, bool keeps_infinity)
       : may_round_early_(may_round_early),
+        keeps_infinity_(keeps_infinity),
         type_(reduction->type),
         variables_(bound_variables(reduction)),
         term_(Padded(reduction->operands.back()).value),
@@ -141,8 +142,12 @@ class Matcher {
   /// far as it is finite. Under a mask the first is infinitely far out only for the empty set.
   [[nodiscard]] Expr exponentials(const Expr& power) const {
     const Op op = is_reversed_ ? Op::min : Op::max;
+    const Expr highest = compute(Op::negate, {lowest()});
     const auto finite = [&](const Expr& value) {
-      return compute(op, {value, is_reversed_ ? compute(Op::negate, {lowest()}) : lowest()});
+      const Expr inside = compute(op, {value, is_reversed_ ? highest : lowest()});
+      return keeps_infinity_
+                 ? compute(is_reversed_ ? Op::max : Op::min, {inside, is_reversed_ ? lowest() : highest})
+                 : inside;
     };
     const auto power_of = [&](const Expr& value, const Expr& origin) {
       return with(power, difference_, is_reversed_ ? subtract(origin, value) : subtract(value, origin));
@@ -159,6 +164,7 @@ class Matcher {
   }
 
   bool may_round_early_;
+  bool keeps_infinity_;
   Type type_;
   std::vector<Expr> variables_;
   Expr term_;
@@ -171,11 +177,11 @@ class Matcher {
 
 }  // namespace
 
-std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early) {
+std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early, bool keeps_infinity) {
   if (reduction->op != Op::add || !dsl::is_floating(reduction->type) ||
       reduction->operands.back()->kind == Kind::tuple)
     return std::nullopt;
-  return Matcher(reduction, may_round_early).match();
+  return Matcher(reduction, may_round_early, keeps_infinity).match();
 }
 
 Expr as_sum_over_winners(const Expr& reduction) {

@@ -17,7 +17,9 @@ struct ShiftedSum {
 /// difference, and anything times the exponential of a scale times the difference. A scale is positive, and
 /// made of constants and sizes.
 /// With `may_round_early`, the exponential may be cast to 16 bits, which then happens before its repair.
-[[nodiscard]] std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early = false);
+/// An infinite value gives NaN, as it does beside an infinite origin, unless the sum `keeps_infinity`.
+[[nodiscard]] std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early = false,
+                                                       bool keeps_infinity = false);
 
 /// A sum over the points where a value equals its own minimum or maximum, such as a count of ties, as a
 /// reduction over tuples that finds that extreme as it goes. Null for any other reduction.
