@@ -163,6 +163,18 @@ TEST_P(Sweeps, KeepSubnormalPowersThatAreAllOfTheirSum) {
   }
 }
 
+/// Only the emulator's quick power is correctly rounded, so only there does a second rounding show.
+TEST(EmulatedSweeps, KeepTheLastDigitOfAPowerThatAConstantCancels) {
+  const Example example = swept({R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (float O) {
+      S(i,j) +=! Q(i,d) * K(j,d)
+      O(i,e) +=! T(exp(S(i,j) / 4e6) - 1) * V(j,e) })",
+                                 inputs_of({{20, 16}, {150, 16}, {150, 8}})});
+  const std::vector<double> expected =
+      values_of(run(Device::reference(), {example.source, example.inputs}).front());
+  EXPECT_THAT(values_of(run(Device::emulator(), example).front()),
+              testing::Pointwise(testing::DoubleNear(5e-7), expected));
+}
+
 TEST_P(Sweeps, AddVeryManyColumnsInTwoLevels) {
   constexpr int64_t kColumns = 1 << 16;
   constexpr double kHuge = 1 << 30;

@@ -144,32 +144,43 @@ bool is_relative(const Sweep& sweep, const Expr& power) {
   return is_apply(exponent->operands[1], Op::log) || !is_shifted(sweep, exponent->operands[0]);
 }
 
-/// The quick exponential has no subnormal results. A power that is not relative may be all that its sum has,
-/// so it is the square of a root, which has them.
-Expr with_subnormals(const Sweep& sweep, const Expr& node, const Expr& quick) {
-  if (!is_apply(quick, Op::approximate_exp2) || is_relative(sweep, node)) return quick;
-  const Expr root = quick_power(quick->operands[0], 0.5);
-  return rounded(compute(Op::multiply, {root, root}));
+/// Whether `term` adds `power` to a constant beside which no subnormal counts, as in `1 + exp(x)`.
+bool is_beside_constant(const Expr& term, const Expr& power) {
+  return std::ranges::any_of(dsl::collect({term}, Kind::apply), [&](const Expr& sum) {
+    if (sum->op != Op::add && sum->op != Op::subtract) return false;
+    const size_t side = as_real(sum->operands[0]) ? 0 : 1;
+    return std::abs(as_real(sum->operands[side]).value_or(0)) >= 0x1p-60 &&
+           without_scale(sum->operands[1 - side]).rest == power;
+  });
 }
 
-/// Changes the factors of `term` for which `may_change` holds. The quick exponential is about as accurate as
-/// the usual one, so it also serves in the terms of sums, which may cancel.
-Expr with_quick_factors(const Sweep& sweep, const Expr& term,
-                        const std::function<bool(const Expr&)>& may_change) {
+using Filter = std::function<bool(const Expr&)>;
+
+/// Gives the form `form_of` to the factors of `term` that have a quick one, if `may_change` holds. The quick
+/// exponential is about as accurate as the usual one, so it also serves in the terms of sums, which may
+/// cancel.
+Expr with_forms(const Expr& term, const Filter& may_change, const Rule& form_of) {
   return with_factors(term, [&](const Expr& node) -> Expr {
-    if (const Expr quick = quick_form(node))
-      return may_change(node) ? with_subnormals(sweep, node, quick) : node;
+    if (quick_form(node)) return may_change(node) ? form_of(node) : node;
     const auto is_power = [&](const Expr& factor) { return is_apply(factor, Op::exp) && may_change(factor); };
-    if (is_quotient(node) && is_above_one(node->operands[1])) {
-      const Expr divisor = replace(node->operands[1], [&](const Expr& part) -> Expr {
-        if (is_apply(part, Op::add) || is_apply(part, Op::rounded)) return nullptr;
-        return is_power(part) && part->type == Type::float32 ? quick_form(part) : part;
-      });
-      return rebuild(node, {with_quick_factors(sweep, node->operands[0], may_change), divisor});
-    }
+    if (is_quotient(node) && is_above_one(node->operands[1]))
+      return rebuild(node, {with_forms(node->operands[0], may_change, form_of),
+                            with_forms(node->operands[1], is_power, form_of)});
     if (!is_apply(node, Op::add) && !is_apply(node, Op::subtract)) return nullptr;
-    return rebuild(node, {with_quick_factors(sweep, node->operands[0], is_power),
-                          with_quick_factors(sweep, node->operands[1], is_power)});
+    return rebuild(node, {with_forms(node->operands[0], is_power, form_of),
+                          with_forms(node->operands[1], is_power, form_of)});
+  });
+}
+
+/// The quick exponential has no subnormal results. A power that may be all that its sum has is therefore the
+/// square of a root.
+Expr with_quick_factors(const Sweep& sweep, const Expr& term, const Filter& may_change) {
+  return with_forms(term, may_change, [&](const Expr& node) {
+    Expr quick = quick_form(node);
+    if (!is_apply(quick, Op::approximate_exp2) || is_relative(sweep, node) || is_beside_constant(term, node))
+      return quick;
+    const Expr root = quick_power(quick->operands[0], 0.5);
+    return rounded(compute(Op::multiply, {root, root}));
   });
 }
 
