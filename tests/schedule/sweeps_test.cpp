@@ -163,6 +163,37 @@ TEST_P(Sweeps, KeepSubnormalPowersThatAreAllOfTheirSum) {
   }
 }
 
+TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
+  constexpr int64_t kColumns = 700;
+  const Tensor bias = random_between(-2, 2, Type::float32, {5, kColumns});
+  const auto row = [&](int64_t number) { return static_cast<float*>(bias.data()) + number * kColumns; };
+  row(0)[3] = row(1)[300] = row(1)[690] = row(2)[9] = INFINITY;
+  row(1)[301] = -INFINITY;
+  row(2)[400] = NAN;
+  std::fill_n(row(3), kColumns, -INFINITY);
+  for (const std::string score :
+       {"S(i,j) + Bias(i,j)", "j < 695 - i ? (S(i,j) + Bias(i,j)) / 4 : -INFINITY"}) {
+    std::vector<Input> inputs = inputs_of({{5, 16}, {kColumns, 16}});
+    inputs.emplace_back(bias);
+    const Example example =
+        swept({fmt::format(R"(def f<T>(T(N,D) Q, T(M,D) K, float(N,M) Bias) -> (float O) {{
+        S(i,j) +=! Q(i,d) * K(j,d)
+        Z(i,j) = {}
+        Top(i) max=! Z(i,j)
+        Shift(i) = isinf(Top(i)) ? 0 : Top(i)
+        Sum(i) +=! exp(Z(i,j) - Shift(i))
+        O(i) = Shift(i) + log(Sum(i)) }})",
+                           score),
+               inputs});
+    const double finite = values_of(run(Device::reference(), {example.source, inputs}).front()).back();
+    for (const Example& way : {example, with("splits", example)})
+      EXPECT_THAT(values_of(run(GetParam(), way).front()),
+                  testing::ElementsAre(HUGE_VAL, HUGE_VAL, testing::IsNan(), -HUGE_VAL,
+                                       testing::DoubleNear(finite, 1e-4)))
+          << score;
+  }
+}
+
 /// Only the emulator's quick power is correctly rounded, so only there does a second rounding show.
 TEST(EmulatedSweeps, KeepTheLastDigitOfAPowerThatAConstantCancels) {
   const Example example = swept({R"(def f<T>(T(N,D) Q, T(M,D) K, T(M,E) V) -> (float O) {

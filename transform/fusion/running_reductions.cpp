@@ -123,10 +123,9 @@ class Merger {
                             (is_revisited ? kPointsInRegisters : kLongRow);
       if (!is_wanted) is_wanted = context_.pick_flag(stage.tensor, "one_pass", pays);
       if (!*is_wanted) return false;
-      // An origin that is chosen, as in a log-sum-exp, may be finite beside an infinite value.
-      const auto is_choice = [](const Expr& origin) { return is_apply(origin, Op::select); };
-      const bool is_chosen = is_choice(sum->origin) || std::ranges::any_of(earlier, is_choice, &Stage::value);
-      Expr total = is_chosen ? as_shifted_sum(reduction, false, true).value_or(*sum).total : sum->total;
+      const bool keeps_infinity =
+          is_chosen(sum->origin) || std::ranges::any_of(earlier, is_chosen, &Stage::value);
+      Expr total = keeps_infinity ? as_shifted_sum(reduction, false, true).value_or(*sum).total : sum->total;
       if (context_.target.processor == nullptr) total = rewrite(total, with_quick_powers);
       stage.value = name_bound_variables(replace({stage.value}, {reduction}, {total}).front());
       for (const Stage* producer : earlier)

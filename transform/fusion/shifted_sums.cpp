@@ -184,6 +184,8 @@ std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_e
   return Matcher(reduction, may_round_early, keeps_infinity).match();
 }
 
+bool is_chosen(const Expr& origin) { return is_apply(without_scale(origin).rest, Op::select); }
+
 Expr as_sum_over_winners(const Expr& reduction) {
   const Expr& term = reduction->operands.back();
   if (reduction->op != Op::add || !(is_apply(term, Op::cast) || is_zero_padded(term))) return nullptr;

@@ -21,6 +21,9 @@ struct ShiftedSum {
 [[nodiscard]] std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early = false,
                                                        bool keeps_infinity = false);
 
+/// An origin that is chosen, as in a log-sum-exp, may be finite beside an infinite value.
+[[nodiscard]] bool is_chosen(const Expr& origin);
+
 /// A sum over the points where a value equals its own minimum or maximum, such as a count of ties, as a
 /// reduction over tuples that finds that extreme as it goes. Null for any other reduction.
 [[nodiscard]] Expr as_sum_over_winners(const Expr& reduction);

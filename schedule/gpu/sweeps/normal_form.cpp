@@ -261,7 +261,8 @@ NormalForm to_normal_form(const Expr& value) {
   const std::vector<Expr> running = rewrite({moved, all_of(conditions)}, [](const Expr& node) -> Expr {
     if (node->kind != Kind::reduce) return nullptr;
     const std::optional<ShiftedSum> sum = as_shifted_sum(node, true);
-    return sum && has_reduction(sum->origin) ? sum->total : as_sum_over_winners(node);
+    if (!sum || !has_reduction(sum->origin)) return as_sum_over_winners(node);
+    return is_chosen(sum->origin) ? as_shifted_sum(node, true, true).value_or(*sum).total : sum->total;
   });
   return {name_bound_variables(running[0]), name_bound_variables(running[1])};
 }

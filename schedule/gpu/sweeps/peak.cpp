@@ -78,6 +78,7 @@ std::optional<Peak> find_peak(const Sweep& sweep, const std::vector<Expr>& terms
         !used_by(difference->operands[1], sweep.columns).empty() ||
         !dsl::collect({difference->operands[1]}, Kind::symbol).empty())
       return nullptr;
+    peak.has_ceiling = peak.has_ceiling || is_apply(difference->operands[1], Op::min);
     const Expr k = real(Type::float32, factor);
     peak.slope = rounded(compute(Op::multiply, {peeled.scale, k}));
     const Expr offset = rounded(

@@ -24,6 +24,8 @@ struct Peak {
   Expr scaled_base;         ///< A symbol for `f(base)`.
   Expr level;               ///< And one for `x - base`.
   std::vector<Expr> terms;  ///< All of the sweep's, with those two.
+  bool has_ceiling =
+      false;  ///< The powers are measured from a finite value also where the maximum is infinite.
 };
 
 /// Whether the score `symbol` is `x` itself, and counts only through the maximum and the powers.

@@ -153,9 +153,15 @@ void Totals::measure_from_peaks(const Peak& peak, const std::vector<Expr>& peaks
     are_small.push_back(at_most(size_of(compute(Op::multiply, {peaks[r], peak.slope})),
                                 real(Type::float32, kLargestCancelling)));
   const Expr is_small = all_of(are_small);
+  const auto capped = [&](const Expr& value) {
+    return peak.has_ceiling
+               ? compute(Op::min, {value, real(Type::float32, std::numeric_limits<float>::max())})
+               : value;
+  };
   std::vector<Expr> levels;
   for (size_t r = 0; r < placed.size(); ++r) {
-    const Expr base = compute(Op::max, {peaks[r], real(Type::float32, std::numeric_limits<float>::lowest())});
+    const Expr base =
+        capped(compute(Op::max, {peaks[r], real(Type::float32, std::numeric_limits<float>::lowest())}));
     for (const Expr& x : placed[r][peak.member]) {
       const Expr level = compute(Op::subtract, {x, base});
       levels.push_back(is_false(is_small) ? level : unless_rare(is_small, x, level));
@@ -165,7 +171,7 @@ void Totals::measure_from_peaks(const Peak& peak, const std::vector<Expr>& peaks
   auto level = levels.begin();
   for (size_t r = 0; r < placed.size(); ++r) {
     const Expr top = replace({peak.top}, {peak.base}, {peaks[r]}).front();
-    const Expr scaled_base = select(is_small, real(Type::float32, 0), top);
+    const Expr scaled_base = select(is_small, real(Type::float32, 0), capped(top));
     for (size_t q = 0; q < placed[r].front().size(); ++q, ++level) {
       for (std::vector<Expr>& values : placed[r])
         values[q] = replace({values[q]}, {peak.scaled_base, peak.level}, {scaled_base, *level}).front();
