@@ -26,8 +26,7 @@ Ticket draw_ticket(Emitter& emitter, const Flow& flow, TensorId counters, const 
   const ArrayId drawn = emitter.make_shared(Type::int32, 1);
   emitter.when(at_most(emitter.thread(), integer(0)), [&] {
     const ir::Address next = emitter.address(counters, integer(flow.tensors[counters].shape.front() - 1));
-    emitter.store(
-        {{drawn, integer(0), emitter.call(Type::int32, Primitive::fetch_add, {next, integer(1)})}});
+    emitter.store({{drawn, integer(0), emitter.call(Type::int32, Primitive::fetch_add, {next, integer(1)})}});
   });
   emitter.barrier();
   const Expr number =
