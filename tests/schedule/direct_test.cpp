@@ -53,6 +53,20 @@ TEST_P(Direct, LeavesNoLongReductionToAFewBlocks) {
   }
 }
 
+TEST_P(Direct, ReducesEachRowOnceBesideATinyReductionOfColumns) {
+  const Example example{R"(def f(int(R,C) X) -> (O) {
+    Column(c) +=! X(r,c)
+    Y(r,c) = X(r,c) + Column(c)
+    Row(r) +=! Y(r,c)
+    O(r,c) = Row(r) - Y(r,c)
+  })",
+                        {{5, 6000}}};
+  const plan::Plan plan = plan_of(example);
+  ASSERT_THAT(plan.steps, SizeIs(1));
+  EXPECT_LE(std::get<plan::Launch>(plan.steps.front().action).blocks.typical(), 5);
+  EXPECT_TRUE(matches_reference(GetParam(), example));
+}
+
 TEST_P(Direct, GoesOverALargeTensorInEitherDirection) {
   const Example example{R"(def f(double(N) X) -> (O, Running) {
     Top max=! X(i)

@@ -95,6 +95,9 @@ class LayoutChooser {
       return (point_count(reduction) > kTinyReduction || is_row) &&
              reduction->variables.size() < indices.size();
     });
+    // A tiny reduction's indices in the band would have each of their points repeat a long one.
+    const auto is_tiny = [](const Expr& reduction) { return point_count(reduction) <= kTinyReduction; };
+    if (!std::ranges::all_of(broadcast, is_tiny)) std::erase_if(broadcast, is_tiny);
     for (const Expr& index : in_memory_order(write_, indices)) {
       const bool is_band = broadcast.empty() ||
                            std::ranges::any_of(broadcast, [&](const Expr& r) { return dsl::uses(r, index); });
