@@ -20,10 +20,13 @@ namespace {
 constexpr int64_t kMostSums = kRegisters / 4;
 constexpr int64_t kMostSumsPerColumn = 8;
 constexpr int64_t kLeastColumns = 16;
-constexpr int64_t kMostHeads = 128;  ///< Each needs several teams.
+constexpr int64_t kMostHeads = 256;  ///< Each needs a team at least.
+/// Neighbouring teams take different heads. Where those lie far apart, a row must fill a cache line.
+constexpr int64_t kLeastColumnsApart = 64;
 /// With less, a pass of its own finds its data in the cache, or the rows are too few to repay their pieces.
 constexpr int64_t kLeastElements = 1 << 22;
 constexpr int64_t kLeastRows = 2048;
+constexpr int64_t kLeastRowsOfHead = 128;
 
 std::vector<Expr> long_indices(std::vector<Expr> indices) {
   std::erase_if(indices, [](const Expr& index) { return index->bounds.count() == 1; });
@@ -48,9 +51,12 @@ std::optional<ColumnSum> seat_by(const Flow& flow, const Stage& host, const Expr
       !std::ranges::equal(own, places, {}, dsl::range_of, dsl::range_of) || count_of(others).varies() ||
       count_of(others).most() > kMostSumsPerColumn)
     return std::nullopt;
-  ColumnSum sum{
-      .stage = guest, .reduction = reduction, .columns = {order.end() - std::ssize(columns), order.end()}};
-  if (!std::ranges::is_permutation(substitute(columns, own, places), sum.columns)) return std::nullopt;
+  const std::vector<Expr> kept = substitute(columns, own, places);
+  const auto is_kept = [&](const Expr& index) { return std::ranges::count(kept, index) > 0; };
+  const auto first_column = std::find_if_not(order.rbegin(), order.rend(), is_kept).base();
+  ColumnSum sum{.stage = guest, .reduction = reduction, .columns = {first_column, order.end()}};
+  std::copy_if(order.begin(), first_column, std::back_inserter(sum.heads), is_kept);
+  if (!sum.heads.empty() && count_of(sum.columns).typical() < kLeastColumnsApart) return std::nullopt;
   std::vector<Expr> point = own;
   std::ranges::copy(others, std::back_inserter(point));
   for (int64_t k = 0; k < count_of(others).most(); ++k) {
@@ -78,8 +84,7 @@ void take_heads(const Group& host, ColumnSum& sum) {
 
 /// Its reductions must be those of whole rows, which each team works out once.
 bool has_room(const Group& host, const ColumnSums& others, const ColumnSum& sum) {
-  if (count_of(sum.heads).varies() || count_of(sum.heads).typical() > kMostHeads ||
-      count_of(sum.columns).typical() < kLeastColumns)
+  if (count_of(sum.heads).typical() > kMostHeads || count_of(sum.columns).typical() < kLeastColumns)
     return false;
   int64_t terms = std::ssize(sum.terms);
   for (const ColumnSum& other : others) {
@@ -93,7 +98,7 @@ bool has_room(const Group& host, const ColumnSums& others, const ColumnSum& sum)
   const Expr sliding = costly_sliding_index(host.stages);
   const bool is_divided = sliding && std::ranges::count(sum.columns, sliding) == 0;
   return terms <= kMostSumsPerColumn &&
-         (is_divided || terms * capacity_for(count_of(sum.columns)) <= kMostSums) &&
+         (is_divided ? sum.heads.empty() : terms * capacity_for(count_of(sum.columns)) <= kMostSums) &&
          std::ranges::all_of(host.stages, [&](const Stage& stage) {
            return std::ranges::all_of(long_reductions(stage), is_of_row);
          });
@@ -186,9 +191,10 @@ bool try_to_join(Context& context, const std::vector<Group>& groups, size_t gues
         !can_move(groups, stage, guest, host) || needs_later_sum(groups, sums, stage, host) ||
         !take_from_host(context.flow, groups[host], *sum))
       continue;
-    const int64_t elements = rows * (count_of(sum->heads) * count_of(sum->columns)).typical();
-    if (!context.pick_flag(stage.tensor, "ride", rows >= kLeastRows && elements >= kLeastElements))
-      return false;
+    const int64_t all_rows = rows * count_of(sum->heads).typical();
+    const bool pays = rows >= kLeastRowsOfHead && all_rows >= kLeastRows &&
+                      all_rows * count_of(sum->columns).typical() >= kLeastElements;
+    if (!context.pick_flag(stage.tensor, "ride", pays)) return false;
     sums[first].push_back(std::move(*sum));
     return true;
   }

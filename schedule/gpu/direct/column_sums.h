@@ -18,8 +18,8 @@ struct ColumnSum {
 
   Stage stage;
   Expr reduction;
-  /// The host's indices that are not summed over. Those before the columns tell its rows apart, as the heads
-  /// do in a norm of each head.
+  /// The host's indices that are not summed over. The heads tell its rows apart, as in a norm of each head,
+  /// or one whose gain differs for each item of a batch.
   std::vector<Expr> heads;
   std::vector<Expr> columns;
   std::vector<Term> terms;  ///< Several where the stage has a few elements for each column, as a filter has.

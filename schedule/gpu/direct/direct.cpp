@@ -81,8 +81,7 @@ Parts map_direct(Context& context, const std::vector<Stage>& stages) {
 }
 
 Parts map_with_column_sums(Context& context, const std::vector<Stage>& stages, const ColumnSums& sums) {
-  DirectLayout layout = choose_layout_for_sums(context, stages, sums);
-  layout.heads = count_of(sums.front().heads).pinned();
+  const DirectLayout layout = choose_layout_for_sums(context, stages, sums);
   std::vector<TensorId> tensors;
   std::vector<Stage> merging;
   for (const ColumnSum& sum : sums) {

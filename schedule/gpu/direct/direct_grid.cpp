@@ -10,12 +10,10 @@ namespace tc::schedule {
 namespace {
 
 /// Whether each team beside column sums takes a run of rows, or of tiles of them, to itself.
-bool takes_runs(const DirectLayout& layout) { return layout.heads > 1 || layout.team_blocks > 0; }
+bool takes_runs(const DirectLayout& layout) { return layout.heads != 1 || layout.team_blocks > 0; }
 
 /// How many teams then take the rows of each head.
-Extent teams_per_head(const DirectLayout& layout) {
-  return ceil_quotient(count_of(layout.x) * layout.y_strips(), layout.trips * layout.heads);
-}
+Extent teams_per_head(const DirectLayout& layout) { return ceil_quotient(layout.rows_of_head, layout.trips); }
 
 Extent x_blocks(const DirectLayout& layout) {
   if (takes_runs(layout)) return ceil_quotient(teams_per_head(layout) * layout.heads, layout.x_threads);

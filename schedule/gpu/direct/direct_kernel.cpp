@@ -10,6 +10,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/bounds.h"
+#include "dsl/statement.h"
 #include "kernel/staging.h"
 #include "kernel/strips.h"
 #include "kernel/team_walk.h"
@@ -68,6 +69,7 @@ class DirectKernel {
       }
     }
     emitter_.loop(layout_.trips, 1, [&](const Expr& trip) {
+      if (layout_.prefetches) prefetch_row(plus(trip, 1), terms);
       place_tile(trip, Vectors::clamped);
       write_tile(Vectors::clamped, [&] { add_row(terms, stores); });
       if (layout_.team.size > kWarp && !layout_.reductions.empty()) emitter_.barrier();
@@ -98,6 +100,22 @@ class DirectKernel {
         columns.push_back({rounds.at(flat, position, piece, integer(step)).front(), piece.is_valid});
     }
     return columns;
+  }
+
+  /// Asks for the elements that only this row has. Registers could not hold enough rows to keep memory busy.
+  void prefetch_row(const Expr& trip, std::vector<Expr> values) {
+    for (const Stage& stage : stages_) values.push_back(stage.value);
+    std::vector<Expr> reads = dsl::collect(values, Kind::read);
+    std::erase_if(reads, [&](const Expr& read) {
+      return !std::ranges::is_permutation(dsl::collect({read}, Kind::variable),
+                                          joined(layout_.x, layout_.inner)) ||
+             !dsl::has_affine_subscripts(read);
+    });
+    const Expr row = grid_.tile(trip, Vectors::clamped).front().x;
+    for (const Expr& read : flattened(reads, layout_.x, row)) {
+      const std::vector<Position> columns = at_own_columns(read);
+      for (size_t k = 0; k < columns.size(); k += layout_.team_vector) emitter_.prefetch(columns[k].index);
+    }
   }
 
   /// The values of `sums` are registers, one for each of the `terms` and this thread's columns.

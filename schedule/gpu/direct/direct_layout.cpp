@@ -13,6 +13,7 @@
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
 #include "transform/fusion/windows.h"
+#include "transform/products/product.h"
 
 namespace tc::schedule {
 namespace {
@@ -522,8 +523,8 @@ DirectLayout with_sliding_tiles(Context& context, TensorId tensor, DirectLayout 
       context.pick(tensor, "resident_blocks", kMostThreads / 2 / threads, {1, 2, 3, 4, 5, 6, 8, 12, 16});
   const int64_t teams =
       layout.x_threads * layout.resident_blocks * context.target.multiprocessors / layout.team_blocks;
-  layout.trips = ceil_quotient(count_of(layout.x) * ceil_quotient(extent_of(index), layout.y_tile),
-                               std::max<int64_t>(1, teams));
+  layout.rows_of_head = count_of(layout.x) * layout.y_strips();
+  layout.trips = ceil_quotient(layout.rows_of_head, std::max<int64_t>(1, teams));
   return layout;
 }
 
@@ -541,11 +542,15 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
   constexpr int64_t kRegistersPerPoint = 3;
   constexpr int64_t kOtherRegisters = 48;
   const Stage& first = stages.front();
-  DirectLayout layout{.inner = sums.front().columns};
+  const std::vector<Expr>& heads = sums.front().heads;
+  DirectLayout layout{.inner = sums.front().columns, .heads = count_of(heads)};
   for (const Expr& index :
        in_memory_order(access_of(context.flow, first.tensor, first.indices), first.indices)) {
-    if (extent_of(index) != 1 && std::ranges::count(layout.inner, index) == 0) layout.x.push_back(index);
+    if (extent_of(index) != 1 && std::ranges::count(joined(heads, layout.inner), index) == 0)
+      layout.x.push_back(index);
   }
+  layout.rows_of_head = count_of(layout.x);
+  layout.x = joined(layout.x, heads);
   std::vector<Expr> values;
   for (const Stage& stage : stages) values.push_back(stage.value);
   layout.reductions = free_reductions(values);
@@ -583,8 +588,9 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
   layout.resident_blocks =
       context.pick(first.tensor, "resident_blocks",
                    std::clamp<int64_t>(threads_that_fit(registers) / layout.threads(), 1, most), counts);
-  layout.trips = ceil_quotient(count_of(layout.x),
-                               layout.x_threads * layout.resident_blocks * context.target.multiprocessors);
+  const int64_t teams = layout.x_threads * layout.resident_blocks * context.target.multiprocessors;
+  layout.trips = ceil_quotient(layout.rows_of_head, greater(floor_quotient(teams, layout.heads), 1));
+  layout.prefetches = context.pick_flag(first.tensor, "prefetch", true);
   return layout;
 }
 

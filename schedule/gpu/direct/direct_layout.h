@@ -30,9 +30,11 @@ struct DirectLayout {
   Team team;
   int64_t team_vector = 1;  ///< Neighbouring points of a reduction per thread, where that divides it.
   int64_t unroll_limit = 32;
-  int64_t splits = 1;  ///< Into how many runs of blocks each long reduction is cut.
-  Extent trips = 1;    ///< How many rows each team takes in turn, beside column sums.
-  int64_t heads = 1;   ///< Those rows lie so many apart, if that is over 1: see `ColumnSum`.
+  int64_t splits = 1;       ///< Into how many runs of blocks each long reduction is cut.
+  Extent trips = 1;         ///< How many rows each team takes in turn, beside column sums.
+  Extent heads = 1;         ///< Those rows lie so many apart along `x`, if that is over 1: see `ColumnSum`.
+  Extent rows_of_head = 1;  ///< Or its tiles of rows.
+  bool prefetches = false;  ///< A team asks the second cache for its next row before it takes one.
   /// The windows of the stages slide along `y`, and are all written out, so that its tile shares their terms.
   bool slides = false;
   /// Beside column sums, the trips then take tiles of `y`, and a team may be spread over so many blocks.
