@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "dsl/algebra/floating.h"
@@ -40,6 +41,7 @@ struct Site {
   Adjoint adjoint;
   Expr gradient;  ///< The factor of the adjoint that is 0 in the gaps.
   bool has_gaps = false;
+  bool is_whole = false;  ///< It is a part of its statement as written, with all that it gets from there.
 };
 
 /// `left + right`, with a last factor that they share taken once, as a softmax's exponential.
@@ -140,10 +142,9 @@ class Reverser {
 
   /// The 16-bit type of the operands of the product in `tensor`, if only one statement reads that.
   [[nodiscard]] std::optional<Type> lone_product_type(TensorId tensor) const {
-    const auto version = std::ranges::find(versions_.all(), tensor, &Version::tensor);
-    return version != versions_.all().end() && versions_.readers_of(tensor).size() == 1
-               ? version->operand_type
-               : std::nullopt;
+    const Version* const version = versions_.find(tensor);
+    return version != nullptr && versions_.readers_of(tensor).size() == 1 ? version->operand_type
+                                                                          : std::nullopt;
   }
 
   /// That type, if `version` adds a bias of the same to such a product.
@@ -245,6 +246,7 @@ class Reverser {
     Expr reach = at_target(version, gradient.reach);
     if (version.statement.times.empty()) keep_to_diagonal(site, reach, version, gradient.twins);
     site.has_gaps = !is_reached(site.points, reach);
+    site.is_whole = site.points == version.statement.indices;
     // A contraction stays plain, so that it can be mapped as one.
     if (version.is_contraction) site.gradient = nullptr;
     writer_.narrow_type = version.operand_type;
@@ -319,11 +321,12 @@ class Reverser {
         add_part(node, {part.adjoint, site.has_gaps ? dsl::make_boolean(false) : part.reach});
         continue;
       }
+      if (site.is_whole && exchange_sums(node, sources, owner)) continue;
       const Adjoint sum = add_up(writer_, name_for(owner.tensor) + "_part", used_by(node, site.points),
                                  {unused_by(node, site.points), adjoint});
       note_sum(sum.value, owner);
-      const bool has_gaps = site.has_gaps || sum.conditions != adjoint.conditions;
-      descend({used_by(node, site.points), node, sum, sum.value, has_gaps}, sources, owner);
+      const bool is_partial = site.has_gaps || sum.conditions != adjoint.conditions;
+      descend({used_by(node, site.points), node, sum, sum.value, is_partial, site.is_whole}, sources, owner);
     }
   }
 
@@ -383,21 +386,51 @@ class Reverser {
     return true;
   }
 
-  void add_proportion(const Proportion& proportion) {
-    const Gradient& gradient = gradients_.at(proportion.sum);
-    const std::vector<Expr> points = element_variables(writer_.shape_of(proportion.sum));
-    const bool has_gaps = !is_reached(points, gradient.reach);
-    const Expr& total = gradient.total;
+  /// The same for a `part` of the value of `owner`.
+  bool exchange_sums(const Expr& part, const std::set<TensorId>& sources, const Version& owner) {
+    const auto reader = static_cast<size_t>(&owner - versions_.all().data());
+    const auto proportions = proportions_to(writer_, versions_, part, reader, bearings());
+    if (!proportions) return false;
+    // These sums are no part of the owner's product.
+    const std::optional<Type> narrow_type = std::exchange(writer_.narrow_type, std::nullopt);
+    for (const Proportion& proportion : *proportions) {
+      const Expr& element = proportion.element;
+      const std::vector<Expr> points = element_variables(writer_.shape_of(proportion.sum));
+      Adjoint sum = add_up(writer_, name_for(owner.tensor) + "_part", used_by(element, points),
+                           {unused_by(element, points), {{}, term_of(proportion)}});
+      sum.value = gradient_from(proportion, sum.value, element);
+      descend({used_by(element, points), element, sum, sum.value, true}, sources, owner);
+    }
+    writer_.narrow_type = narrow_type;
+    return true;
+  }
+
+  [[nodiscard]] bool has_gaps(TensorId tensor) const {
+    return !is_reached(element_variables(writer_.shape_of(tensor)), gradients_.at(tensor).reach);
+  }
+
+  /// An element of the sum times its gradient.
+  [[nodiscard]] Expr term_of(const Proportion& proportion) const {
+    const Expr& total = gradients_.at(proportion.sum).total;
     const Expr term = compute(Op::multiply, {total, simplify(writer_.read(proportion.sum))});
-    const Expr& element = proportion.element;
-    Part part = transpose(writer_, name_for(element->id), points, element,
-                          {{}, has_gaps ? guarded(term, total) : term});
-    const Expr sum = cast(element->type, part.adjoint.value);
-    Expr value = compute(Op::multiply, {sum, real(sum->type, proportion.power)});
-    if (!proportion.is_exponential) value = compute(Op::divide, {value, writer_.read(element->id)});
+    return has_gaps(proportion.sum) ? guarded(term, total) : term;
+  }
+
+  /// By `element`, from the `total` of those terms.
+  [[nodiscard]] Expr gradient_from(const Proportion& proportion, const Expr& total,
+                                   const Expr& element) const {
+    const Expr sum = cast(element->type, total);
+    const Expr value = compute(Op::multiply, {sum, real(sum->type, proportion.power)});
     // A row that is masked as a whole may have a sum of 0.
-    part.adjoint.value = guarded(value, sum);
-    add_part(element, {part.adjoint, has_gaps ? dsl::make_boolean(false) : part.reach});
+    return guarded(proportion.is_exponential ? value : compute(Op::divide, {value, element}), sum);
+  }
+
+  void add_proportion(const Proportion& proportion) {
+    const Expr& element = proportion.element;
+    Part part = transpose(writer_, name_for(element->id), element_variables(writer_.shape_of(proportion.sum)),
+                          element, {{}, term_of(proportion)});
+    part.adjoint.value = gradient_from(proportion, part.adjoint.value, writer_.read(element->id));
+    add_part(element, {part.adjoint, has_gaps(proportion.sum) ? dsl::make_boolean(false) : part.reach});
   }
 
   Writer& writer_;

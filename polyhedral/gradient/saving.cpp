@@ -98,6 +98,13 @@ std::set<TensorId> contestants_in(const Versions& versions) {
   return contestants;
 }
 
+/// That of the product in `version`. A result that only scales a product stands in for it (symmetries.h).
+std::optional<Type> operand_type_behind(const Versions& versions, const Version& version) {
+  const Version* const product = versions.product_behind(version);
+  return product != nullptr && versions.readers_of(version.tensor).empty() ? product->operand_type
+                                                                           : version.operand_type;
+}
+
 }  // namespace
 
 std::map<TensorId, Type> choose_saved(const Writer& writer, const Versions& versions,
@@ -125,7 +132,7 @@ std::map<TensorId, Type> choose_saved(const Writer& writer, const Versions& vers
     const TensorId tensor = all[position].tensor;
     const auto output = outputs.find(tensor);
     // A product of 16-bit operands is kept in their type, as in PyTorch, unless that could newly overflow.
-    const std::optional<Type> narrow = all[position].operand_type;
+    const std::optional<Type> narrow = operand_type_behind(versions, all[position]);
     const bool may_narrow =
         narrow && !contestants.contains(tensor) &&
         (narrow == Type::bfloat16 || (output != outputs.end() && output->second == narrow));

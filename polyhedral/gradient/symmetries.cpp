@@ -15,14 +15,15 @@
 namespace tc::polyhedral {
 namespace {
 
-/// What becomes of a value if the elements of one tensor move, each by a distance of its own: it is shifted
-/// by `rate * unit`, or scaled by the exponential of that. In `unit`, a read of that tensor stands for its
+/// What becomes of a value if the elements of one tensor or formula move, each by a distance of its own: it
+/// is shifted by `rate * unit`, or scaled by the exponential of that. In `unit`, an element stands for its
 /// distance.
 struct Effect {
   enum class Form : uint8_t { none, shift, scale, unknown };
   Form form = Form::none;
   double rate = 0;
   Expr unit;
+  bool has_factor = false;  ///< `unit` is more than what moves.
 
   bool operator==(const Effect&) const = default;
 };
@@ -41,7 +42,8 @@ Effect joined(Form form, const Effect& left, const Effect& right) {
   if (!fits(left) || !fits(right)) return kUnknown;
   if (left.form == Form::none || right.form == Form::none) return left.form == Form::none ? right : left;
   if (left.unit != right.unit) return kUnknown;
-  return left.rate + right.rate == 0 ? Effect{} : Effect{form, left.rate + right.rate, left.unit};
+  return left.rate + right.rate == 0 ? Effect{}
+                                     : Effect{form, left.rate + right.rate, left.unit, left.has_factor};
 }
 
 Effect of_product(const Expr& node, const Effect& left, const Effect& right) {
@@ -54,6 +56,7 @@ Effect of_product(const Expr& node, const Effect& left, const Effect& right) {
   if (const std::optional<double> number = as_real(factor))
     return times(effect, divides ? 1 / *number : *number);
   effect.unit = compute(node->op, {cast(node->type, effect.unit), factor});
+  effect.has_factor = true;
   return effect;
 }
 
@@ -68,7 +71,7 @@ Effect of_choice(const Expr& node, size_t first, const std::vector<Effect>& oper
 }
 
 Effect converted(const Effect& effect, Form from, Form to, double factor) {
-  return effect.form == from ? Effect{to, effect.rate * factor, effect.unit} : kUnknown;
+  return effect.form == from ? Effect{to, effect.rate * factor, effect.unit, effect.has_factor} : kUnknown;
 }
 
 Effect of_operation(const Expr& node, const std::vector<Effect>& operands) {
@@ -106,28 +109,38 @@ Effect of_operation(const Expr& node, const std::vector<Effect>& operands) {
   }
 }
 
-/// Follows a move of one tensor through the versions that depend on it.
+/// Tells the nodes that move of themselves.
+using Move = dsl::NodeTest;
+
+/// Follows a move through the versions that depend on it.
 class Spread {
  public:
-  Spread(const Writer& writer, const Versions& versions, const BearingOf& bearing_of)
-      : writer_(writer), versions_(versions), bearing_of_(bearing_of) {}
+  Spread(const Writer& writer, const Versions& versions, const BearingOf& bearing_of, Move move,
+         bool is_of_sum)
+      : writer_(writer),
+        versions_(versions),
+        bearing_of_(bearing_of),
+        move_(std::move(move)),
+        is_of_sum_(is_of_sum) {}
 
-  /// Moves `tensor` as only `readers` see it. Gives the effects on the sums that are scaled if it
-  /// `ends_at_sums`, and nothing if an effect is unknown or reaches a result in another way.
-  std::optional<std::map<TensorId, Effect>> run(TensorId tensor, Form form, const std::set<size_t>& readers,
+  /// Only `readers` see the move. Gives the effects on the sums that are scaled if it `ends_at_sums`, and
+  /// nothing if an effect is unknown or reaches a result in another way.
+  std::optional<std::map<TensorId, Effect>> run(Form form, const std::set<size_t>& readers,
                                                 bool ends_at_sums) {
     std::map<TensorId, Effect> sums;
+    effects_.clear();
     for (std::set<size_t> pending = readers; !pending.empty(); pending.erase(pending.begin())) {
       const Version& version = versions_.all()[*pending.begin()];
       const Bearing bearing = bearing_of_(version.tensor);
       if (bearing == Bearing::none) continue;
       if (!version.looped.empty()) return std::nullopt;
-      effects_.erase(tensor);
-      if (readers.contains(*pending.begin())) effects_[tensor] = {form, 1, simplify(writer_.read(tensor))};
-      const Effect effect = effect_on(version);
+      const Effect effect = effect_on(version, readers.contains(*pending.begin()) ? form : Form::none);
       if (effect.form == Form::none) continue;
       if (effect.form == Form::unknown) return std::nullopt;
-      if (ends_at_sums && version.statement.reduction == Op::add) {
+      // Attention that divides last can then save its result in place of its last product.
+      const bool is_divided_last =
+          bearing == Bearing::direct && is_of_sum_ && versions_.product_behind(version) != nullptr;
+      if (ends_at_sums && (version.statement.reduction == Op::add || is_divided_last)) {
         sums[version.tensor] = effect;
         continue;
       }
@@ -140,10 +153,10 @@ class Spread {
   }
 
  private:
-  /// In terms of the version's `element_variables`.
-  [[nodiscard]] Effect effect_on(const Version& version) const {
+  /// In terms of the version's `element_variables`. It sees the move itself as `form`.
+  [[nodiscard]] Effect effect_on(const Version& version, Form form) const {
     if (!version.is_plain() || count_of(version.statement.indices) == 0) return kUnknown;
-    Effect effect = effect_on(version.statement.value);
+    Effect effect = effect_on(version.statement.value, form);
     if (!effect.unit) return effect;
     const std::optional<Op> reduction = version.statement.reduction;
     if (reduction == Op::multiply || (reduction == Op::add && effect.form == Form::shift) ||
@@ -153,13 +166,15 @@ class Spread {
     return effect;
   }
 
-  [[nodiscard]] Effect effect_on(const Expr& value) const {
+  [[nodiscard]] Effect effect_on(const Expr& value, Form form) const {
     std::unordered_map<Expr, Effect> known;
     dsl::visit({value}, [&](const Expr& node) {
       std::vector<Effect> operands;
       for (const Expr& operand : node->operands) operands.push_back(known.at(operand));
       Effect& effect = known[node];
-      if (std::ranges::count(operands, Form::none, &Effect::form) < std::ssize(operands)) {
+      if (form != Form::none && move_(node)) {
+        effect = {form, 1, node};
+      } else if (std::ranges::count(operands, Form::none, &Effect::form) < std::ssize(operands)) {
         effect = std::ranges::count(operands, kUnknown) > 0 ? kUnknown : of_operation(node, operands);
       } else if (node->kind == Kind::read && effects_.contains(node->id)) {
         effect = effects_.at(node->id);
@@ -172,31 +187,58 @@ class Spread {
   const Writer& writer_;
   const Versions& versions_;
   const BearingOf& bearing_of_;
+  Move move_;
+  bool is_of_sum_;
   std::map<TensorId, Effect> effects_;  ///< In terms of each tensor's `element_variables`.
 };
 
-}  // namespace
-
-bool shifts_cancel(const Writer& writer, const Versions& versions, TensorId tensor,
-                   const BearingOf& bearing_of) {
-  return bearing_of(tensor) != Bearing::direct &&
-         Spread(writer, versions, bearing_of).run(tensor, Form::shift, versions.readers_of(tensor), false);
+Move move_of(TensorId tensor) {
+  return [tensor](const Expr& node) { return node->kind == Kind::read && node->id == tensor; };
 }
 
-std::optional<std::vector<Proportion>> proportions_to(const Writer& writer, const Versions& versions,
-                                                      TensorId tensor, size_t reader,
-                                                      const BearingOf& bearing_of) {
+std::optional<std::vector<Proportion>> proportions_in(Spread spread, size_t reader) {
   for (const Form form : {Form::shift, Form::scale}) {
-    const auto sums = Spread(writer, versions, bearing_of).run(tensor, form, {reader}, true);
+    const auto sums = spread.run(form, {reader}, true);
     if (!sums) continue;
     std::vector<Proportion> proportions;
     for (const auto& [sum, effect] : *sums) {
-      if (effect.unit->kind != Kind::read || (form == Form::scale && effect.rate > 0)) return std::nullopt;
+      if (effect.has_factor || (form == Form::scale && effect.rate > 0)) return std::nullopt;
       proportions.push_back({sum, effect.unit, effect.rate, form == Form::shift});
     }
     return proportions;
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+bool shifts_cancel(const Writer& writer, const Versions& versions, TensorId tensor,
+                   const BearingOf& bearing_of) {
+  return bearing_of(tensor) != Bearing::direct && Spread(writer, versions, bearing_of, move_of(tensor), false)
+                                                      .run(Form::shift, versions.readers_of(tensor), false);
+}
+
+std::optional<std::vector<Proportion>> proportions_to(const Writer& writer, const Versions& versions,
+                                                      TensorId tensor, size_t reader,
+                                                      const BearingOf& bearing_of) {
+  const Version* const moved = versions.find(tensor);
+  const bool is_sum = moved != nullptr && moved->statement.reduction == Op::add;
+  return proportions_in(Spread(writer, versions, bearing_of, move_of(tensor), is_sum), reader);
+}
+
+std::optional<std::vector<Proportion>> proportions_to(const Writer& writer, const Versions& versions,
+                                                      const Expr& part, size_t reader,
+                                                      const BearingOf& bearing_of) {
+  const Expr& value = versions.all()[reader].statement.value;
+  std::unordered_map<Expr, int> uses;
+  dsl::visit({value}, [&](const Expr& node) {
+    int count = node == part ? 1 : 0;
+    for (const Expr& operand : node->operands) count += uses.at(operand);
+    uses[node] = std::min(count, 2);
+  });
+  if (uses.at(value) != 1) return std::nullopt;
+  const Move move = [&](const Expr& node) { return node == part; };
+  return proportions_in(Spread(writer, versions, bearing_of, move, false), reader);
 }
 
 }  // namespace tc::polyhedral

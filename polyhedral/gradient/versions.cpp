@@ -13,6 +13,7 @@
 #include "dsl/loops.h"
 #include "dsl/rewriter.h"
 #include "dsl/statement.h"
+#include "polyhedral/gradient/log_sums.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -28,6 +29,13 @@ dsl::Statement normal_form_of(dsl::Statement statement) {
     if (count_of(statement.indices) != 0) *part = simplify(*part);
   }
   return statement;
+}
+
+bool has_checks(const Expr& value) {
+  bool found = false;
+  dsl::visit({value},
+             [&](const Expr& node) { found = found || node->is_checked || is_apply(node, Op::checked); });
+  return found;
 }
 
 }  // namespace
@@ -62,6 +70,21 @@ void Versions::add_all(Writer& writer, std::span<const dsl::Statement> statement
 
 TensorId Versions::last_of(TensorId tensor) const {
   return latest_.contains(tensor) ? latest_.at(tensor) : tensor;
+}
+
+const Version* Versions::find(TensorId tensor) const {
+  return positions_.contains(tensor) ? &versions_[positions_.at(tensor)] : nullptr;
+}
+
+const Version* Versions::product_behind(const Version& version) const {
+  if (!version.is_plain() || version.statement.reduction || !version.looped.empty()) return nullptr;
+  for (const TensorId source : version.sources()) {
+    const Version* const product = find(source);
+    if (product != nullptr && product->is_contraction && product->is_plain() &&
+        count_of(product->written) == count_of(version.written))
+      return product;
+  }
+  return nullptr;
 }
 
 const std::set<size_t>& Versions::readers_of(TensorId tensor) const {
@@ -100,6 +123,10 @@ void Versions::add(Writer& writer, dsl::Statement statement) {
   statement.value = renamed.at(statement.value);
   version.written = statement.target->operands;
   version.statement = normal_form_of(statement);
+  if (!is_strict_ && count_of(statement.indices) != 0 && !has_checks(statement.value)) {
+    const Expr plain = without_log_sums(writer, *this, version.statement.value);
+    if (plain != version.statement.value) statement.value = version.statement.value = plain;
+  }
   version.is_ragged =
       ragged_mask(statement) && is_apply(version.statement.value, Op::select) &&
       version.statement.value->operands[2] == identity(*statement.reduction, statement.value->type);
@@ -112,6 +139,7 @@ void Versions::add(Writer& writer, dsl::Statement statement) {
 
 void Versions::append(Version version) {
   for (const TensorId source : version.sources()) readers_[source].insert(versions_.size());
+  positions_[version.tensor] = versions_.size();
   versions_.push_back(std::move(version));
 }
 

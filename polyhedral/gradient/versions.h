@@ -61,6 +61,10 @@ class Versions {
   [[nodiscard]] bool is_strict() const { return is_strict_; }
   /// What holds the values that the statements leave in `tensor`.
   [[nodiscard]] TensorId last_of(TensorId tensor) const;
+  /// Null if `tensor` is no version.
+  [[nodiscard]] const Version* find(TensorId tensor) const;
+  /// The contraction of as many elements that `version` reads, if that is a plain map. Else null.
+  [[nodiscard]] const Version* product_behind(const Version& version) const;
   /// The positions of the versions that depend on `tensor`.
   [[nodiscard]] const std::set<size_t>& readers_of(TensorId tensor) const;
   /// Accepts the reads of the versions that may hold an `INFINITY` which the program writes.
@@ -80,6 +84,7 @@ class Versions {
   std::vector<Version> versions_;
   std::vector<Cycle> cycles_;
   std::map<TensorId, TensorId> latest_;
+  std::map<TensorId, size_t> positions_;
   std::map<TensorId, std::set<size_t>> readers_;
   std::set<TensorId> masked_;
   std::map<TensorId, Type> rounded_;  ///< The versions whose values were all cast to a 16-bit type.

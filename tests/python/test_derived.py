@@ -70,6 +70,42 @@ PROGRAMS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
         ("T(N,D) X, T(D) V", "L(i) +=! exp(X(i,j))  M(i) = log(L(i))  O(i) +=! exp(X(i,j) - M(i)) * V(j)"),
         (real(3, 4), real(4)),
     ),
+    "log_sum_from_its_maximum": (
+        (
+            "T(N,D) X, T(D) V",
+            """M(i) max=! X(i,j)  L(i) +=! exp(X(i,j) - M(i))  Norm(i) = M(i) + log(L(i))
+               P(i,j) = X(i,j) - Norm(i)  O(i) +=! exp(P(i,j)) * (V(j) + P(i,j))""",
+        ),
+        (real(3, 4), real(4)),
+    ),
+    "log_sum_of_other_terms": (
+        ("T(N,N) X", "L(i) +=! exp(X(j,i))  O(i) +=! exp(X(i,j) - log(L(i))) * X(j,j)"),
+        (real(3, 3),),
+    ),
+    "divided_last": (
+        (
+            "T(N,D) X, T(D,E) V",
+            "S(i) +=! exp(X(i,j))  M(i,e) +=! exp(X(i,j)) * V(j,e)  O(i,e) = M(i,e) / S(i)",
+        ),
+        (real(3, 4), real(4, 2)),
+    ),
+    "divisor_with_a_sink": (
+        (
+            "T(N,D) X, T(D,E) V, T s",
+            """S(i) +=! exp(X(i,j))  P(i,j) = exp(X(i,j)) / (S(i) * exp(s) + exp(s * s))
+               O(i,e) +=! P(i,j) * V(j,e)  R(i) +=! P(i,j) * P(i,j)
+               U(i,e) +=! exp(X(i,j)) / (S(i) + s * s) * V(j,e)""",
+            "O, R, U",
+        ),
+        (real(3, 4), real(4, 2), real()),
+    ),
+    "divisor_that_stands_twice": (
+        (
+            "T(N,D) X, T(D,E) V",
+            "S(i) +=! exp(X(i,j))  O(i,e) +=! X(i,j) / s * (V(j,e) / s) where s = 1 + S(i)",
+        ),
+        (real(3, 4), real(4, 2)),
+    ),
     "shift_that_stays": (("T(N,D) X", "M(i) max=! X(i,j)  O(i) +=! exp(X(i,j) - M(i))"), (real(3, 4),)),
     "sum_that_is_also_an_output": (
         (
@@ -269,10 +305,26 @@ def saved_by(f: tc.Function, *inputs: Any) -> list[tuple[tuple[int, ...], torch.
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half, torch.float])
 @pytest.mark.parametrize("length", [24, 200])
-def test_attention_saves_its_output_and_the_statistics_of_its_rows(dtype: torch.dtype, length: int) -> None:
+@pytest.mark.parametrize(
+    "end",
+    [
+        "O(i,d) +=! T(exp(Seen(i,j) - Top(i)) / Sum(i)) * V(j,d)",
+        "O(i,d) +=! T(exp(Seen(i,j) - Top(i)) / (Sum(i) + exp(-Top(i)))) * V(j,d)",
+        "Norm(i) = Top(i) + log(Sum(i))  O(i,d) +=! T(exp(Seen(i,j) - Norm(i))) * V(j,d)",
+        "Mixed(i,d) +=! T(exp(Seen(i,j) - Top(i))) * V(j,d)  O(i,d) = Mixed(i,d) / Sum(i)",
+    ],
+    ids=["plain", "sink", "log_sum", "divided_last"],
+)
+def test_attention_saves_its_output_and_the_statistics_of_its_rows(
+    dtype: torch.dtype, length: int, end: str
+) -> None:
+    parameters, body = ATTENTION
+    attention = function(parameters, body[: body.index("O(i,d)")] + end)
     inputs = learning(*real(3, length, 8, dtype=dtype))
     rows = ((length,), torch.float)
-    assert saved_by(function(*ATTENTION), *inputs) == [((length, 8), dtype), rows, rows]
+    assert saved_by(attention, *inputs) == [((length, 8), dtype), rows, rows]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        attention(*inputs).add_(1).sum().backward()
 
 
 def test_a_long_product_is_saved_and_a_map_is_not() -> None:
