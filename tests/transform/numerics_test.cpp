@@ -101,6 +101,12 @@ TEST_P(ExactRounding, TheMeanOfAConstantRowIsItsValue) {
   EXPECT_THAT(result(GetParam(), example), Each(0));
 }
 
+TEST_P(ExactRounding, AMeanOfHugeValuesStaysFinite) {
+  const Example example{"def f(float(B,N) X) -> (O) { M(b) +=! X(b,i) / N  O(b,i) = X(b,i) - M(b) }",
+                        {full({3, 96}, 0x1.8p127)}};
+  EXPECT_THAT(result(GetParam(), example), Each(0));
+}
+
 TEST_P(ExactRounding, ARecurrenceHandsItsNeedBackToItself) {
   const Example example{R"(def f(float(N) X) -> (O) {
     S(i) = pad(S(i-1), 1) * X(i) / X(i) * 2 - 1
