@@ -243,8 +243,7 @@ Emitter::Known Emitter::load_value(const Expr& load) {
       array.is_mutable || guard.is_volatile || value_of(split_offset(load->operands[0]).first).is_volatile;
   ir::Load statement{.address = address(load->id, load->operands[0]), .stored = stored};
   if (!array.is_mutable)
-    statement.path =
-        flow_.tensors[load->id].is_by_value ? ir::Load::Path::by_value : ir::Load::Path::read_only;
+    statement.path = flow_.tensors[load->id].is_by_value ? ir::Load::Path::by_value : read_only_path_;
   if (!is_true(load->operands[1])) statement.guard = guard.value;
   const ir::LocalId result = make_local(width > 1 ? stored : load->type, ir::Local::Role::value, width);
   statement.result = result;

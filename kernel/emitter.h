@@ -116,6 +116,8 @@ class Emitter {
             const std::function<void()>& otherwise = {});
   /// A `reduce` node is written out up to this many points, and its loop is unrolled that far.
   void set_unroll_limit(int64_t points) { unroll_limit_ = points; }
+  /// Has the second cache fetch more than is loaded, for a kernel whose other blocks will soon want that.
+  void load_onward() { read_only_path_ = ir::Load::Path::onward; }
 
   /// Leaves `description` and `scopes` to the caller.
   [[nodiscard]] Part finish() &&;
@@ -201,6 +203,7 @@ class Emitter {
   int own_array_count_ = 0;
   int64_t shared_top_bytes_ = 0;
   int64_t unroll_limit_ = 32;
+  ir::Load::Path read_only_path_ = ir::Load::Path::read_only;
   std::function<Expr(const Expr&)> relocate_;
   std::map<ArrayId, Array> arrays_;
   std::unordered_map<Expr, ir::Value> symbols_;

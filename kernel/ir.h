@@ -82,6 +82,7 @@ struct Offset {
 struct Load {
   enum class Path : uint8_t {
     read_only,  ///< Nothing in this kernel writes the array.
+    onward,     ///< The same, and the second cache fetches the neighbours too.
     plain,
     by_value,  ///< The base is a scalar, not its address.
   };

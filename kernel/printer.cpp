@@ -58,7 +58,8 @@ class Printer {
     const ir::Local& result = function_.locals[load.result];
     const int lanes = result.lanes;
     const std::string place = text(load.address);
-    const bool is_read_only = load.path == ir::Load::Path::read_only;
+    const bool is_onward = load.path == ir::Load::Path::onward;
+    const bool is_read_only = is_onward || load.path == ir::Load::Path::read_only;
     std::string value;
     if (lanes > 1) {
       value = is_read_only ? fmt::format("tc_load_vector<{}>({})", lanes, place)
@@ -66,8 +67,8 @@ class Printer {
     } else if (load.path == ir::Load::Path::by_value) {
       value = spell_cast(text(load.address.base), load.stored, result.type);
     } else {
-      value =
-          spell_cast(fmt::format("{}({})", is_read_only ? "tc_load" : "*", place), load.stored, result.type);
+      const char* const loader = is_onward ? "tc_load_onward" : is_read_only ? "tc_load" : "*";
+      value = spell_cast(fmt::format("{}({})", loader, place), load.stored, result.type);
     }
     if (load.guard)
       value =

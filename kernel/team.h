@@ -6,8 +6,8 @@
 
 namespace tc::kernel {
 
-/// The threads of a block that differ only in `thread / stride % size`. Both are powers of two, and the block
-/// is a whole number of warps and of teams.
+/// The threads of a block that differ only in `thread / stride % size`. Both are powers of two, or the team
+/// is some whole warps side by side. The block is a whole number of warps and of teams.
 struct Team {
   int64_t size = 1;
   int64_t stride = 1;

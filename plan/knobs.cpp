@@ -14,14 +14,17 @@ namespace {
 // changes needs a new one. Released caches also hold `algorithm`, `form`, `sharing` and `tiling`: never reuse
 // those.
 constexpr auto kFlags = std::to_array<std::string_view>(
-    {"alternate",      "aside",     "bins",          "cascade",    "cross",       "cublas",      "cufft",
-     "exchange",       "factor",    "factor_powers", "follow",     "fuse",        "inline",      "join",
-     "lanes_reduce",   "one_pass",  "pad_factors",   "pair_terms", "past_caches", "persistent",  "pool_ahead",
-     "prefetch",       "relay",     "ride",          "ring",       "x_first",     "rounds",      "scan",
-     "share_launches", "shared",    "split_indices", "staged",     "stage_pairs", "quad_runs",   "readout",
-     "staircase",      "stream",    "sweep",         "overlap",    "runs",        "tma",         "turns",
-     "warpgroups",     "table",     "tensor_cores",  "tiled",      "mask_tables", "share_flags", "one_hot",
-     "lone_row",       "keep_pairs"});
+    {"alternate",     "aside",       "bins",        "cascade",        "cross",
+     "cublas",        "cufft",       "exchange",    "factor",         "factor_powers",
+     "follow",        "fuse",        "inline",      "join",           "lanes_reduce",
+     "one_pass",      "pad_factors", "pair_terms",  "past_caches",    "persistent",
+     "pool_ahead",    "prefetch",    "relay",       "ride",           "ring",
+     "x_first",       "rounds",      "scan",        "share_launches", "shared",
+     "split_indices", "staged",      "stage_pairs", "quad_runs",      "readout",
+     "staircase",     "stream",      "sweep",       "overlap",        "runs",
+     "tma",           "turns",       "warpgroups",  "table",          "tensor_cores",
+     "tiled",         "mask_tables", "share_flags", "one_hot",        "lone_row",
+     "keep_pairs",    "split_runs"});
 constexpr auto kThreadCounts =
     std::to_array<std::string_view>({"across", "lanes", "plane_threads", "planes", "seats", "slices", "team",
                                      "threads", "x_threads", "y_threads"});

@@ -36,6 +36,19 @@ TC_INLINE T tc_load(const T* address) {
 #endif
 }
 
+/// The same, with a hint that the second cache fetch all 256 bytes around a word.
+template <class T>
+TC_INLINE T tc_load_onward(const T* address) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 4) {
+    unsigned word;
+    asm("ld.global.nc.L2::256B.u32 %0, [%1];" : "=r"(word) : "l"(address));
+    return tc_bit_cast<T>(word);
+  }
+#endif
+  return tc_load(address);
+}
+
 template <int N, class T>
 TC_INLINE tc_vector<T, N> tc_load_vector(const T* address) {
   return tc_load(reinterpret_cast<const tc_vector<T, N>*>(address));

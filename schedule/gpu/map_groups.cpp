@@ -4,7 +4,6 @@
 #include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/tuples.h"
-#include "plan/cost.h"
 #include "schedule/gpu/cascade/map_cascade.h"
 #include "schedule/gpu/contraction/map_contraction.h"
 #include "schedule/gpu/direct/direct.h"
@@ -21,18 +20,9 @@
 #include "schedule/stages/factored.h"
 #include "schedule/stages/in_place.h"
 #include "schedule/stages/padded.h"
-#include "transform/analysis/traffic.h"
 
 namespace tc::schedule {
 namespace {
-
-bool is_short(const Target& target, const Group& group) {
-  double instructions = 0;
-  for (const Stage& stage : group.stages) {
-    instructions += points_of(stage.indices) * (4 + instruction_estimate(expressions_of(stage)));
-  }
-  return group.stream == nullptr && instructions_us(target, instructions) < launches_us(target, 4);
-}
 
 Mapped map_factored(Context& context, const Stage& stage, const Product& product) {
   const OrDeclined<FactoredStages> factored = factor_stage(context, stage, product);
@@ -111,7 +101,7 @@ Parts map_groups(Context& context, const std::vector<Stream>& streams, const Swe
     const auto own = sums.find(group.stages.front().tensor);
     for (Part& part : own != sums.end() ? map_with_column_sums(context, group.stages, own->second)
                                         : map_group(context, group, on_chip)) {
-      part.is_short = is_short(context.target, group);
+      part.is_short = part.is_short || (group.stream == nullptr && is_short(context.target, group.stages));
       parts.push_back(std::move(part));
     }
   }

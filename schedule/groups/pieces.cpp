@@ -110,4 +110,22 @@ SplitReduction split_reduction(Context& context, const Stage& stage, const std::
   return split;
 }
 
+SplitReduction split_along(Context& context, const Stage& stage, const std::string& role,
+                           const Expr& reduction, const Expr& variable) {
+  const Pieces pieces = make_pieces(context, stage, role, members_of(reduction), extent_of(variable));
+  const std::vector<Expr> indices = element_variables(context.flow.tensors[pieces.tensors.front()].shape);
+  std::vector<Expr> others = bound_variables(reduction);
+  std::erase(others, variable);
+  std::vector<Expr> old_variables = stage.indices;
+  old_variables.insert(old_variables.begin(), variable);
+  std::vector<Expr> values = indices;
+  values.front() = plus(indices.front(), range_of(variable).min);
+  SplitReduction split{.totals = pieces.totals};
+  for (const Expr& value : reduce_all(reduction->op, others, reduction->operands.back())) {
+    split.stages.push_back({pieces.tensors[split.stages.size()], indices,
+                            name_bound_variables(substitute(value, old_variables, values))});
+  }
+  return split;
+}
+
 }  // namespace tc::schedule

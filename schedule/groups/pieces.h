@@ -28,5 +28,8 @@ struct SplitReduction {
 /// Cuts `reduction` into about `count` pieces along one of its variables.
 [[nodiscard]] SplitReduction split_reduction(Context& context, const Stage& stage, const std::string& role,
                                              const Expr& reduction, int64_t count);
+/// Gives each value of its `variable` a piece.
+[[nodiscard]] SplitReduction split_along(Context& context, const Stage& stage, const std::string& role,
+                                         const Expr& reduction, const Expr& variable);
 
 }  // namespace tc::schedule

@@ -133,6 +133,30 @@ TEST_P(Direct, SumsTheColumnsOfEachHeadInThePassOverItsRows) {
   EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {inputs(2750), inputs(3333)}));
 }
 
+TEST_P(Direct, SumsTheColumnsOfEachItemInThePassOverItsRows) {
+  const char* source = R"(def f(float(B,R,C) X, float(B,R,C) dO, float(B,C) Gain) -> (dGain, dX) {
+    dGain(b,c) +=! dO(b,r,c) * X(b,r,c)
+    Along(b,r) +=! dO(b,r,c) * X(b,r,c)
+    dX(b,r,c) = dO(b,r,c) * Gain(b,c) - Along(b,r) * X(b,r,c) })";
+  const auto inputs = [](int64_t batch, int64_t rows, int64_t columns) {
+    return std::vector<Input>{{batch, rows, columns}, {batch, rows, columns}, {batch, columns}};
+  };
+  const Example example = with("ride", {source, inputs(5, 401, 68)});
+  EXPECT_THAT(plan_of(example).steps.front().description, testing::HasSubstr("column sums"));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {inputs(7, 333, 68), inputs(4, 290, 68)}));
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), with("ride", {source, inputs(3, 70, 580)}), "team"));
+}
+
+TEST_P(Direct, ReducesShortRunsThatLieBetweenThoseOfOtherResults) {
+  const char* source = R"(def f(float(N,S,G,C) X) -> (O) {
+    Mean(n,g) +=! X(n,s,g,c) / (S * C)
+    Variance(n,g) +=! square(X(n,s,g,c) - Mean(n,g)) / (S * C)
+    O(n,s,g,c) = (X(n,s,g,c) - Mean(n,g)) * rsqrt(Variance(n,g)) })";
+  const Example example{source, {{2, 1300, 17, 6}}};
+  EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "split_runs"));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), example, {{{3, 1100, 17, 6}}}));
+}
+
 TEST_P(Direct, ReducesRowsInThePassThatScalesThem) {
   const char* source = R"(def f(half(R,C) X, float(R,C) Y, float(R) Scale) -> (half Z, Next) {
     Z(r,c) = X(r,c) / Scale(r)
@@ -212,6 +236,7 @@ TEST_P(Direct, TransposesTilesThatAreNotFull) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), bytes, "staged"));
   EXPECT_TRUE(matches_for_each_choice(GetParam(), bytes, "span"));
   EXPECT_TRUE(matches_reference(GetParam(), with("x_first", bytes)));
+  EXPECT_TRUE(matches_reference(GetParam(), with("prefetch", {source, {{37, 3, 45}}})));
   EXPECT_TRUE(matches_reference(
       GetParam(), {"def f(half(A,B) X, double(B,A) Y) -> (O) { O(a,b) = pad(Y(b-1,a), 2) * X(a,b) + Y(b,a) }",
                    {{70, 40}, {40, 70}}}));

@@ -1,15 +1,18 @@
 #include "schedule/gpu/direct/direct.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 #include <utility>
 
 #include "dsl/algebra/rewrite.h"
 #include "dsl/diagnostics.h"
 #include "dsl/text.h"
+#include "plan/cost.h"
 #include "schedule/gpu/direct/direct_grid.h"
 #include "schedule/gpu/direct/direct_kernel.h"
 #include "schedule/groups/pieces.h"
+#include "transform/analysis/rows.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 
@@ -29,29 +32,64 @@ std::string describe(const Context& context, const std::vector<Stage>& stages, c
   return text;
 }
 
-Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectLayout& layout);
+using Cutter = std::function<SplitReduction(const std::string& role, const Expr& reduction)>;
+
+Parts map_in_pieces(Context& context, std::vector<Stage> stages, std::vector<Expr> reductions,
+                    const Cutter& cut, bool may_split);
+
+/// With a piece for each place in their short runs, neighbouring threads read neighbouring memory.
+std::vector<Expr> interleaved_reductions(const Flow& flow, const std::vector<Stage>& stages) {
+  std::vector<Expr> values;
+  for (const Stage& stage : stages) values.push_back(stage.value);
+  std::vector<Expr> reductions = free_reductions(values);
+  const std::vector<Expr>& indices = stages.front().indices;
+  std::erase_if(reductions, [&](const Expr& reduction) {
+    return count_of(used_by(reduction, indices)) != count_of(indices) ||
+           !interleaved_variable(flow, reduction) || !dsl::collect(reduction->operands, Kind::reduce).empty();
+  });
+  return reductions;
+}
 
 Parts map_direct(Context& context, const std::vector<Stage>& stages, bool may_split) {
+  const Stage& first = stages.front();
+  if (const std::vector<Expr> reductions = interleaved_reductions(context.flow, stages);
+      may_split && !reductions.empty() && context.pick_flag(first.tensor, "split_runs", true)) {
+    const Cutter by_places = [&](const std::string& role, const Expr& reduction) {
+      return split_along(context, first, role, reduction, interleaved_variable(context.flow, reduction));
+    };
+    return map_in_pieces(context, stages, reductions, by_places, true);
+  }
   const DirectLayout layout = choose_direct_layout(context, stages, may_split);
-  if (layout.splits > 1) return map_with_splits(context, stages, layout);
+  if (layout.splits > 1) {
+    constexpr int64_t kLeastPiece = 16;
+    std::vector<Expr> long_ones = layout.reductions;
+    std::erase_if(long_ones, [&](const Expr& r) { return point_count(r) < kLeastPiece * layout.splits; });
+    const Cutter evenly = [&](const std::string& role, const Expr& reduction) {
+      return split_reduction(context, first, role, reduction, layout.splits);
+    };
+    return map_in_pieces(context, stages, long_ones, evenly, false);
+  }
   Part part = write_direct_kernel(context.flow, stages, layout);
   part.may_reverse = true;
+  // A large fill takes few instructions, and should not run long before its use.
+  part.is_short = is_short(context.target, stages) &&
+                  memory_us(context.target, bytes_of(context.flow.tensors[stages.front().tensor])) <
+                      launches_us(context.target, 1);
   part.description = describe(context, stages, layout);
   part.scopes = {context.scope_of(stages.front().tensor)};
   return {std::move(part)};
 }
 
-/// The pieces of the long reductions get a launch of their own, one for all that are cut alike.
-Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectLayout& layout) {
-  constexpr int64_t kLeastPiece = 16;
-  std::vector<Expr> long_ones = layout.reductions;
-  std::erase_if(long_ones, [&](const Expr& r) { return point_count(r) < kLeastPiece * layout.splits; });
+/// The pieces of `reductions` get a launch of their own, one for all that are cut alike, which `may_split`
+/// them further.
+Parts map_in_pieces(Context& context, std::vector<Stage> stages, std::vector<Expr> reductions,
+                    const Cutter& cut, bool may_split) {
   std::vector<std::vector<Stage>> partials;
   std::unordered_map<Expr, Expr> totals;
-  for (const Expr& reduction : take_independent(long_ones)) {
+  for (const Expr& reduction : take_independent(reductions)) {
     if (totals.contains(reduction)) continue;
     const std::string role = totals.empty() ? "partials" : fmt::format("partials{}", totals.size());
-    const SplitReduction split = split_reduction(context, stages.front(), role, reduction, layout.splits);
+    const SplitReduction split = cut(role, reduction);
     const Tuple members = whole_tuple(reduction);
     for (size_t k = 0; k < members.size(); ++k) {
       const auto alike = std::ranges::find(partials, split.stages[k].indices,
@@ -67,7 +105,8 @@ Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectL
   Parts parts;
   std::ranges::stable_sort(partials, {},
                            [](const auto& alike) { return typical_of(extents_of(alike.front().indices)); });
-  for (const std::vector<Stage>& alike : partials) parts.push_back(map_direct(context, alike, false).front());
+  for (const std::vector<Stage>& alike : partials)
+    parts = joined(std::move(parts), map_direct(context, alike, may_split));
   context.enter_phase(stages.front().tensor, "total");
   parts.push_back(map_direct(context, stages, false).front());
   for (Part& part : parts) part.scopes.push_back(scope);
@@ -75,6 +114,14 @@ Parts map_with_splits(Context& context, std::vector<Stage> stages, const DirectL
 }
 
 }  // namespace
+
+bool is_short(const Target& target, const std::vector<Stage>& stages) {
+  double instructions = 0;
+  for (const Stage& stage : stages) {
+    instructions += points_of(stage.indices) * (4 + instruction_estimate(expressions_of(stage)));
+  }
+  return instructions_us(target, instructions) < launches_us(target, 4);
+}
 
 Parts map_direct(Context& context, const std::vector<Stage>& stages) {
   return map_direct(context, stages, true);

@@ -12,4 +12,7 @@ namespace tc::schedule {
 [[nodiscard]] Parts map_with_column_sums(Context& context, const std::vector<Stage>& stages,
                                          const ColumnSums& sums);
 
+/// See `Part::is_short`.
+[[nodiscard]] bool is_short(const Target& target, const std::vector<Stage>& stages);
+
 }  // namespace tc::schedule

@@ -33,6 +33,7 @@ class DirectKernel {
         grid_(emitter_, layout),
         walk_(emitter_, {layout.team, layout.team_vector, layout.unroll_limit}, grid_.lane()) {
     constexpr int64_t kAllWindows = 256;
+    if (layout.loads_onward) emitter_.load_onward();
     emitter_.set_unroll_limit(layout.slides ? kAllWindows : layout.unroll_limit);
   }
 

@@ -4,10 +4,12 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/tuples.h"
 #include "dsl/bounds.h"
+#include "dsl/statement.h"
 #include "kernel/capacity.h"
 #include "schedule/cost/occupancy.h"
 #include "transform/analysis/readers.h"
@@ -217,6 +219,10 @@ class LayoutChooser {
     constexpr int64_t kCachedBytes = 1 << 22;
     layout_.x_first =
         context_.pick_flag(tensor_, "x_first", is_ragged && staged_bytes(extent, y_span) <= kCachedBytes);
+    const auto is_affine = [](const Expr& read) { return dsl::has_affine_subscripts(read); };
+    layout_.loads_onward = context_.pick_flag(
+        tensor_, "prefetch",
+        layout_.x_first && std::ranges::all_of(dsl::collect(values_, Kind::read), is_affine));
     layout_.x_vector =
         dividing_power(count_of(layout_.x), std::min(natural_vector(), x_span * y_span / kUsualThreads));
     layout_.x_threads = std::min(kWarp, x_span / layout_.x_vector);
@@ -333,7 +339,7 @@ class LayoutChooser {
     if (read && layout_.inner.empty()) team = std::min(team, largest_coalesced_team(*read, run));
     choose_threads(std::min(team, kMostThreads / layout_.y_threads),
                    std::min(kMostThreads, power_above(pieces)), false,
-                   [](int64_t size) { return size >= 128 ? size : kUsualThreads; });
+                   [](int64_t size) { return size >= 64 ? size : kUsualThreads; });
   }
 
   /// What a vector along `x` must divide. Plain element-wise work leaves an end that varies to its last
@@ -459,7 +465,11 @@ class LayoutChooser {
     const int64_t threads = x_pieces() * layout_.y_strips().typical() * layout_.team.size;
     const int64_t most = points_ / layout_.team.size / kLeastPointsPerThread;
     if (most < 2) return;
-    const bool pays = threads * 2 <= wanted_threads() && most >= 8;
+    // A launch more is little beside many megabytes that only some multiprocessors would load.
+    constexpr double kManyBytes = 1 << 23;
+    const bool is_starved = !reads_.empty() && reads_.front().bytes >= kManyBytes &&
+                            4 * threads < 3 * layout_.threads() * context_.target.multiprocessors;
+    const bool pays = threads * 2 <= wanted_threads() && (most >= 8 || is_starved);
     layout_.splits = context_.pick(
         tensor_, "splits", pays ? power_below(std::min(most, 4 * wanted_threads() / threads)) : 1,
         powers_of_two(1, std::min<int64_t>(most, 4096)),
@@ -540,7 +550,7 @@ DirectLayout choose_direct_layout(Context& context, const std::vector<Stage>& st
 DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& stages,
                                     const ColumnSums& sums) {
   constexpr int64_t kRegistersPerPoint = 3;
-  constexpr int64_t kOtherRegisters = 48;
+  constexpr int64_t kOtherRegisters = 40;
   const Stage& first = stages.front();
   const std::vector<Expr>& heads = sums.front().heads;
   DirectLayout layout{.inner = sums.front().columns, .heads = count_of(heads)};
@@ -572,12 +582,23 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
   std::vector<Expr> bodies;
   for (const Expr& reduction : layout.reductions) bodies.push_back(reduction->operands.back());
   const bool is_crowded = terms > 2 || instruction_estimate(bodies) >= kCostlyFormula;
-  const int64_t wanted_points = is_crowded || bodies.empty() ? layout.team_vector : 16;
+  int64_t wanted_points = is_crowded || bodies.empty() ? layout.team_vector : 16;
   const auto team_for = [&](int64_t points) {
-    return std::min(kMostThreads, power_above(ceil_quotient(columns, points)));
+    const int64_t threads = std::min(kMostThreads, ceil_quotient(columns, points));
+    return threads > kWarp ? dsl::round_up(threads, kWarp) : power_above(threads);
   };
-  layout.team.size = context.pick(first.tensor, "team", team_for(wanted_points),
-                                  powers_of_two(team_for(32), team_for(layout.team_vector)));
+  const auto room_for = [&](int64_t points) {
+    return dsl::round_up(columns, team_for(points) * layout.team_vector);
+  };
+  std::set<int64_t> sizes;
+  for (int64_t points = layout.team_vector; points <= 32; points += layout.team_vector) {
+    sizes.insert(team_for(points));
+    // Other counts serve where they leave far fewer lanes idle.
+    if (points <= 24 && points * terms <= 48 && 6 * room_for(points) < 5 * room_for(wanted_points))
+      wanted_points = points;
+  }
+  layout.team.size =
+      context.pick(first.tensor, "team", team_for(wanted_points), {sizes.begin(), sizes.end()});
   layout.x_threads = std::max<int64_t>(1, kUsualThreads / layout.team.size);
   layout.unroll_limit = dsl::round_up(ceil_quotient(columns, layout.team.size), layout.team_vector);
   const int64_t registers = kOtherRegisters + layout.unroll_limit * (terms + kRegistersPerPoint);

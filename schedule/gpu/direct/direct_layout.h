@@ -25,8 +25,9 @@ struct DirectLayout {
   int64_t x_vector = 1;
   int64_t x_unroll = 1;  ///< Vectors per thread, `x_threads` apart.
   int64_t y_threads = 1;
-  int64_t y_tile = 1;    ///< Neighbouring points per thread.
-  bool x_first = false;  ///< Neighbouring blocks lie along `x`, and not along `y`.
+  int64_t y_tile = 1;         ///< Neighbouring points per thread.
+  bool x_first = false;       ///< Neighbouring blocks lie along `x`, and not along `y`.
+  bool loads_onward = false;  ///< See `Emitter::load_onward`.
   Team team;
   int64_t team_vector = 1;  ///< Neighbouring points of a reduction per thread, where that divides it.
   int64_t unroll_limit = 32;
