@@ -54,7 +54,7 @@ enum class Op : uint8_t {
   root_of_roots, inverse_of_roots,  ///< `sqrt` and `rsqrt` of the operand of `roots`.
   clamp_unit,                       ///< To [-1, 1].
   sqrt_unit, sqrt_normal, acos_unit, exp_small, exp_bounded,  ///< Shorter code for a known range.
-  approximate_exp2,  ///< Of `float`: one instruction, which takes subnormals for 0.
+  approximate_exp2, approximate_inverse,  ///< Of `float`: one instruction, which takes subnormals for 0.
   rough_inverse,  ///< Of a `float` from 1 on, to 13 bits, without the special function unit.
   pack_half, pack_bfloat16,  ///< Two values in one `uint32`.
   word_product,              ///< The dot product of the elements in two words, for the tensor cores.

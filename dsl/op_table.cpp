@@ -480,6 +480,8 @@ std::vector<OpInfo> rows() {  // NOLINT(readability-function-size): a table
        .in_double = unary<::exp>, .slopes = SLOPES(f)},
       {.op = Op::approximate_exp2, .name = "approximate_exp2", .operands = {kAny}, .traits = kInternal,
        .in_double = unary<::exp2>, .slopes = SLOPES(f * std::numbers::ln2), .instructions = 4},
+      {.op = Op::approximate_inverse, .name = "approximate_inverse", .operands = {kAny}, .traits = kInternal,
+       .in_double = [](const double* x) { return 1 / *x; }, .slopes = SLOPES(-f * f), .instructions = 4},
       {.op = Op::rough_inverse, .name = "rough_inverse", .operands = {kAny}, .traits = kInternal,
        .in_double = [](const double* x) { return 1 / *x; }, .slopes = SLOPES(-f * f), .instructions = 5},
       {.op = Op::pack_half, .name = "pack_half", .operands = {kAny, kAny}, .result = Type::uint32,

@@ -92,6 +92,13 @@ TEST_P(SweepGradients, TakeAllThreeInOneSweepWithAnySizes) {
       in_one_sweep(attending("j <= i && i - j < 70 ? S(b,i,j) : -INFINITY", 256, 256, 16, 16, 1))));
 }
 
+TEST_P(SweepGradients, TakeAMaskBesideItsOpposite) {
+  Example example = attending("j > i ? -INFINITY : S(b,i,j)", 300, 300, 16, 16);
+  const std::string weight = "* W(b,i,j))";
+  example.source.replace(example.source.find(weight), weight.size(), "* (j <= i ? W(b,i,j) : 0))");
+  EXPECT_TRUE(matches_reference(GetParam(), in_one_sweep(example)));
+}
+
 TEST_P(SweepGradients, TakeTheBoundsOfEachColumnFromData) {
   const std::string kept = hashed_bit("j", "i") + " ? S(b,i,j) : S(b,i,j) - 2";
   Example example = attending("j >= L(b,i) && j <= i ? (" + kept + ") : -INFINITY", 200, 200, 8, 8);

@@ -163,6 +163,26 @@ TEST_P(Sweeps, KeepSubnormalPowersThatAreAllOfTheirSum) {
   }
 }
 
+TEST_P(Sweeps, KeepSubnormalFactorsOfAResult) {
+  const auto filled = [](double value, const Shape& shape) {
+    return random_between(value, value, Type::bfloat16, shape);
+  };
+  for (const std::string factor : {"sigmoid(S(i,j))", "exp(S(i,j))", "log1p(exp(S(i,j)))"}) {
+    for (const double term : {-5.75, -0.25, 0.0, 2.0}) {
+      const Example example =
+          swept({"def f<T>(T(N,D) Q, T(M,D) K) -> (O) { S(i,j) +=! Q(i,d) * K(j,d)  O(i,j) = " + factor +
+                     " * 1e9 }",
+                 {filled(term, {20, 16}), filled(1, {40, 16})}});
+      const double expected =
+          values_of(run(Device::reference(), {example.source, example.inputs}).front()).front();
+      ASSERT_GT(expected, 0) << factor;
+      EXPECT_THAT(values_of(run(GetParam(), example).front()),
+                  Each(testing::DoubleNear(expected, expected / 128)))
+          << factor << term;
+    }
+  }
+}
+
 TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
   constexpr int64_t kColumns = 700;
   const Tensor bias = random_between(-2, 2, Type::float32, {5, kColumns});

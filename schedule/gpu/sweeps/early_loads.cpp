@@ -22,11 +22,12 @@ void load_ahead(const TileWalk& walk, const Points& points, const Expr& step) {
   constexpr int64_t kMostLoads = 64;
   const Sweep& sweep = walk.sweep;
   const SweepLayout& layout = walk.layout;
-  if (count_of(sweep.columns).typical() % layout.columns != 0 || (!sweep.reduces() && layout.is_split()))
-    return;
+  if (!sweep.reduces() && layout.is_split()) return;
+  const bool may_be_cut =
+      count_of(sweep.columns).typical() % layout.columns != 0 || (sweep.is_swept && !layout.has_whole_step());
   std::vector<Expr> reads = early_reads(sweep.terms());
   std::erase_if(reads, [&](const Expr& read) {
-    return (sweep.is_swept && !layout.has_whole_step() && uses_any(read, sweep.columns)) ||
+    return (may_be_cut && uses_any(read, sweep.columns)) ||
            (layout.stages_columns && !uses_any(read, sweep.rows)) ||
            (layout.stages_pairs && std::ranges::count(sweep.pair_reads, read, &Factor::value) > 0);
   });

@@ -41,7 +41,7 @@ Expr makes(const Expr& term, double value) {
   if (const Expr rest = without_scale(term).rest; rest != term) return makes(rest, value);
   if (value == 0) {
     if (term->op == Op::multiply) return either(operand(0, 0), operand(1, 0));
-    if (is_quotient(term)) return operand(0, 0);
+    if (is_quotient(term) || term->op == Op::negate) return operand(0, 0);
     if (term->op == Op::rough_inverse) return operand(0, HUGE_VAL);
     if (term->op == Op::exp || term->op == Op::exp2 || term->op == Op::approximate_exp2 ||
         term->op == Op::sigmoid)
@@ -108,7 +108,10 @@ void Mask::find_usual_values() {
     const Expr affine = skips() ? with_parameters(node) : nullptr;
     if (!affine && !(use_ == Use::with_tables && separated(sweep_, node))) return nullptr;
     for (const bool usual : {true, false}) {
-      if (!is_true(void_condition(sweep_, replace(terms, {node}, {dsl::make_boolean(!usual)})))) continue;
+      // A gradient may have the opposite comparison too.
+      const std::vector<Expr> unusual =
+          replace(terms, {node, negation(node)}, {dsl::make_boolean(!usual), dsl::make_boolean(usual)});
+      if (!is_true(void_condition(sweep_, unusual))) continue;
       conditions_.push_back(node);
       usual_.push_back(dsl::make_boolean(usual));
       Expr& full = affine ? full_ : tabled_full_;

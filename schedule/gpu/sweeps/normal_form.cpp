@@ -172,16 +172,34 @@ Expr with_forms(const Expr& term, const Filter& may_change, const Rule& form_of)
   });
 }
 
-/// The quick exponential has no subnormal results. A power that may be all that its sum has is therefore the
-/// square of a root.
+/// The quick exponential has no subnormal results, but the square of its root has.
+Expr squared_root(const Expr& power) {
+  const Expr root = quick_power(power->operands[0], 0.5);
+  return rounded(compute(Op::multiply, {root, root}));
+}
+
+/// A power that may be all that its sum has keeps its subnormals.
 Expr with_quick_factors(const Sweep& sweep, const Expr& term, const Filter& may_change) {
   return with_forms(term, may_change, [&](const Expr& node) {
     Expr quick = quick_form(node);
     if (!is_apply(quick, Op::approximate_exp2) || is_relative(sweep, node) || is_beside_constant(term, node))
       return quick;
-    const Expr root = quick_power(quick->operands[0], 0.5);
-    return rounded(compute(Op::multiply, {root, root}));
+    return squared_root(quick);
   });
+}
+
+/// For a result that is stored in 16 bits, which keeps its subnormals. A sigmoid has room for them where
+/// it is scaled by a power of two until its last step.
+Expr whole_range_form(const Expr& node) {
+  constexpr double kShift = 32;
+  if (is_apply(node, Op::exp) || is_apply(node, Op::exp2)) return squared_root(quick_form(node));
+  if (!is_apply(node, Op::sigmoid)) return node;
+  const auto number = [&](double value) { return real(node->type, value); };
+  const Expr unit = number(std::exp2(-kShift));
+  const Expr power = make_apply(
+      Op::approximate_exp2, {multiply_add(node->operands[0], number(-std::numbers::log2e), number(-kShift))});
+  return rounded(
+      compute(Op::multiply, {make_apply(Op::approximate_inverse, {compute(Op::add, {unit, power})}), unit}));
 }
 
 /// Whether `fma(x, high, x * low)` is the correctly rounded `x / divisor` for all mantissas of `x`.
@@ -237,12 +255,13 @@ Expr argument_of_softplus(const Expr& node) {
 
 /// As `max(x, 0) + log1p(exp(-|x|))`, whose logarithm is a polynomial with no branch: the minimax fit of
 /// log1p(u) / u on [0, 1], within 2 ulp. It is still infinite where `exp(x)` is.
-Expr short_softplus(const Expr& x) {
+Expr short_softplus(const Expr& x, bool is_quick) {
   constexpr auto kCoefficients = std::to_array({0.0053648166, -0.030065764, 0.07920449, -0.13753799,
                                                 0.19153653, -0.24857163, 0.33321324, -0.49999648, 1.0});
   constexpr double kLargestExponent = 0x1.62e42ep6;
   const auto number = [&](double value) { return real(x->type, value); };
-  const Expr decay = compute(Op::exp, {compute(Op::negate, {size_of(x)})});
+  const Expr power = compute(Op::exp, {compute(Op::negate, {size_of(x)})});
+  const Expr decay = is_quick ? squared_root(quick_form(power)) : power;
   Expr sum;
   for (const double coefficient : kCoefficients)
     sum = sum ? multiply_add(sum, decay, number(coefficient)) : number(coefficient);
@@ -292,6 +311,9 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
   if (const std::optional<Type> type = rounding_of(stored); type && !sweep.reduces() && !tensor.slot)
     stored =
         cast(stored->type, cast(*type, with_quick_factors(sweep, stored->operands[0]->operands[0], is_any)));
+  if (tensor.slot && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
+    stored = with_forms(
+        stored, [](const Expr& node) { return !depends_on_members(node); }, whole_range_form);
   if (!sweep.summed.empty() && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
     sweep.members.front().term = with_quick_factors(sweep, sweep.members.front().term, is_any);
   for (Mix& mix : sweep.mixes) {
@@ -311,11 +333,11 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
               with_quick_factors(sweep, member.repair, is_running)};
 }
 
-Expr in_short_forms(const Expr& expr) {
-  return rewrite(shorten_math(expr), [](const Expr& node) -> Expr {
+Expr in_short_forms(const Sweep& sweep, const Expr& expr) {
+  return rewrite(shorten_math(expr), [&](const Expr& node) -> Expr {
     if (const Expr x = argument_of_softplus(node);
         x && x->type == Type::float32 && !dsl::collect({x}, Kind::symbol).empty())
-      return short_softplus(rounded(x));
+      return short_softplus(rounded(x), !sweep.has_limbs());
     const bool is_exact = is_apply(node, Op::exact_div) && node->type == Type::float32;
     const double divisor = is_exact ? as_real(node->operands[1]).value_or(0) : 0;
     if (!(divisor >= 0x1p-30 && divisor <= 0x1p30)) return nullptr;

@@ -15,8 +15,8 @@ struct NormalForm {
 [[nodiscard]] NormalForm to_normal_form(const Expr& value);
 
 /// Takes the special function unit's own exponential and inverse in the terms that are measured from a
-/// running maximum, and in those that are about to be rounded to 16 bits: weights, temporaries, and the terms
-/// of a sum over the batch. Limbs keep the usual functions.
+/// running maximum, and in those that are about to be rounded to 16 bits: weights, temporaries, outputs, and
+/// the terms of a sum over the batch. Limbs keep the usual functions.
 void take_quick_functions(const Flow& flow, Sweep& sweep);
 
 /// Replaces the factors of `term` for which `rule` has a replacement, also under conditions and quotients. A
@@ -25,7 +25,7 @@ void take_quick_functions(const Flow& flow, Sweep& sweep);
 
 /// The shorter forms of functions and quotients. None calls a subroutine, for which ptxas would stop products
 /// from running beside the threads.
-[[nodiscard]] Expr in_short_forms(const Expr& expr);
+[[nodiscard]] Expr in_short_forms(const Sweep& sweep, const Expr& expr);
 
 /// After that, takes the branches out of the exact quotients in quick exponentials, and out of those of
 /// scores that are compared with nothing stored. A sweep with a running maximum has no need of it, as it

@@ -26,7 +26,7 @@ double instructions_per_pair(const Sweep& sweep, const ColumnValues& columns) {
                           !uses_any(node, sweep.columns) && dsl::collect({node}, Kind::symbol).empty();
     return is_early ? dsl::make_symbol("early", node->type) : nullptr;
   });
-  for (Expr& term : terms) term = in_short_forms(term);
+  for (Expr& term : terms) term = in_short_forms(sweep, term);
   if (const std::optional<Peak> peak = find_peak(sweep, terms, {})) {
     terms = peak->terms;
     terms[peak->member] = peak->x;
@@ -111,10 +111,11 @@ void Estimate::add_phase(const SweepLayout& layout, size_t k, Work& work) const 
     work.threads += as_double(layout.strips) * depth / 2 * left_instructions_[phase.products.front()];
   if (is_mix && !sweep_.members.empty()) work.waits += rates.agreement_cycles;
   if (is_by_warps) work.threads += cores * rates.warp_issue_share;
-  work.waits +=
-      as_double(feed.chunks) * (is_by_warps                                    ? target_.rates.barrier_cycles
-                                : feed.slots == 2 && feed.chunks.typical() > 2 ? rates.starved_chunk_cycles
-                                                                               : rates.chunk_cycles);
+  const bool is_starved =
+      feed.slots == 2 && (sweep_.reduces() ? layout.chunks_in(feed.ring) : feed.chunks.typical()) > 2;
+  work.waits += as_double(feed.chunks) * (is_by_warps  ? target_.rates.barrier_cycles
+                                          : is_starved ? rates.starved_chunk_cycles
+                                                       : rates.chunk_cycles);
 }
 
 /// A group alone is bound by its latencies, and many by their throughput. Near the turn both count.

@@ -27,14 +27,6 @@ constexpr int64_t kOtherRegisters = 32;
 constexpr int64_t kLoopRegisters = 20;  ///< The part of those that does not grow with the rows.
 constexpr int64_t kLeastCopyingRegisters = 32;
 
-/// How many slots of `ring` a step takes.
-int64_t chunks_in(const SweepLayout& layout, size_t ring) {
-  int64_t chunks = 0;
-  for (const Feed& feed : layout.feeds)
-    chunks += feed.ring == ring && !feed.is_borrowed ? feed.chunks.most() : 0;
-  return chunks;
-}
-
 /// What the counts of a layout follow from.
 struct Sizes {
   static Sizes of(const Sweep& sweep) {
@@ -381,7 +373,7 @@ class Arranger {
     for (const Feed& feed : layout.feeds) most_chunks = std::max(most_chunks, feed.chunks.typical());
     const auto set_slots = [&](int64_t slots, int64_t resident_slots) {
       for (Feed& feed : layout.feeds) {
-        const bool is_rare = !is_by_warps && chunks_in(layout, feed.ring) == 1 && most_chunks > kMostSlots;
+        const bool is_rare = !is_by_warps && layout.chunks_in(feed.ring) == 1 && most_chunks > kMostSlots;
         feed.slots = is_rare ? 1 : slots;
       }
       if (layout.pairs)
@@ -488,7 +480,7 @@ class Arranger {
 bool waits_for_slots(const SweepLayout& layout) {
   return layout.takes_turns && std::ranges::any_of(layout.feeds, [&](const Feed& feed) {
            return feed.chunks != 1 && feed.chunks.most() < feed.slots &&
-                  feed.slots == chunks_in(layout, feed.ring);
+                  feed.slots == layout.chunks_in(feed.ring);
          });
 }
 
@@ -529,9 +521,14 @@ int64_t SweepLayout::slot_size(size_t feed) const {
   return size;
 }
 
+int64_t SweepLayout::chunks_in(size_t ring) const {
+  int64_t chunks = 0;
+  for (const Feed& feed : feeds) chunks += feed.ring == ring && !feed.is_borrowed ? feed.chunks.most() : 0;
+  return chunks;
+}
+
 bool SweepLayout::holds_a_step() const {
-  return std::ranges::all_of(feeds,
-                             [&](const Feed& feed) { return feed.slots >= chunks_in(*this, feed.ring); });
+  return std::ranges::all_of(feeds, [&](const Feed& feed) { return feed.slots >= chunks_in(feed.ring); });
 }
 
 Extent SweepLayout::steps_per_split() const { return ceil_quotient(column_tiles, splits); }

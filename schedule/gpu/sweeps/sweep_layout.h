@@ -111,6 +111,8 @@ struct SweepLayout {
   [[nodiscard]] SharedTile crossed_weights() const { return {columns, rows(), true}; }
   [[nodiscard]] bool lends(size_t feed) const;
   [[nodiscard]] int64_t slot_size(size_t feed) const;
+  /// How many slots of `ring` a step takes.
+  [[nodiscard]] int64_t chunks_in(size_t ring) const;
   /// Whether each ring has room for all that a step takes from it.
   [[nodiscard]] bool holds_a_step() const;
   [[nodiscard]] int64_t shared_bytes() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
 #include "plan/cost.h"
@@ -18,12 +19,27 @@
 namespace tc::schedule::sweeps {
 namespace {
 
+/// Whether the library takes its terms as they lie. Several variables must run through memory as one, and
+/// leave it enough results to fill the card.
+bool has_one_depth(const TileProduct& product) {
+  constexpr double kLeastResults = 1 << 20;
+  const auto is_even = [](const Factor& factor) {
+    if (factor.matrices.empty()) return false;
+    const GlobalMatrix& matrix = factor.matrices.front();
+    const Expr rest = minus(matrix.offset, times(matrix.depth, slope_of(matrix.offset, matrix.depth)));
+    return is_true(matrix.guard) && !dsl::uses(rest, matrix.depth);
+  };
+  return product.left.depth.size() == 1 ||
+         (is_even(product.left) && is_even(product.right) &&
+          points_of(product.left.own) * points_of(product.right.own) >= kLeastResults);
+}
+
 /// Whether a library call does all of it in one pass: one product, scaled, with an addend or a rectifier.
 bool is_plain_product(const Sweep& sweep) {
   const TileProduct& product = sweep.products.front();
   const std::vector<Expr> operations = dsl::collect(sweep.terms(), Kind::apply);
-  return !sweep.reduces() && sweep.products.size() == 1 && product.left.depth.size() == 1 &&
-         !product.has_limbs() && !product.left.is_computed && !sweep.has_ragged_factor() &&
+  return !sweep.reduces() && sweep.products.size() == 1 && has_one_depth(product) && !product.has_limbs() &&
+         !product.left.is_computed && !sweep.has_ragged_factor() &&
          std::ranges::all_of(operations, [](const Expr& node) {
            return node->op == Op::add || node->op == Op::max || node->op == Op::multiply ||
                   node->op == Op::rounded;
@@ -117,8 +133,11 @@ double apart_us(const Context& context, const Cone& cone, double moved_bytes) {
   const double passes_us = memory_us(context.target, moved_bytes);
   // The tiled mapping takes in a map of one product too.
   if (sweep.has_limbs() && !sweep.reduces() && sweep.products.size() == 1) return std::max(us, passes_us);
+  // Sharers store a tensor once between them.
+  const double share = cone.has_host ? 1 : 1 / static_cast<double>(cone.sharers);
   for (const TensorId tensor : cone.inlined)
-    us += launches_us(context.target, 1) + memory_us(context.target, 2 * bytes_of(flow.tensors[tensor]));
+    us += launches_us(context.target, 1) +
+          memory_us(context.target, (1 + share) * bytes_of(flow.tensors[tensor]));
   return us + passes_us;
 }
 
