@@ -114,7 +114,10 @@ class Model {
     constexpr int64_t kMostSide = 16;
     const auto registers =
         static_cast<int64_t>(registers_per_thread(blocks_.threads, blocks_.occupancy.resident));
-    const int64_t most = std::min<int64_t>(64, registers / 2) / words_;
+    // Loads from global memory need room to be under way.
+    const auto is_far = [](const Visit& visit) { return !visit.is_shared && visit.reduced_points > 1; };
+    const int64_t most =
+        std::min<int64_t>(64, registers / (std::ranges::any_of(visits_, is_far) ? 4 : 2)) / words_;
     std::vector<Shape> tiles = {Shape(extents_.size(), 1)};
     for (size_t d = 0; d < extents_.size(); ++d) {
       for (size_t k = 0, known = tiles.size(); k < known; ++k) {

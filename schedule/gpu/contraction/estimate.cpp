@@ -15,9 +15,10 @@ using dsl::ceil_quotient;
 
 // The numbers in this file are fitted to the times of over 1,000 tilings of 33 products, convolutions and
 // distances on an H200.
-constexpr double kLimbCycles = 0.65;       // As the `Rates` of other products on tensor cores.
-constexpr double kPeakBytesPerCycle = 64;  // From the second cache to one multiprocessor.
-constexpr int64_t kMostUsefulBlocks = 16;  // On one multiprocessor at a time.
+constexpr double kLimbCycles = 0.65;        // As the `Rates` of other products on tensor cores.
+constexpr double kPeakBytesPerCycle = 64;   // From the second cache to one multiprocessor.
+constexpr int64_t kMostUsefulBlocks = 16;   // On one multiprocessor at a time.
+constexpr int64_t kShortRequestBytes = 22;  // What a request for less than a line costs beyond its bytes.
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -65,8 +66,7 @@ Load step_load(const Contraction& contraction, const Tiling& tiling, const Traff
   return load;
 }
 
-/// Whole sectors come from the cache, and a run of neighbours seldom starts where one does. A request
-/// for less than a line costs more than its bytes.
+/// Whole sectors come from the cache, and a run of neighbours seldom starts where one does.
 double bytes_fetched(const Source& source, const Box& box) {
   double elements = 1;
   int64_t run = 1;
@@ -77,7 +77,7 @@ double bytes_fetched(const Source& source, const Box& box) {
   }
   const int64_t run_bytes = run * source.stored_bytes;
   const int64_t fetched = run_bytes % 32 == 0 ? run_bytes : std::max<int64_t>(32, run_bytes + 24);
-  return elements / real(run) * real(fetched + (run_bytes < kLineBytes ? 22 : 0));
+  return elements / real(run) * real(fetched + (run_bytes < kLineBytes ? kShortRequestBytes : 0));
 }
 
 /// Of an average chunk.
@@ -106,8 +106,13 @@ Load result_load(const Contraction& contraction, const Tiling& tiling, const Tra
   const double stores = real(tiling.tile_points) / real(traffic.result_vector);
   const double warps = real(tiling.threads) / kWarp;
   if (!tiling.exchanges) {
+    const int last = contraction.output_rank - 1;
+    const int64_t run_bytes = tiling.knobs.threads[last] * traffic.result_vector * contraction.output_bytes;
+    const bool is_short = !contraction.cores && run_bytes < kLineBytes &&
+                          tiling.cuts[last].span() < contraction.axes[last].extent;
+    const double overhead = is_short ? real(kShortRequestBytes) / real(std::max(kSectorBytes, run_bytes)) : 0;
     return {real(tiling.tile_points) * (1 + contraction.epilogue_instructions) + 2 * stores,
-            stores * traffic.result_store / 2, stores * traffic.result_store * 32 * warps};
+            stores * traffic.result_store / 2, stores * traffic.result_store * 32 * warps * (1 + overhead)};
   }
   const Box& box = tiling.results;
   const double rounds = real(dsl::element_count(cover_of(box, tiling.threads).rounds));
@@ -225,7 +230,8 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   const Load step = step_load(contraction, tiling, traffic);
   Load block{80};
   block.add(step, real(tiling.trips * tiling.chunk_steps));
-  block.add(staging, real(tiling.trips));
+  // A lone chunk has no addresses to keep and to move on, which counts where other blocks hide its wait.
+  block.add(staging, tiling.trips == 1 && blocks > resident ? 0.85 : real(tiling.trips));
   block.add(results, 1);
 
   const int64_t warps = tiling.threads / kWarp;

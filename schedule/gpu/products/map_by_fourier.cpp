@@ -38,11 +38,15 @@ std::vector<int64_t> good_periods(const Slide& slide) {
   return periods;
 }
 
-/// The last dimension goes between real and complex, which is faster by a third for a power of two.
+/// The last dimension goes between real and complex. Where it is long, that is faster by a third for a power
+/// of two. Of the short ones, only two take the library longer than the next.
 int64_t usual_period(const Convolution& convolution, size_t d) {
+  constexpr int64_t kLongestShort = 256;
   const std::vector<int64_t> periods = good_periods(convolution.slides[d]);
-  const bool prefers_power = d + 1 == convolution.slides.size() && 3 * periods.back() <= 4 * periods.front();
-  return prefers_power ? periods.back() : periods.front();
+  if (d + 1 < convolution.slides.size()) return periods.front();
+  if (periods.back() <= kLongestShort)
+    return periods.at(periods.front() == 96 || periods.front() == 224 ? 1 : 0);
+  return 3 * periods.back() <= 4 * periods.front() ? periods.back() : periods.front();
 }
 
 /// With segments of a power of two, at least `windows` windows long, wherever the signal is longer. 0 cuts

@@ -135,7 +135,8 @@ class GridChooser {
 
   /// Cuts the side with the most threads to spare until the plane fits a block.
   void choose_sides() {
-    const int64_t usual = std::clamp<int64_t>(power_below(threads_that_fit(registers())), 128, 512);
+    const int64_t usual =
+        std::clamp<int64_t>(power_below(threads_that_fit(registers())), 128, stream_.is_light ? 256 : 512);
     const int64_t most = std::min(affordable_threads_, context_.pick(stream_.scope, "plane_threads", usual,
                                                                      powers_of_two(kWarp, kMostThreads)));
     for (const size_t d : stream_.plane) grid_.sides.push_back(side_of(d, 1));
@@ -222,18 +223,20 @@ class GridChooser {
     const int64_t most = std::max<int64_t>(1, length / std::max<int64_t>(4, 2 * (lag - early)));
     // Enough for a few waves, while the steps that only fill registers stay few.
     const int64_t usual =
-        stream_.is_copy_like ? most
-                             : std::max(std::min(wanted / threads, most),
-                                        std::min(4 * wanted / threads, most / (stream_.only_stores ? 4 : 8)));
+        power_below(std::max(std::min(wanted / threads, most),
+                             stream_.only_stores ? most / 2 : std::min(4 * wanted / threads, most / 8)));
+    std::vector<int64_t> counts = powers_of_two(1, most);
+    if (counts.back() != most) counts.push_back(most);
     grid_.segment_length = ceil_quotient(
-        length, context_.pick(stream_.scope, "segments", power_below(usual), powers_of_two(1, most)));
+        length, context_.pick(stream_.scope, "segments", stream_.is_light ? most : usual, counts));
     grid_.segments = ceil_quotient(length, grid_.segment_length);
     grid_.first_step = grid_.segments > 1 ? early : 0;
     grid_.steps = grid_.segment_length + lag - grid_.first_step;
     // Short steps, one at a time, leave the memory system short of requests.
     const bool is_short =
         members_.size() <= kShortChain && stream_.loaded_words * dsl::element_count(stream_.tile) <= 16;
-    grid_.unroll = context_.pick(stream_.scope, "unroll", is_short ? 4 : 1, {1, 2, 3, 4});
+    const bool is_crowded = stream_.is_light && stream_.loaded_words > 2;
+    grid_.unroll = context_.pick(stream_.scope, "unroll", !is_short ? 1 : is_crowded ? 3 : 4, {1, 2, 3, 4});
   }
 
   Context& context_;

@@ -24,8 +24,10 @@ struct Stream {
   /// The members that reduce boxes of this shape within a tile, and so are that much smaller.
   std::map<TensorId, Shape> folds;
   int64_t loaded_words = 0;  ///< About how many 32-bit words it reads from memory per element.
-  /// One narrow window from aligned rows to aligned rows. It comes nearest to a copy's speed as many small
-  /// blocks that each load a few planes at once; the planes that they share come from the cache.
+  /// One narrow window over one tensor. It comes nearest to a copy's speed as many small blocks that each
+  /// load a few planes at once; the planes that they share come from the cache.
+  bool is_light = false;
+  /// The same from aligned rows to aligned rows, where a thread's tile is best a lone vector.
   bool is_copy_like = false;
   /// One window over terms that come from the first cache. It has registers to spare for a large tile, which
   /// shares those loads, and the steps that fill them cost it no memory traffic.

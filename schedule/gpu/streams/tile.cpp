@@ -102,13 +102,17 @@ double cost_of(const Stream& stream, const TileCosts& costs, const Target& targe
          (costs.instructions + load + static_cast<double>(costs.windows) * per_window + store);
 }
 
-bool is_copy_like(const Stream& stream, const TileCosts& costs) {
-  constexpr double kFewInstructions = 16;
-  const int64_t row = costs.extents[stream.plane.back()];
-  return costs.windows == 1 && stream.loaded_words == 1 && costs.element_bytes == 4 &&
+bool is_light(const Stream& stream, const TileCosts& costs) {
+  constexpr int64_t kFewInstructions = 16;  // For each word.
+  const int64_t words = costs.element_bytes / 4;
+  return costs.windows == 1 && stream.loaded_words > 0 && stream.loaded_words <= 2 * words &&
          stream.walked.size() > 1 && costs.reach[stream.walked.front()].count() <= 3 &&
-         costs.instructions <= kFewInstructions && row * costs.element_bytes % kSectorBytes == 0 &&
-         costs.stored_row == row;
+         costs.instructions <= static_cast<double>(kFewInstructions * words);
+}
+
+bool has_aligned_rows(const Stream& stream, const TileCosts& costs) {
+  const int64_t row = costs.extents[stream.plane.back()];
+  return stream.loaded_words == 1 && row * costs.element_bytes % kSectorBytes == 0 && costs.stored_row == row;
 }
 
 /// Tries every tile along the plane's dimensions from `next` on.
@@ -131,7 +135,8 @@ void search_tiles(Stream& stream, const TileCosts& costs, const Target& target, 
 }  // namespace
 
 bool choose_tile(Context& context, Stream& stream, const TileCosts& costs, double most_repeats) {
-  stream.is_copy_like = is_copy_like(stream, costs);
+  stream.is_light = is_light(stream, costs);
+  stream.is_copy_like = stream.is_light && has_aligned_rows(stream, costs);
   stream.only_stores = costs.windows == 1 && stream.loaded_words == 0;
   std::pair best{std::numeric_limits<double>::infinity(), stream.tile};
   search_tiles(stream, costs, context.target, 0, best);
