@@ -231,8 +231,9 @@ class Arranger {
     for (const bool is_resident : {sweep_.crossing || (sweep_.is_swept && layout.steps_per_split() != 1),
                                    sweep_.crossing.has_value()}) {
       if (!make_phases(layout, is_resident) || !count_slots(layout) || !share_registers(layout)) continue;
-      layout.takes_turns =
-          layout.engine == Engine::groups && layout.groups > 1 && sweep_.is_swept && layout.holds_a_step();
+      // The groups of a crossing wait for each other in each step anyway.
+      layout.takes_turns = layout.engine == Engine::groups && layout.groups > 1 && sweep_.is_swept &&
+                           !sweep_.crossing && layout.holds_a_step();
       layout.gains_by_staging = !loads_columns_ahead(layout);
       layout.estimate_us = estimate_.us(layout);
       return layout;
