@@ -152,9 +152,10 @@ Preimage invert_by_isl(const dsl::Region& region, const Extents& shape) {
     return space.to_map(joined(region.subscripts, coordinates), true).intersect_domain(points);
   };
 
-  // Gives up the widest coordinates first, so that few values are tried per element.
+  // Gives up the widest coordinates first, so that few values are tried per element. Of equal ones that
+  // is the last, so that neighbouring elements take neighbouring points.
   std::vector<Expr> coordinates = candidate_coordinates(region);
-  std::vector<Expr> widest_first = coordinates;
+  std::vector<Expr> widest_first(coordinates.rbegin(), coordinates.rend());
   std::ranges::stable_sort(widest_first, {},
                            [](const Expr& coordinate) { return -ends_of(coordinate).size().typical(); });
   if (can_assume_injective(placement({}))) coordinates = widest_first = {};

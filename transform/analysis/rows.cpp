@@ -37,7 +37,7 @@ Expr interleaved_variable(const Flow& flow, const Expr& reduction) {
     return dsl::uses(reduction, index) && stride_along(read, index) == run;
   };
   const bool is_interleaved = stride_along(read, summed.back()) == 1 && bytes < 2 * kSectorBytes &&
-                              bytes % kVectorBytes != 0 && std::ranges::any_of(all, continues);
+                              std::ranges::any_of(all, continues);
   return is_interleaved && points_of({summed.begin(), summed.end() - 1}) >= kLeastRuns &&
                  points_of(all) >= kLeastTerms && points_of(all) * read.element_bytes <= read.bytes
              ? summed.back()

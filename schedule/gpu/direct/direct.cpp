@@ -37,15 +37,19 @@ using Cutter = std::function<SplitReduction(const std::string& role, const Expr&
 Parts map_in_pieces(Context& context, std::vector<Stage> stages, std::vector<Expr> reductions,
                     const Cutter& cut, bool may_split);
 
-/// With a piece for each place in their short runs, neighbouring threads read neighbouring memory.
+/// Those whose runs are no whole vectors. With a piece for each place in a run, threads load vectors across
+/// them.
 std::vector<Expr> interleaved_reductions(const Flow& flow, const std::vector<Stage>& stages) {
   std::vector<Expr> values;
   for (const Stage& stage : stages) values.push_back(stage.value);
   std::vector<Expr> reductions = free_reductions(values);
   const std::vector<Expr>& indices = stages.front().indices;
   std::erase_if(reductions, [&](const Expr& reduction) {
-    return count_of(used_by(reduction, indices)) != count_of(indices) ||
-           !interleaved_variable(flow, reduction) || !dsl::collect(reduction->operands, Kind::reduce).empty();
+    const Expr place = interleaved_variable(flow, reduction);
+    return !place || count_of(used_by(reduction, indices)) != count_of(indices) ||
+           extent_of(place).is_multiple_of(kVectorBytes /
+                                           reads_by_size(flow, {reduction}).front().element_bytes) ||
+           !dsl::collect(reduction->operands, Kind::reduce).empty();
   });
   return reductions;
 }

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/tuples.h"
 #include "dsl/bounds.h"
@@ -43,6 +44,12 @@ int64_t run_divisor(const Access& read, std::vector<Expr> variables) {
     return stride_along(read, variable) == 0 || stride_along(read, variable) >= run;
   });
   return count_of(variables).varies() ? std::gcd(run, count_of(variables).divisor()) : run;
+}
+
+/// Whether `index` walks one contiguous run of `read` in an order of its own.
+bool is_shuffled_along(const Access& read, const Expr& index) {
+  const Expr moved = minus(read.offset, substitute(read.offset, {index}, {integer(0)}));
+  return moved->variables == index->variables && moved->bounds == index->bounds;
 }
 
 class LayoutChooser {
@@ -158,7 +165,8 @@ class LayoutChooser {
 
   /// Whether a large read is contiguous along `index` though the threads' own index strides through it.
   [[nodiscard]] bool is_transposed(const Access& read, const Expr& index) const {
-    return read.bytes * 4 >= write_.bytes && stride_along(read, index) == 1 &&
+    return read.bytes * 4 >= write_.bytes &&
+           (stride_along(read, index) == 1 || is_shuffled_along(read, index)) &&
            stride_along(read, layout_.x.back()) * read.element_bytes > 32;
   }
 
@@ -487,14 +495,22 @@ class LayoutChooser {
         std::min<int64_t>(128, spare) * 4 / (reads_.empty() ? 4 : std::max(4, reads_.front().element_bytes));
     const int64_t most =
         std::max(layout_.team_vector, std::min<int64_t>(128, kMostNodesPerThread / tile / nodes_));
-    const bool fits = is_revisited() && per_thread * tile <= registers && per_thread <= most;
-    // The later members of a tuple come back to each value that a trip of the loop has loaded. Several
-    // operands with an element for each term share the registers.
     const double terms = static_cast<double>(points_) * static_cast<double>(typical_count(layout_.x));
     const auto is_by_term = [&](const Access& read) { return read.bytes >= terms * read.element_bytes; };
+    std::set<TensorId> rows;
+    for (const Access& read : reads_) {
+      if (is_by_term(read)) rows.insert(read.tensor);
+    }
+    const bool has_room_for_one = is_revisited() && per_thread * tile <= registers && per_thread <= most;
+    const bool is_too_wide = has_room_for_one && per_thread * tile * std::ssize(rows) > registers;
+    const bool fits = has_room_for_one && !is_too_wide;
+    // The later members of a tuple come back to each value that a trip of the loop has loaded. Several
+    // operands with an element for each term share the registers.
     const bool is_crowded = std::ranges::any_of(values_, has_tuples) ||
                             (points_ > 1 && std::ranges::count_if(reads_, is_by_term) > 1);
-    const int64_t in_flight = is_crowded ? 64 : 128;
+    const int64_t in_flight = is_too_wide  ? std::min<int64_t>(64, registers / 2 / std::ssize(rows))
+                              : is_crowded ? 64
+                                           : 128;
     const int64_t usual = std::clamp<int64_t>(power_below(in_flight / tile), 4, 32);
     layout_.unroll_limit = pick("unroll", fits ? per_thread : std::min(usual, most), 1, most);
     if (!fits || layout_.splits > 1) return;

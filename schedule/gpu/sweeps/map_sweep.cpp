@@ -118,7 +118,7 @@ Parts write_parts(Context& context, const Sweep& sweep, const SweepLayout& layou
   }
   for (const Output& output : sweep.pair_outputs)
     results.pair_stores.push_back({output.tensor, emitter.offset_of(output.tensor, output.indices),
-                                   sweeps::in_short_forms(sweep, output.value)});
+                                   sweeps::in_short_forms(output.value)});
   const sweeps::TileWalk walk(emitter, sweep, layout, tables, context.target);
   const sweeps::Feeds feeds(context.flow, walk);
   layout.engine == Engine::groups ? write_by_groups(walk, feeds, results, sums)
@@ -133,11 +133,11 @@ Parts write_parts(Context& context, const Sweep& sweep, const SweepLayout& layou
 
 void shorten_math_in(Sweep& sweep) {
   std::vector<Expr*> all;
-  for (Member& member : sweep.members) all.push_back(&member.term);
+  for (Member& member : sweep.members) member.term = term_in_short_forms(sweep, member);
   for (sweeps::Factor* factor : sweep.factors()) all.push_back(&factor->value);
   for (sweeps::Score& score : sweep.scores) all.insert(all.end(), {&score.scale, &score.written});
   for (Output& output : sweep.outputs) all.push_back(&output.value);
-  for (Expr* expr : all) *expr = *expr ? sweeps::in_short_forms(sweep, *expr) : nullptr;
+  for (Expr* expr : all) *expr = *expr ? sweeps::in_short_forms(*expr) : nullptr;
   for (sweeps::Mix& mix : sweep.mixes) {
     if (sweep.members.empty()) mix.product.left.value = sweeps::with_short_exponents(mix.product.left.value);
   }
@@ -251,8 +251,7 @@ Parts map_sweep(Context& context, Sweep sweep) {
   Parts parts = map_stage(context, {sums, element_variables(shape), real(Type::float32, 0)});
   parts = joined(std::move(parts), map_own_outputs(context, sweep, layout, sums));
   for (Expr* part : {&output.value, &output.is_trusted})
-    *part =
-        with_members(sweeps::in_short_forms(sweep, *part), {total_in_sums(context.flow, sweep, sums)}, {});
+    *part = with_members(sweeps::in_short_forms(*part), {total_in_sums(context.flow, sweep, sums)}, {});
   return joined(std::move(parts),
                 finish_output(context, output, output.indices, trusted_value(context.flow, output)));
 }

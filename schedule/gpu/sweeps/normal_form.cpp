@@ -270,6 +270,20 @@ Expr short_softplus(const Expr& x, bool is_quick) {
   return multiply_add(sum, decay, ramp);
 }
 
+Expr shortened(const Expr& expr, bool is_quick) {
+  return rewrite(shorten_math(expr), [&](const Expr& node) -> Expr {
+    if (const Expr x = argument_of_softplus(node);
+        x && x->type == Type::float32 && !dsl::collect({x}, Kind::symbol).empty())
+      return short_softplus(rounded(x), is_quick);
+    const bool is_exact = is_apply(node, Op::exact_div) && node->type == Type::float32;
+    const double divisor = is_exact ? as_real(node->operands[1]).value_or(0) : 0;
+    if (!(divisor >= 0x1p-30 && divisor <= 0x1p30)) return nullptr;
+    if (std::exp2(std::ilogb(divisor)) == divisor)
+      return rounded(compute(Op::multiply, {node->operands[0], real(node->type, 1 / divisor)}));
+    return make_apply(Op::exact_div_by_constant, node->operands);
+  });
+}
+
 }  // namespace
 
 NormalForm to_normal_form(const Expr& value) {
@@ -333,18 +347,10 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
               with_quick_factors(sweep, member.repair, is_running)};
 }
 
-Expr in_short_forms(const Sweep& sweep, const Expr& expr) {
-  return rewrite(shorten_math(expr), [&](const Expr& node) -> Expr {
-    if (const Expr x = argument_of_softplus(node);
-        x && x->type == Type::float32 && !dsl::collect({x}, Kind::symbol).empty())
-      return short_softplus(rounded(x), !sweep.has_limbs());
-    const bool is_exact = is_apply(node, Op::exact_div) && node->type == Type::float32;
-    const double divisor = is_exact ? as_real(node->operands[1]).value_or(0) : 0;
-    if (!(divisor >= 0x1p-30 && divisor <= 0x1p30)) return nullptr;
-    if (std::exp2(std::ilogb(divisor)) == divisor)
-      return rounded(compute(Op::multiply, {node->operands[0], real(node->type, 1 / divisor)}));
-    return make_apply(Op::exact_div_by_constant, node->operands);
-  });
+Expr in_short_forms(const Expr& expr) { return shortened(expr, false); }
+
+Expr term_in_short_forms(const Sweep& sweep, const Member& member) {
+  return shortened(member.term, member.op == Op::add && !sweep.has_limbs());
 }
 
 Expr with_short_exponents(const Expr& weight) {

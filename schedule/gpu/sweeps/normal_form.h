@@ -25,7 +25,9 @@ void take_quick_functions(const Flow& flow, Sweep& sweep);
 
 /// The shorter forms of functions and quotients. None calls a subroutine, for which ptxas would stop products
 /// from running beside the threads.
-[[nodiscard]] Expr in_short_forms(const Sweep& sweep, const Expr& expr);
+[[nodiscard]] Expr in_short_forms(const Expr& expr);
+/// The same for the term of a `member` of `sweep`. In a sum, a softplus may take the quick exponential.
+[[nodiscard]] Expr term_in_short_forms(const Sweep& sweep, const Member& member);
 
 /// After that, takes the branches out of the exact quotients in quick exponentials, and out of those of
 /// scores that are compared with nothing stored. A sweep with a running maximum has no need of it, as it

@@ -83,8 +83,8 @@ void sum_over_batch(const Group& group, const Results& results, const Tile& owne
       own.bind(symbol, sums);
       for (size_t k = 0; k < names.size(); ++k) own.bind(names[k], held[k]);
       const auto add = [&](const Expr& value) {
-        const Expr total = in_short_forms(
-            walk.sweep, compute(Op::add, {symbol, staged.in(replace({value}, shared, names)).front()}));
+        const Expr total =
+            in_short_forms(compute(Op::add, {symbol, staged.in(replace({value}, shared, names)).front()}));
         TileValues totals;
         for (int64_t r = 0; r < own.row_count(); ++r)
           totals.push_back(own.along_row(in_row(total, r), r, own_span).front());

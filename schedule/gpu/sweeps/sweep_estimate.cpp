@@ -26,7 +26,7 @@ double instructions_per_pair(const Sweep& sweep, const ColumnValues& columns) {
                           !uses_any(node, sweep.columns) && dsl::collect({node}, Kind::symbol).empty();
     return is_early ? dsl::make_symbol("early", node->type) : nullptr;
   });
-  for (Expr& term : terms) term = in_short_forms(sweep, term);
+  for (Expr& term : terms) term = in_short_forms(term);
   if (const std::optional<Peak> peak = find_peak(sweep, terms, {})) {
     terms = peak->terms;
     terms[peak->member] = peak->x;

@@ -20,6 +20,8 @@ class Estimate {
   /// Whether its terms read anything for each row and column.
   [[nodiscard]] bool reads_pairs() const { return reads_pairs_; }
   [[nodiscard]] const std::optional<SharedCondition>& shared_condition() const { return shared_condition_; }
+  /// For one row and column.
+  [[nodiscard]] double instructions() const { return staged_instructions_; }
   [[nodiscard]] bool has_open_lengths() const { return has_open_lengths_; }
   [[nodiscard]] double us(const SweepLayout& layout) const;
 

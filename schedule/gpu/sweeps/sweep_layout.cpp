@@ -26,6 +26,7 @@ constexpr int64_t kMostSlotsForWarps = 4;
 constexpr int64_t kOtherRegisters = 32;
 constexpr int64_t kLoopRegisters = 20;  ///< The part of those that does not grow with the rows.
 constexpr int64_t kLeastCopyingRegisters = 32;
+constexpr double kCostlyTerms = 28;  // Instructions.
 
 /// What the counts of a layout follow from.
 struct Sizes {
@@ -440,6 +441,9 @@ class Arranger {
       }
     }
     scores = std::max(scores, std::ssize(sweep_.mixes) * layout.columns / 2);
+    // A costly function of the scores waits beside them, from one member to the next.
+    if (sweep_.mixes.empty() && sweep_.members.size() > 1 && estimate_.instructions() >= kCostlyTerms)
+      scores += layout.columns / 2;
     lasting += layout.overlaps ? std::exchange(mixing, 0) : 0;
     lasting += sweep_.summed.empty() && sweep_.pair_outputs.empty() ? 0 : layout.columns / 2;
     const bool stores_tiles = (!sweep_.is_swept || sweep_.stored_column) && passing < kOtherRegisters;
