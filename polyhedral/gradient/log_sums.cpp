@@ -19,12 +19,14 @@ class LogSums {
     std::vector<Expr> subtracted;
     gather(power->operands[0], added, subtracted, kDeepest);
     const auto logarithm = std::ranges::find_if(subtracted, is_logarithm);
-    if (added.size() != 1 || logarithm == subtracted.end()) return nullptr;
+    if (added.size() != 1 || subtracted.size() != 2 || logarithm == subtracted.end()) return nullptr;
     const Expr sum = (*logarithm)->operands[0];
     subtracted.erase(logarithm);
-    subtracted.insert(subtracted.begin(), added.front());
-    const Expr term = compute(Op::exp, {fold(Op::subtract, subtracted)});
-    return is_term_of(sum, term) ? compute(Op::divide, {term, sum}) : nullptr;
+    const Expr& top = subtracted.front();
+    const Expr term = compute(Op::exp, {compute(Op::subtract, {added.front(), top})});
+    return is_term_of(top, Op::max, added.front()) && is_term_of(sum, Op::add, term)
+               ? compute(Op::divide, {term, sum})
+               : nullptr;
   }
 
  private:
@@ -68,16 +70,16 @@ class LogSums {
     return true;
   }
 
-  [[nodiscard]] bool is_term_of(const Expr& sum, const Expr& term) const {
-    const Version* const source = source_of(sum);
-    if (source == nullptr || source->statement.reduction != Op::add) return false;
+  [[nodiscard]] bool is_term_of(const Expr& total, Op op, const Expr& term) const {
+    const Version* const source = source_of(total);
+    if (source == nullptr || source->statement.reduction != op) return false;
     std::vector<Expr> summed = source->statement.indices;
     std::erase_if(summed, [&](const Expr& index) { return std::ranges::count(source->written, index) > 0; });
     if (summed.size() != 1) return false;
     std::vector<Expr> variables = source->written;
     variables.push_back(summed.front());
     return std::ranges::any_of(dsl::collect({term}, Kind::variable), [&](const Expr& column) {
-      std::vector<Expr> values = sum->operands;
+      std::vector<Expr> values = total->operands;
       values.push_back(column);
       return range_of(column) == range_of(summed.front()) &&
              substitute(source->statement.value, variables, values) == term;

@@ -321,7 +321,7 @@ class Reverser {
         add_part(node, {part.adjoint, site.has_gaps ? dsl::make_boolean(false) : part.reach});
         continue;
       }
-      if (site.is_whole && exchange_sums(node, sources, owner)) continue;
+      if (site.is_whole && adjoint.conditions.empty() && exchange_sums(node, sources, owner)) continue;
       const Adjoint sum = add_up(writer_, name_for(owner.tensor) + "_part", used_by(node, site.points),
                                  {unused_by(node, site.points), adjoint});
       note_sum(sum.value, owner);
@@ -405,7 +405,7 @@ class Reverser {
     return true;
   }
 
-  [[nodiscard]] bool has_gaps(TensorId tensor) const {
+  [[nodiscard]] bool is_partly_reached(TensorId tensor) const {
     return !is_reached(element_variables(writer_.shape_of(tensor)), gradients_.at(tensor).reach);
   }
 
@@ -413,7 +413,7 @@ class Reverser {
   [[nodiscard]] Expr term_of(const Proportion& proportion) const {
     const Expr& total = gradients_.at(proportion.sum).total;
     const Expr term = compute(Op::multiply, {total, simplify(writer_.read(proportion.sum))});
-    return has_gaps(proportion.sum) ? guarded(term, total) : term;
+    return is_partly_reached(proportion.sum) ? guarded(term, total) : term;
   }
 
   /// By `element`, from the `total` of those terms.
@@ -430,7 +430,8 @@ class Reverser {
     Part part = transpose(writer_, name_for(element->id), element_variables(writer_.shape_of(proportion.sum)),
                           element, {{}, term_of(proportion)});
     part.adjoint.value = gradient_from(proportion, part.adjoint.value, writer_.read(element->id));
-    add_part(element, {part.adjoint, has_gaps(proportion.sum) ? dsl::make_boolean(false) : part.reach});
+    add_part(element,
+             {part.adjoint, is_partly_reached(proportion.sum) ? dsl::make_boolean(false) : part.reach});
   }
 
   Writer& writer_;

@@ -98,7 +98,7 @@ std::set<TensorId> contestants_in(const Versions& versions) {
   return contestants;
 }
 
-/// That of the product in `version`. A result that only scales a product stands in for it (symmetries.h).
+/// That of the product in `version`, or of the one that it maps to a result: it may be saved in its place.
 std::optional<Type> operand_type_behind(const Versions& versions, const Version& version) {
   const Version* const product = versions.product_behind(version);
   return product != nullptr && versions.readers_of(version.tensor).empty() ? product->operand_type

@@ -138,8 +138,8 @@ class Spread {
       if (effect.form == Form::none) continue;
       if (effect.form == Form::unknown) return std::nullopt;
       // Attention that divides last can then save its result in place of its last product.
-      const bool is_divided_last =
-          bearing == Bearing::direct && is_of_sum_ && versions_.product_behind(version) != nullptr;
+      const bool is_divided_last = effect.form == Form::scale && bearing == Bearing::direct && is_of_sum_ &&
+                                   versions_.product_behind(version) != nullptr;
       if (ends_at_sums && (version.statement.reduction == Op::add || is_divided_last)) {
         sums[version.tensor] = effect;
         continue;

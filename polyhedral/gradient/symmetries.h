@@ -27,9 +27,9 @@ struct Proportion {
 };
 
 /// All the ways in which `tensor` bears on the result through the version at `reader`, if each ends in a sum
-/// that it scales, or in a result that is such a sum. Attention's row sum scales its output, so `sum_j dP *
-/// P` becomes `sum_e dO * O`. The power of the element itself is negative, so that dividing by it is as safe
-/// as the program.
+/// that it scales, or in a result that is such a sum. Attention's row sum scales its output, so
+/// `sum_j dP * P` becomes `sum_e dO * O`. The power of the element itself is negative, so that dividing by it
+/// is as safe as the program.
 [[nodiscard]] std::optional<std::vector<Proportion>> proportions_to(const Writer& writer,
                                                                     const Versions& versions, TensorId tensor,
                                                                     size_t reader,

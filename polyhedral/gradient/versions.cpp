@@ -18,24 +18,20 @@
 namespace tc::polyhedral {
 namespace {
 
-/// The forward statements report bad subscripts. Normal form may reorder the conditions that guard them.
-dsl::Statement normal_form_of(dsl::Statement statement) {
-  dsl::Rewriter uncheck([](const Expr& node) {
+Expr unchecked(const Expr& expr) {
+  return dsl::Rewriter([](const Expr& node) {
     if (is_apply(node, Op::checked)) return dsl::make_boolean(true);
     return node->is_checked ? dsl::make_read(node->id, node->type, node->operands) : node;
-  });
+  })(expr);
+}
+
+/// The forward statements report bad subscripts. Normal form may reorder the conditions that guard them.
+dsl::Statement normal_form_of(dsl::Statement statement) {
   for (Expr* part : {&statement.condition, &statement.target, &statement.value}) {
-    *part = uncheck(*part);
+    *part = unchecked(*part);
     if (count_of(statement.indices) != 0) *part = simplify(*part);
   }
   return statement;
-}
-
-bool has_checks(const Expr& value) {
-  bool found = false;
-  dsl::visit({value},
-             [&](const Expr& node) { found = found || node->is_checked || is_apply(node, Op::checked); });
-  return found;
 }
 
 }  // namespace
@@ -123,9 +119,10 @@ void Versions::add(Writer& writer, dsl::Statement statement) {
   statement.value = renamed.at(statement.value);
   version.written = statement.target->operands;
   version.statement = normal_form_of(statement);
-  if (!is_strict_ && count_of(statement.indices) != 0 && !has_checks(statement.value)) {
+  if (!is_strict_ && count_of(statement.indices) != 0 && unchecked(statement.value) == statement.value) {
     const Expr plain = without_log_sums(writer, *this, version.statement.value);
-    if (plain != version.statement.value) statement.value = version.statement.value = plain;
+    if (plain != version.statement.value) statement.value = dsl::Rewriter(written_out)(plain);
+    version.statement.value = plain;
   }
   version.is_ragged =
       ragged_mask(statement) && is_apply(version.statement.value, Op::select) &&

@@ -13,10 +13,9 @@
 #include "tc/error.h"
 
 namespace tc::polyhedral {
-namespace {
 
-/// A graph holds no `linear` node but in sizes.
 Expr written_out(const Expr& linear) {
+  if (linear->kind != Kind::linear || linear->is_size) return linear;
   const int64_t offset = std::get<int64_t>(linear->value);
   Expr sum = offset != 0 ? integer(offset) : nullptr;
   for (size_t k = 0; k < linear->operands.size(); ++k) {
@@ -27,8 +26,6 @@ Expr written_out(const Expr& linear) {
   }
   return sum;
 }
-
-}  // namespace
 
 Expr Writer::read(TensorId tensor, const std::vector<Expr>& subscripts) const {
   return dsl::make_read(tensor, dsl::held_type(graph_.tensors[tensor].type), subscripts);
@@ -45,8 +42,7 @@ void Writer::write(dsl::Statement statement) {
   if (count_of_elements(shape_of(statement.target->id)) == 0) return;
   const std::vector<Expr> indices = statement.indices;
   dsl::Rewriter renumber([&](const Expr& node) {
-    if (node->kind != Kind::variable)
-      return node->kind == Kind::linear && !node->is_size ? written_out(node) : node;
+    if (node->kind != Kind::variable) return written_out(node);
     const auto index = std::ranges::find(indices, node);
     if (index == indices.end()) throw InternalError("a derived statement uses an index that it lacks");
     return dsl::make_variable(static_cast<int>(index - indices.begin()), range_of(node));

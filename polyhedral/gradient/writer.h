@@ -9,6 +9,9 @@
 
 namespace tc::polyhedral {
 
+/// A graph holds no `linear` node but in sizes, so any other becomes a sum. Other kinds of node stay.
+[[nodiscard]] Expr written_out(const Expr& linear);
+
 /// Collects new statements for a graph, from expressions in the algebra's normal form.
 class Writer {
  public:

@@ -89,6 +89,31 @@ PROGRAMS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
         ),
         (real(3, 4), real(4, 2)),
     ),
+    **{
+        name: (
+            (
+                "T(N,D) X, T(D,E) V",
+                f"""Top(i) max=! X(i,j)  S(i) +=! exp(X(i,j) - Top(i))  M(i,e) +=! exp(X(i,j)) * exp(V(j,e))
+                    R(e) +=! square(V(j,e))  P(i,e) +=! X(i,j) * V(j,e)  O(i,e) = {result}""",
+            ),
+            (real(3, 4), real(4, 2)),
+        )
+        for name, result in {
+            "product_plus_a_sum": "P(i,e) + S(i)",
+            "product_less_a_log_sum": "P(i,e) - Top(i) - log(S(i))",
+            "distances": "S(i) + R(e) - 2 * P(i,e)",
+            "log_of_a_quotient": "log(M(i,e) / S(i))",
+            "product_times_a_power": "P(i,e) * exp(-S(i))",
+        }.items()
+    },
+    "log_sum_beside_a_formula_of_indices": (
+        (
+            "T(N,D) X",
+            """M(i) max=! X(i,j)  S(i) +=! exp(X(i,j) - M(i))
+               O(i,j) = exp(X(i,j) - M(i) - log(S(i))) * X(i,D-1-j)""",
+        ),
+        (real(3, 4),),
+    ),
     "divisor_with_a_sink": (
         (
             "T(N,D) X, T(D,E) V, T s",
@@ -325,6 +350,18 @@ def test_attention_saves_its_output_and_the_statistics_of_its_rows(
     assert saved_by(attention, *inputs) == [((length, 8), dtype), rows, rows]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         attention(*inputs).add_(1).sum().backward()
+
+
+def test_a_divisor_in_an_arm_that_is_not_taken_has_no_tangent() -> None:
+    f = function("T(N,D) X, T(N) B", "O(i) +=! B(i) > 0 ? X(i,j) / sqrt(B(i)) : 0")
+    inputs = (torch.ones(2, 2), torch.tensor([4.0, -1]))
+    assert torch.func.jvp(f, inputs, (torch.ones(2, 2), torch.ones(2)))[1].tolist() == [0.875, 0]
+
+
+def test_a_log_sum_that_overflows_is_the_same_with_a_gradient() -> None:
+    f = function("T(N,D) X", "L(i) +=! exp(X(i,j))  O(i,j) = exp(X(i,j) - log(L(i)))")
+    x = torch.tensor([[100.0, 1]])
+    assert f(*learning(x)).tolist() == f(x).tolist() == [[0, 0]]
 
 
 def test_a_long_product_is_saved_and_a_map_is_not() -> None:

@@ -183,6 +183,20 @@ TEST_P(Sweeps, KeepSubnormalFactorsOfAResult) {
   }
 }
 
+TEST_P(Sweeps, StoreThePowerWhoseMaximumTheySubtract) {
+  constexpr int64_t kColumns = 64;
+  for (const std::string gap : {"E(i,j) - Top(i)", "E(i,j) / Top(i) - 1"}) {
+    const Example example =
+        swept({"def f(half(N,D) Q, half(M,D) K) -> (bfloat16 O) { S(i,j) +=! Q(i,d) * K(j,d)"
+               "  E(i,j) = exp(S(i,j))  Top(i) max=! E(i,j)  O(i,j) = " +
+                   gap + " }",
+               {{48, 16}, {kColumns, 16}}});
+    const std::vector<double> values = values_of(run(GetParam(), example).front());
+    for (auto row = values.begin(); row != values.end(); row += kColumns)
+      EXPECT_EQ(*std::max_element(row, row + kColumns), 0) << gap;
+  }
+}
+
 TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
   constexpr int64_t kColumns = 700;
   const Tensor bias = random_between(-2, 2, Type::float32, {5, kColumns});

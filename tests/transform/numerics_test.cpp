@@ -101,6 +101,12 @@ TEST_P(ExactRounding, TheMeanOfAConstantRowIsItsValue) {
   EXPECT_THAT(result(GetParam(), example), Each(0));
 }
 
+TEST_P(ExactRounding, AMeanThatIsRoundedKeepsItsExactTerms) {
+  const Example example{"def f(float(B,N) X) -> (O) { M(b) +=! X(b,i) / N  O(b) = floor(M(b)) }",
+                        {full({3, 1001}, 17017)}};
+  EXPECT_THAT(result(GetParam(), example), Each(17017));
+}
+
 TEST_P(ExactRounding, AMeanOfHugeValuesStaysFinite) {
   const Example example{"def f(float(B,N) X) -> (O) { M(b) +=! X(b,i) / N  O(b,i) = X(b,i) - M(b) }",
                         {full({3, 96}, 0x1.8p127)}};

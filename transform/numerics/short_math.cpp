@@ -53,7 +53,6 @@ class Shortener {
   Expr operator()(const Expr& expr) {
     if (!dsl::is_floating(expr->type)) return nullptr;
     if (is_apply(expr, Op::divide)) return quotient(expr->operands[0], expr->operands[1]);
-    if (expr->kind == Kind::reduce) return mean(expr);
     if (is_apply(expr, Op::subtract)) return supplement(expr->operands[0], expr->operands[1]);
     if (const auto upper = with_constant(expr, Op::min); upper && upper->second == 1) {
       const auto lower = with_constant(upper->first, Op::max);
@@ -78,20 +77,6 @@ class Shortener {
     const Expr product = compute(Op::multiply, {dividend, *inverse});
     const Expr merged = merged_factors(product);
     return merged ? merged : product;
-  }
-
-  /// A sum of correctly rounded quotients takes one, of its total. The terms are divided by a power of two
-  /// instead, which is exact and keeps the total in range.
-  static Expr mean(const Expr& sum) {
-    const Expr& term = sum->operands.back();
-    if (sum->op != Op::add || !is_apply(term, Op::exact_div)) return nullptr;
-    const double divisor = as_real(term->operands[1]).value_or(0);
-    if (!(divisor > 1 && divisor <= 0x1p60)) return nullptr;
-    const double scale = std::exp2(-std::ilogb(divisor) - 1);
-    const Expr total =
-        reduce_over(Op::add, bound_variables(sum),
-                    compute(Op::multiply, {rounded(term->operands[0]), real(sum->type, scale)}));
-    return make_apply(Op::exact_div, {total, real(sum->type, divisor * scale)});
   }
 
   /// `acos` of a negative number is itself computed as a difference from pi.

@@ -34,7 +34,7 @@ struct DirectLayout {
   int64_t splits = 1;       ///< Into how many runs of blocks each long reduction is cut.
   Extent trips = 1;         ///< How many rows each team takes in turn, beside column sums.
   Extent heads = 1;         ///< Those rows lie so many apart along `x`, if that is over 1: see `ColumnSum`.
-  Extent rows_of_head = 1;  ///< Or its tiles of rows.
+  Extent rows_of_head = 1;  ///< Counted in tiles, where rows are tiled.
   bool prefetches = false;  ///< A team asks the second cache for its next row before it takes one.
   /// The windows of the stages slide along `y`, and are all written out, so that its tile shares their terms.
   bool slides = false;

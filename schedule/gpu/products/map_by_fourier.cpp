@@ -39,7 +39,7 @@ std::vector<int64_t> good_periods(const Slide& slide) {
 }
 
 /// The last dimension goes between real and complex. Where it is long, that is faster by a third for a power
-/// of two. Of the short ones, only two take the library longer than the next.
+/// of two. Short ones are taken as they come, but for those that take the library longer than the next.
 int64_t usual_period(const Convolution& convolution, size_t d) {
   constexpr int64_t kLongestShort = 256;
   const std::vector<int64_t> periods = good_periods(convolution.slides[d]);

@@ -158,15 +158,15 @@ using Filter = std::function<bool(const Expr&)>;
 
 /// Gives the form `form_of` to the factors of `term` that have a quick one, if `may_change` holds. The quick
 /// exponential is about as accurate as the usual one, so it also serves in the terms of sums, which may
-/// cancel.
-Expr with_forms(const Expr& term, const Filter& may_change, const Rule& form_of) {
+/// cancel, unless an exact 0 could be seen.
+Expr with_forms(const Expr& term, const Filter& may_change, const Rule& form_of, bool enters_sums = true) {
   return with_factors(term, [&](const Expr& node) -> Expr {
     if (quick_form(node)) return may_change(node) ? form_of(node) : node;
     const auto is_power = [&](const Expr& factor) { return is_apply(factor, Op::exp) && may_change(factor); };
     if (is_quotient(node) && is_above_one(node->operands[1]))
-      return rebuild(node, {with_forms(node->operands[0], may_change, form_of),
+      return rebuild(node, {with_forms(node->operands[0], may_change, form_of, enters_sums),
                             with_forms(node->operands[1], is_power, form_of)});
-    if (!is_apply(node, Op::add) && !is_apply(node, Op::subtract)) return nullptr;
+    if (!enters_sums || (!is_apply(node, Op::add) && !is_apply(node, Op::subtract))) return nullptr;
     return rebuild(node, {with_forms(node->operands[0], is_power, form_of),
                           with_forms(node->operands[1], is_power, form_of)});
   });
@@ -325,9 +325,9 @@ void take_quick_functions(const Flow& flow, Sweep& sweep) {
   if (const std::optional<Type> type = rounding_of(stored); type && !sweep.reduces() && !tensor.slot)
     stored =
         cast(stored->type, cast(*type, with_quick_factors(sweep, stored->operands[0]->operands[0], is_any)));
-  if (tensor.slot && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
+  if (tensor.slot && dsl::is_floating(tensor.type) && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
     stored = with_forms(
-        stored, [](const Expr& node) { return !depends_on_members(node); }, whole_range_form);
+        stored, [](const Expr& node) { return !depends_on_members(node); }, whole_range_form, false);
   if (!sweep.summed.empty() && dsl::size_in_bytes(tensor.type) == kNarrowBytes)
     sweep.members.front().term = with_quick_factors(sweep, sweep.members.front().term, is_any);
   for (Mix& mix : sweep.mixes) {
