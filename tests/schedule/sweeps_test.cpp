@@ -205,8 +205,12 @@ TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
   row(1)[301] = -INFINITY;
   row(2)[400] = NAN;
   std::fill_n(row(3), kColumns, -INFINITY);
-  for (const std::string score :
-       {"S(i,j) + Bias(i,j)", "j < 695 - i ? (S(i,j) + Bias(i,j)) / 4 : -INFINITY"}) {
+  const std::string chosen = "isinf(Top(i)) ? 0 : Top(i)";
+  const std::vector<std::pair<std::string, std::string>> forms{
+      {"S(i,j) + Bias(i,j)", chosen},
+      {"j < 695 - i ? (S(i,j) + Bias(i,j)) / 4 : -INFINITY", chosen},
+      {"S(i,j) + Bias(i,j)", "max(min(Top(i), 1e30), -1e30)"}};
+  for (const auto& [score, shift] : forms) {
     std::vector<Input> inputs = inputs_of({{5, 16}, {kColumns, 16}});
     inputs.emplace_back(bias);
     const Example example =
@@ -214,10 +218,10 @@ TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
         S(i,j) +=! Q(i,d) * K(j,d)
         Z(i,j) = {}
         Top(i) max=! Z(i,j)
-        Shift(i) = isinf(Top(i)) ? 0 : Top(i)
+        Shift(i) = {}
         Sum(i) +=! exp(Z(i,j) - Shift(i))
         O(i) = Shift(i) + log(Sum(i)) }})",
-                           score),
+                           score, shift),
                inputs});
     const double finite = values_of(run(Device::reference(), {example.source, inputs}).front()).back();
     for (const Example& way : {example, with("splits", example)})

@@ -125,11 +125,15 @@ TEST_P(OnePass, ALogSumExpKeepsAnInfinity) {
                                                : c == 200 ? NAN
                                                           : 1; }},
                            256);
-  const Example example{over_rows("Top(r) max=! X(r,c)  Shift(r) = isinf(Top(r)) ? 0 : Top(r)  "
-                                  "S(r) +=! exp(X(r,c) - Shift(r))  O(r) = Shift(r) + log(S(r))"),
-                        {x}};
-  EXPECT_THAT(values_of(run(GetParam(), with("one_pass", example)).front()),
-              testing::ElementsAre(HUGE_VAL, -HUGE_VAL, testing::IsNan()));
+  for (const std::string shift :
+       {"isinf(Top(r)) ? 0 : Top(r)", "max(min(Top(r), 1e30), -1e30)", "min(max(Top(r), -1e30), 1e30)"}) {
+    const Example example{over_rows("Top(r) max=! X(r,c)  Shift(r) = " + shift +
+                                    "  S(r) +=! exp(X(r,c) - Shift(r))  O(r) = Shift(r) + log(S(r))"),
+                          {x}};
+    EXPECT_THAT(values_of(run(GetParam(), with("one_pass", example)).front()),
+                testing::ElementsAre(HUGE_VAL, -HUGE_VAL, testing::IsNan()))
+        << shift;
+  }
 }
 
 TEST_P(OnePass, KeepsZerosInfinitiesAndNaNs) {

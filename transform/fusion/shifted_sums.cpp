@@ -184,7 +184,13 @@ std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_e
   return Matcher(reduction, may_round_early, keeps_infinity).match();
 }
 
-bool is_chosen(const Expr& origin) { return is_apply(without_scale(origin).rest, Op::select); }
+bool is_chosen(const Expr& origin) {
+  const Expr bare = without_scale(origin).rest;
+  return is_apply(bare, Op::select) || is_apply(bare, Op::min) || is_apply(bare, Op::minimum) ||
+         ((is_apply(bare, Op::max) || is_apply(bare, Op::maximum)) &&
+          std::ranges::any_of(bare->operands,
+                              [](const Expr& limit) { return as_real(limit) || is_chosen(limit); }));
+}
 
 Expr as_sum_over_winners(const Expr& reduction) {
   const Expr& term = reduction->operands.back();

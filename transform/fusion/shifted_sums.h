@@ -21,7 +21,7 @@ struct ShiftedSum {
 [[nodiscard]] std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early = false,
                                                        bool keeps_infinity = false);
 
-/// An origin that is chosen, as in a log-sum-exp, may be finite beside an infinite value.
+/// An origin that is chosen or clamped, as in a log-sum-exp, may be finite beside an infinite value.
 [[nodiscard]] bool is_chosen(const Expr& origin);
 
 /// A sum over the points where a value equals its own minimum or maximum, such as a count of ties, as a
