@@ -23,9 +23,12 @@ struct Effect {
   Form form = Form::none;
   double rate = 0;
   Expr unit;
-  bool has_factor = false;  ///< `unit` is more than what moves.
+  bool has_factor = false;   ///< `unit` is more than what moves.
+  std::set<Type> roundings;  ///< The narrower types that the value was cast to, which change no effect.
 
-  bool operator==(const Effect&) const = default;
+  bool operator==(const Effect& other) const {
+    return form == other.form && rate == other.rate && unit == other.unit && has_factor == other.has_factor;
+  }
 };
 using Form = Effect::Form;
 
@@ -109,6 +112,15 @@ Effect of_operation(const Expr& node, const std::vector<Effect>& operands) {
   }
 }
 
+std::set<Type> roundings_of(const Expr& node, const std::vector<Effect>& operands) {
+  std::set<Type> types;
+  for (const Effect& operand : operands) types.insert(operand.roundings.begin(), operand.roundings.end());
+  if (is_apply(node, Op::cast) &&
+      dsl::size_in_bytes(node->type) < dsl::size_in_bytes(node->operands[0]->type))
+    types.insert(node->type);
+  return types;
+}
+
 /// Tells the nodes that move of themselves.
 using Move = dsl::NodeTest;
 
@@ -141,6 +153,11 @@ class Spread {
       const bool is_divided_last = effect.form == Form::scale && bearing == Bearing::direct && is_of_sum_ &&
                                    versions_.product_behind(version) != nullptr;
       if (ends_at_sums && (version.statement.reduction == Op::add || is_divided_last)) {
+        // The sum stands in for its terms, so it may have lost only what a product's operands lose anyway.
+        const Version& product = is_divided_last ? *versions_.product_behind(version) : version;
+        if (effect.roundings.size() >
+            (product.operand_type ? effect.roundings.count(*product.operand_type) : 0))
+          return std::nullopt;
         sums[version.tensor] = effect;
         continue;
       }
@@ -176,6 +193,7 @@ class Spread {
         effect = {form, 1, node};
       } else if (std::ranges::count(operands, Form::none, &Effect::form) < std::ssize(operands)) {
         effect = std::ranges::count(operands, kUnknown) > 0 ? kUnknown : of_operation(node, operands);
+        if (effect.unit) effect.roundings = roundings_of(node, operands);
       } else if (node->kind == Kind::read && effects_.contains(node->id)) {
         effect = effects_.at(node->id);
         effect.unit = substitute(effect.unit, element_variables(writer_.shape_of(node->id)), node->operands);

@@ -364,6 +364,25 @@ def test_a_log_sum_that_overflows_is_the_same_with_a_gradient() -> None:
     assert f(*learning(x)).tolist() == f(x).tolist() == [[0, 0]]
 
 
+@pytest.mark.parametrize("scale", [1e-8, 1e6])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "M(i,e) +=! X(i,j) * V(j,e)  O(i,e) = float(half(M(i,e) / S(i)))",
+        "O(i,e) +=! float(half(X(i,j) / S(i) * V(j,e)))",
+        "O(i,e) +=! float(half(X(i,j) / (S(i) + 1) * V(j,e)))",
+    ],
+)
+def test_a_cast_that_loses_a_quotient_keeps_its_gradient(body: str, scale: float) -> None:
+    def gradient(body: str) -> torch.Tensor:
+        (x,) = learning(torch.ones(2, 2))
+        f = function("T(N,D) X, T(D,E) V", "S(i) +=! X(i,j)  " + body)
+        result = f(x, scale * torch.tensor([[1.0, 1], [3, 3]]))
+        return torch.autograd.grad(result, x, torch.ones(2, 2))[0] / scale
+
+    torch.testing.assert_close(gradient(body), gradient(body.replace("half", "float")))
+
+
 def test_a_long_product_is_saved_and_a_map_is_not() -> None:
     f = function(
         "T(M,D) X, T(F,D) W", "A(m,f) +=! X(m,d) * W(f,d)  B(m,f) = gelu(A(m,f))  O(m,f) = B(m,f) * B(m,f)"
