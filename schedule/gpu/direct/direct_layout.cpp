@@ -276,17 +276,18 @@ class LayoutChooser {
     const std::optional<size_t> transposed = lanes_reduce ? std::nullopt : transposed_index();
     const bool is_plentiful = typical_count(layout_.x) * (lanes_reduce ? kWarp : 1) >= 8 * wanted_threads();
     const std::optional<size_t> sharing = sharing_index();
-    std::optional<size_t> suggested = transposed     ? transposed
-                                      : sharing      ? sharing
-                                      : is_plentiful ? reusing_index()
-                                                     : std::nullopt;
+    const auto from_one = [](std::optional<size_t> index) {
+      return index ? static_cast<int64_t>(*index) + 1 : 0;
+    };
+    int64_t suggested = from_one(transposed);
+    if (suggested == 0) suggested = from_one(sharing);
+    if (suggested == 0 && is_plentiful) suggested = from_one(reusing_index());
     if (const auto sliding = std::ranges::find(layout_.x, sliding_);
         is_plentiful && !transposed && sliding < layout_.x.end() - 1)
-      suggested = sliding - layout_.x.begin();
+      suggested = sliding - layout_.x.begin() + 1;
     std::vector<int64_t> candidates(layout_.x.size() + (sharing ? 1 : 0));
     std::iota(candidates.begin(), candidates.end(), 0);
-    const int64_t chosen =
-        context_.pick(tensor_, "y_index", suggested ? static_cast<int64_t>(*suggested) + 1 : 0, candidates);
+    const int64_t chosen = context_.pick(tensor_, "y_index", suggested, candidates);
     if (chosen == 0) return;
     layout_.y = layout_.x[chosen - 1];
     layout_.x.erase(layout_.x.begin() + chosen - 1);
