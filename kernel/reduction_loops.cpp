@@ -37,10 +37,11 @@ int64_t Emitter::points_to_unroll(const Expr& reduction) const {
   int64_t nodes = 1;
   bool has_loop = false;
   dsl::visit({reduction->operands.back()}, [&](const Expr& node) {
-    if (is_closed(node) || node->type == Type::int64) return;
+    if (is_closed(node)) return;
+    has_loop = has_loop || node->kind == Kind::reduce;
+    if (node->type == Type::int64) return;
     // A load holds its registers from the start of the body.
     nodes += (node->kind == Kind::load ? 4 : 1) * (node->type == Type::float64 ? 2 : 1);
-    has_loop = has_loop || node->kind == Kind::reduce;
   });
   // The last trip of a ragged loop runs past the end.
   constexpr int64_t kMostRagged = 8;

@@ -42,3 +42,5 @@ tc_add_sabotage(dropped_barrier_is_found_and_shrunk "shrinks to --rolls.*differ 
                 --sabotage barrier --failures 1 --shrink 8)
 tc_add_sabotage(loosened_guard_is_found "AddressSanitizer: heap-buffer-overflow"
                 --sabotage guard --failures 5 --shrink 0)
+# Nested sums of 64-bit integers, whose loops must not be written out inside one another.
+add_test(NAME random_seed_952190 COMMAND fuzz_programs --sizes --seed 952190 --count 1 --shrink 0)
