@@ -42,6 +42,13 @@ void pad_factors(const Writer& writer, dsl::Adjoint& terms) {
   terms.value = replace({terms.value}, stray, {dsl::Adjoint{inside, stray.front()}.or_zero()}).front();
 }
 
+/// Whether fewer indices than subscripts move `read`, so that it meets only a few of the elements.
+bool is_diagonal(const Expr& read) {
+  const auto moves = [](const Expr& subscript) { return !subscript->variables.empty(); };
+  return dsl::has_affine_subscripts(read) &&
+         std::ssize(read->variables) < std::ranges::count_if(read->operands, moves);
+}
+
 TensorId scatter_to_elements(Writer& writer, std::string name, const std::vector<Expr>& points,
                              const Expr& read, const dsl::Adjoint& adjoint) {
   const TensorId tensor = writer.add_tensor(std::move(name), read->type, writer.shape_of(read->id));
@@ -106,6 +113,15 @@ std::optional<PendingSum> gather_at_element(const Writer& writer, const std::vec
 
 Part transpose(Writer& writer, std::string name, const std::vector<Expr>& points, const Expr& read,
                const dsl::Adjoint& adjoint) {
+  // Each element off a diagonal would take the whole sum too.
+  if (const std::vector<Expr> summed = unused_by(read, points);
+      is_diagonal(read) && count_of(summed).typical() > 1) {
+    const std::vector<Expr> along = used_by(read, points);
+    const dsl::Adjoint total = add_up(writer, name + "_part", along, {summed, adjoint});
+    Part part = transpose(writer, std::move(name), along, read, total);
+    if (total.conditions != adjoint.conditions) part.reach = dsl::make_boolean(false);
+    return part;
+  }
   const std::optional<PendingSum> sum = gather_at_element(writer, points, read, adjoint);
   if (sum)
     return {add_up(writer, std::move(name), element_variables(writer.shape_of(read->id)), *sum), sum->reach};

@@ -114,6 +114,14 @@ PROGRAMS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
         ),
         (real(3, 4),),
     ),
+    "diagonals_under_a_sum": (
+        (
+            "T(N,D) X, T(N,D) Y",
+            """R(i,j) = sqrt(Y(i,j) * Y(i,j) + 1)
+               O(i) +=! (j < i ? X(i,j) * R(i,i) : 0) + min(X(i,j), Y(i,D-1-i))""",
+        ),
+        (real(3, 4), real(3, 4)),
+    ),
     "divisor_with_a_sink": (
         (
             "T(N,D) X, T(D,E) V, T s",
