@@ -103,6 +103,11 @@ class Slope {
         sample.results.push_back(
             {dense(name + "_" + parameter.name, parameter.shape), dsl::Request::write, HUGE_VAL});
     }
+    // Rows that repeat would have ties, which last bits decide.
+    for (Parameter& parameter : sample.parameters) {
+      if (is_floating(parameter.type) && std::ranges::count(parameter.strides, 0) > 0)
+        static_cast<Operand&>(parameter) = dense(parameter.name, parameter.shape);
+    }
     for (const Tensor& weight : weights_)
       sample.parameters.push_back(
           {dense(fmt::format("{}{}", name, sample.parameters.size()), weight.shape()), Type::float64});
