@@ -127,13 +127,7 @@ class Inliner {
       producer.value = settled(producer.value, shares_sums ? 0 : kShortReduction, context_.target.is_strict);
     // A sum inside another runs in order. Any other a mapping might reorder, unless it is written out.
     Stage written_out = producer;
-    if (is_copied(producer, uses) && !shares_sums) {
-      written_out.value = rewrite(producer.value, [](const Expr& node) {
-        return node->kind == Kind::reduce && dsl::is_floating(node->type)
-                   ? rounded(rewrite(unroll(node), fused))
-                   : nullptr;
-      });
-    }
+    if (is_copied(producer, uses) && !shares_sums) written_out.value = with_sums_written_out(producer.value);
     for (const size_t position : readers) {
       Stage& reader = flow_.stages[position];
       const bool is_nested = std::ranges::all_of(

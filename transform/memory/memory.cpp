@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "dsl/algebra/floating.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
@@ -248,6 +249,13 @@ class Sequencer {
     const std::vector<size_t> positions(section.stages.begin(), section.stages.end());
     for (size_t k = 0; k < loops.size(); ++k) {
       if (loops[k].size != section.cuts[k].extent) apply_cut(context, positions, section.cuts[k], loops[k]);
+    }
+    // Not before the cuts, which go by the reads as they were when the sections were chosen.
+    for (size_t k = 0; k < positions.size(); ++k) {
+      Stage& stage = context.flow.stages[k];
+      if (copies_.at(positions[k]) > 1 && long_reductions(stage).empty() &&
+          !has_ragged_reduction(stage.value))
+        stage.value = with_sums_written_out(stage.value);
     }
     return context;
   }

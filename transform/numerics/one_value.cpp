@@ -123,6 +123,13 @@ void round_shifted_exponents(Flow& flow) {
     change_expressions(stage, [](const Expr& expr) { return rewrite(expr, with_unfused_exponent); });
 }
 
+Expr with_sums_written_out(const Expr& value) {
+  return rewrite(value, [](const Expr& node) {
+    return node->kind == Kind::reduce && dsl::is_floating(node->type) ? rounded(rewrite(unroll(node), fused))
+                                                                      : nullptr;
+  });
+}
+
 Expr settled(const Expr& value, int64_t most_terms, bool is_strict) {
   const Rule keep_long_sums = [&](const Expr& node) {
     return node->kind == Kind::reduce && count_of(bound_variables(node)).typical() > most_terms ? node

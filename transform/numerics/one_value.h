@@ -18,6 +18,9 @@ void round_shifted_exponents(Flow& flow);
 /// Sums of more than `most_terms` terms stay as they are: the caller must see to it that they are shared.
 [[nodiscard]] Expr settled(const Expr& value, int64_t most_terms, bool is_strict);
 
+/// A settled `value` with its floating reductions written out, so that no mapping reorders their terms.
+[[nodiscard]] Expr with_sums_written_out(const Expr& value);
+
 /// `value` with its last product rounded, so that no copy of it fuses with what its reader adds.
 [[nodiscard]] Expr unfused(const Expr& value);
 
