@@ -9,7 +9,6 @@
 #include <tuple>
 
 #include "dsl/algebra/floating.h"
-#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
@@ -253,8 +252,7 @@ class Sequencer {
     // Not before the cuts, which go by the reads as they were when the sections were chosen.
     for (size_t k = 0; k < positions.size(); ++k) {
       Stage& stage = context.flow.stages[k];
-      if (copies_.at(positions[k]) > 1 && long_reductions(stage).empty() &&
-          !has_ragged_reduction(stage.value))
+      if (copies_.at(positions[k]) > 1 && long_reductions(stage).empty())
         stage.value = with_sums_written_out(stage.value);
     }
     return context;
