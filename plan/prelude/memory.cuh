@@ -42,7 +42,7 @@ TC_INLINE T tc_load_onward(const T* address) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (sizeof(T) == 4) {
     unsigned word;
-    asm("ld.global.nc.L2::256B.u32 %0, [%1];" : "=r"(word) : "l"(address));
+    asm volatile("ld.global.nc.L2::256B.u32 %0, [%1];" : "=r"(word) : "l"(address));
     return tc_bit_cast<T>(word);
   }
 #endif

@@ -34,7 +34,8 @@ TC_INLINE void tc_load_matrices(unsigned* words, const Element* row) {
 #define TC_LOAD_MATRICES(kind)                                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" kind ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
-               : "r"(tc_shared_address(row)))
+               : "r"(tc_shared_address(row))                                              \
+               : "memory")
   if constexpr (kTransposes) {
     TC_LOAD_MATRICES(".trans");
   } else {
