@@ -35,7 +35,7 @@ add_library(tc_schedule STATIC
   gpu/sweeps/peak.cpp gpu/sweeps/points.cpp gpu/sweeps/prologue.cpp gpu/sweeps/results.cpp gpu/sweeps/scores.cpp gpu/sweeps/staged.cpp
   gpu/sweeps/sweep.cpp gpu/sweeps/sweep_estimate.cpp gpu/sweeps/sweep_layout.cpp gpu/sweeps/tile_walk.cpp
   gpu/sweeps/conditions.cpp gpu/sweeps/flags.cpp gpu/sweeps/mask_tables.cpp gpu/sweeps/shared_condition.cpp
-  gpu/sweeps/totals.cpp gpu/sweeps/weighing.cpp gpu/sweeps/winners.cpp
+  gpu/sweeps/quick_functions.cpp gpu/sweeps/totals.cpp gpu/sweeps/weighing.cpp gpu/sweeps/winners.cpp
   gpu/sweeps/early_loads.cpp gpu/sweeps/one_step.cpp
   gpu/sweeps/few_rows.cpp gpu/sweeps/long_sums.cpp gpu/sweeps/one_hot.cpp gpu/sweeps/sparse_sums.cpp
   groups/group.cpp groups/pieces.cpp groups/riders.cpp groups/siblings.cpp

@@ -209,7 +209,8 @@ TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
   const std::vector<std::pair<std::string, std::string>> forms{
       {"S(i,j) + Bias(i,j)", chosen},
       {"j < 695 - i ? (S(i,j) + Bias(i,j)) / 4 : -INFINITY", chosen},
-      {"S(i,j) + Bias(i,j)", "max(min(Top(i), 1e30), -1e30)"}};
+      {"S(i,j) + Bias(i,j)", "max(min(Top(i), 1e30), -1e30)"},
+      {"S(i,j) + Bias(i,j)", "100 * tanh(Top(i) / 100)"}};
   for (const auto& [score, shift] : forms) {
     std::vector<Input> inputs = inputs_of({{5, 16}, {kColumns, 16}});
     inputs.emplace_back(bias);

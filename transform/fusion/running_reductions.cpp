@@ -104,9 +104,17 @@ class Merger {
   }
 
   bool merge_one(Stage& stage, std::optional<bool>& is_wanted) {
+    const Rule definition_of = [&](const Expr& node) -> Expr {
+      if (node->kind != Kind::read || !producers_.contains(node->id)) return nullptr;
+      const Stage& producer = *producers_.at(node->id);
+      return producer.value->kind == Kind::reduce
+                 ? substitute(producer.value, producer.indices, node->operands)
+                 : node;
+    };
     for (const Expr& reduction : free_reductions({stage.value})) {
-      const std::optional<ShiftedSum> sum =
-          point_count(reduction) >= kLeastPoints ? as_shifted_sum(reduction) : std::nullopt;
+      const std::optional<ShiftedSum> sum = point_count(reduction) >= kLeastPoints
+                                                ? as_shifted_sum(reduction, false, definition_of)
+                                                : std::nullopt;
       const std::optional<Access> read = sum ? walked_read(stage, reduction, sum->value) : std::nullopt;
       if (!sum || !read || has_inner_loop(reduction)) continue;
       const std::vector<const Stage*> earlier = earlier_passes(stage, sum->origin, reduction, read->tensor);
@@ -123,9 +131,7 @@ class Merger {
                             (is_revisited ? kPointsInRegisters : kLongRow);
       if (!is_wanted) is_wanted = context_.pick_flag(stage.tensor, "one_pass", pays);
       if (!*is_wanted) return false;
-      const bool keeps_infinity =
-          is_chosen(sum->origin) || std::ranges::any_of(earlier, is_chosen, &Stage::value);
-      Expr total = keeps_infinity ? as_shifted_sum(reduction, false, true).value_or(*sum).total : sum->total;
+      Expr total = sum->total;
       if (context_.target.processor == nullptr) total = rewrite(total, with_quick_powers);
       stage.value = name_bound_variables(replace({stage.value}, {reduction}, {total}).front());
       for (const Stage* producer : earlier)

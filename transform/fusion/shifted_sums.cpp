@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/rewrite.h"
@@ -38,11 +39,17 @@ Expr unscaled(const Expr& expr) {
   return rest;
 }
 
+/// Something that is infinite wherever `expr` is, but for overflow: it lacks the scale and the roundings.
+Expr bare(const Expr& expr) {
+  return unscaled(rewrite(
+      expr, [](const Expr& node) { return is_apply(node, Op::rounded) ? node->operands[0] : nullptr; }));
+}
+
 class Matcher {
  public:
-  Matcher(const Expr& reduction, bool may_round_early, bool keeps_infinity)
+  Matcher(const Expr& reduction, bool may_round_early, Rule definition_of)
       : may_round_early_(may_round_early),
-        keeps_infinity_(keeps_infinity),
+        definition_of_(std::move(definition_of)),
         type_(reduction->type),
         variables_(bound_variables(reduction)),
         term_(Padded(reduction->operands.back()).value),
@@ -138,14 +145,27 @@ class Matcher {
     return select(compute(Op::less, {total, number(0)}), number(0), total);
   }
 
+  [[nodiscard]] bool is_origin_the_extreme(Op op) const {
+    const Expr origin = bare(definition_of_ ? replace(origin_, definition_of_) : origin_);
+    if (origin->kind != Kind::reduce || origin->op != op) return false;
+    const auto extreme_of = [&](const std::vector<Expr>& variables, const Expr& term) {
+      return name_bound_variables(reduce_over(op, variables, bare(term)));
+    };
+    const Expr extreme = extreme_of(bound_variables(origin), origin->operands.back());
+    return extreme == extreme_of(variables_, value_) ||
+           extreme == extreme_of(variables_, masked(op, value_, mask_));
+  }
+
   /// The members are the largest value, or the least if it is subtracted, and the sum measured from that as
   /// far as it is finite. Under a mask the first is infinitely far out only for the empty set.
   [[nodiscard]] Expr exponentials(const Expr& power) const {
     const Op op = is_reversed_ ? Op::min : Op::max;
     const Expr highest = compute(Op::negate, {lowest()});
+    // An infinite value gives NaN only if the origin is infinite too, as their own extreme is.
+    const bool keeps_infinity = !is_origin_the_extreme(op);
     const auto finite = [&](const Expr& value) {
       const Expr inside = compute(op, {value, is_reversed_ ? highest : lowest()});
-      return keeps_infinity_
+      return keeps_infinity
                  ? compute(is_reversed_ ? Op::max : Op::min, {inside, is_reversed_ ? lowest() : highest})
                  : inside;
     };
@@ -164,7 +184,7 @@ class Matcher {
   }
 
   bool may_round_early_;
-  bool keeps_infinity_;
+  Rule definition_of_;
   Type type_;
   std::vector<Expr> variables_;
   Expr term_;
@@ -177,19 +197,12 @@ class Matcher {
 
 }  // namespace
 
-std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early, bool keeps_infinity) {
+std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early,
+                                         const Rule& definition_of) {
   if (reduction->op != Op::add || !dsl::is_floating(reduction->type) ||
       reduction->operands.back()->kind == Kind::tuple)
     return std::nullopt;
-  return Matcher(reduction, may_round_early, keeps_infinity).match();
-}
-
-bool is_chosen(const Expr& origin) {
-  const Expr bare = without_scale(origin).rest;
-  return is_apply(bare, Op::select) || is_apply(bare, Op::min) || is_apply(bare, Op::minimum) ||
-         ((is_apply(bare, Op::max) || is_apply(bare, Op::maximum)) &&
-          std::ranges::any_of(bare->operands,
-                              [](const Expr& limit) { return as_real(limit) || is_chosen(limit); }));
+  return Matcher(reduction, may_round_early, definition_of).match();
 }
 
 Expr as_sum_over_winners(const Expr& reduction) {

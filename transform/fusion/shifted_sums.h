@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "dsl/algebra/rewrite.h"
 #include "transform/terms.h"
 
 namespace tc::transform {
@@ -17,12 +18,10 @@ struct ShiftedSum {
 /// difference, and anything times the exponential of a scale times the difference. A scale is positive, and
 /// made of constants and sizes.
 /// With `may_round_early`, the exponential may be cast to 16 bits, which then happens before its repair.
-/// An infinite value gives NaN, as it does beside an infinite origin, unless the sum `keeps_infinity`.
+/// The total is a little shorter where the origin is the values' own extreme. To see that of an origin that
+/// is stored, `definition_of` gives what a read of it stands for.
 [[nodiscard]] std::optional<ShiftedSum> as_shifted_sum(const Expr& reduction, bool may_round_early = false,
-                                                       bool keeps_infinity = false);
-
-/// An origin that is chosen or clamped, as in a log-sum-exp, may be finite beside an infinite value.
-[[nodiscard]] bool is_chosen(const Expr& origin);
+                                                       const Rule& definition_of = {});
 
 /// A sum over the points where a value equals its own minimum or maximum, such as a count of ties, as a
 /// reduction over tuples that finds that extreme as it goes. Null for any other reduction.

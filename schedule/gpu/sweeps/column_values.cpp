@@ -7,8 +7,8 @@
 
 #include "dsl/algebra/floating.h"
 #include "schedule/gpu/sweeps/conditions.h"
-#include "schedule/gpu/sweeps/normal_form.h"
 #include "schedule/gpu/sweeps/peak.h"
+#include "schedule/gpu/sweeps/quick_functions.h"
 #include "schedule/gpu/sweeps/sweep_layout.h"
 
 namespace tc::schedule::sweeps {

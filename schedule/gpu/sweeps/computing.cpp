@@ -10,7 +10,6 @@
 #include "schedule/gpu/sweeps/conditions.h"
 #include "schedule/gpu/sweeps/early_loads.h"
 #include "schedule/gpu/sweeps/long_sums.h"
-#include "schedule/gpu/sweeps/normal_form.h"
 #include "schedule/gpu/sweeps/one_step.h"
 #include "schedule/gpu/sweeps/staged.h"
 #include "transform/numerics/rare_cases.h"

@@ -13,6 +13,7 @@
 #include "schedule/gpu/sweeps/axes.h"
 #include "schedule/gpu/sweeps/matrix_products.h"
 #include "schedule/gpu/sweeps/normal_form.h"
+#include "schedule/gpu/sweeps/quick_functions.h"
 #include "transform/analysis/traffic.h"
 #include "transform/products/product.h"
 

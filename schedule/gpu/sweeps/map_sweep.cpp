@@ -12,7 +12,7 @@
 #include "dsl/text.h"
 #include "schedule/gpu/sweeps/computing.h"
 #include "schedule/gpu/sweeps/factors.h"
-#include "schedule/gpu/sweeps/normal_form.h"
+#include "schedule/gpu/sweeps/quick_functions.h"
 #include "schedule/groups/pieces.h"
 #include "transform/memory/padding.h"
 #include "transform/numerics/rare_cases.h"

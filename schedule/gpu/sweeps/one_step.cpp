@@ -6,7 +6,7 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "schedule/gpu/sweeps/early_loads.h"
-#include "schedule/gpu/sweeps/normal_form.h"
+#include "schedule/gpu/sweeps/quick_functions.h"
 #include "schedule/gpu/sweeps/staged.h"
 #include "transform/products/product.h"
 

@@ -6,8 +6,8 @@
 #include "dsl/algebra/rewrite.h"
 #include "dsl/bounds.h"
 #include "plan/cost.h"
-#include "schedule/gpu/sweeps/normal_form.h"
 #include "schedule/gpu/sweeps/peak.h"
+#include "schedule/gpu/sweeps/quick_functions.h"
 #include "transform/analysis/traffic.h"
 
 namespace tc::schedule::sweeps {
