@@ -33,7 +33,7 @@ struct Part {
   bool may_reverse = false;     ///< Its blocks go through memory in order, and none waits for another.
   bool repeats_points = false;  ///< A block may compute what another stores, as in a halo.
   bool is_reversed = false;     ///< The last block runs first.
-  bool is_short = false;        ///< Takes about as long as its launch. `lower` sets this.
+  bool is_short = false;        ///< Takes about as long as its launch.
 
   double estimate_us = 0;  ///< Set by a mapping that has a cost model of its own.
   std::string description;

@@ -24,7 +24,7 @@ constexpr auto kFlags = std::to_array<std::string_view>(
      "staircase",     "stream",      "sweep",       "overlap",        "runs",
      "tma",           "turns",       "warpgroups",  "table",          "tensor_cores",
      "tiled",         "mask_tables", "share_flags", "one_hot",        "lone_row",
-     "keep_pairs",    "split_runs"});
+     "keep_pairs",    "split_runs",  "load_onward"});
 constexpr auto kThreadCounts =
     std::to_array<std::string_view>({"across", "lanes", "plane_threads", "planes", "seats", "slices", "team",
                                      "threads", "x_threads", "y_threads"});

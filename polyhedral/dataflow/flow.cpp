@@ -82,6 +82,12 @@ std::vector<Expr> element_variables(const Extents& shape) {
   return variables;
 }
 
+std::vector<Expr> values_of(const std::vector<Stage>& stages) {
+  std::vector<Expr> values(stages.size());
+  std::ranges::transform(stages, values.begin(), &Stage::value);
+  return values;
+}
+
 std::vector<Expr> expressions_of(const Stage& stage) {
   std::vector<Expr> expressions;
   for_each_expression(stage, [&](const Expr& expr) { expressions.push_back(expr); });

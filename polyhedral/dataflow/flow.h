@@ -100,6 +100,7 @@ struct Flow {
 
 /// One variable per dimension, with the dimension's number as its id and its extent as its range.
 [[nodiscard]] std::vector<Expr> element_variables(const Extents& shape);
+[[nodiscard]] std::vector<Expr> values_of(const std::vector<Stage>& stages);
 /// Every expression that `stage` evaluates.
 [[nodiscard]] std::vector<Expr> expressions_of(const Stage& stage);
 /// Replaces each of `expressions_of(stage)` by what `change` makes of it.

@@ -28,12 +28,6 @@ namespace {
 
 using Stages = std::vector<Stage>;
 
-std::vector<Expr> values_of(const Stages& stages) {
-  std::vector<Expr> values;
-  for (const Stage& stage : stages) values.push_back(stage.value);
-  return values;
-}
-
 /// Whether even the largest operand of the nest's reduction is needed many times.
 bool has_reuse(const Flow& flow, const Expr& reduction, const std::vector<Expr>& indices) {
   constexpr double kManyUses = 8;

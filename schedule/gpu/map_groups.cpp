@@ -99,9 +99,11 @@ Parts map_groups(Context& context, const std::vector<Stream>& streams, const Swe
       continue;
     }
     const auto own = sums.find(group.stages.front().tensor);
+    // All parts of a small group are short. A larger one's mapping may still have made short ones.
+    const bool is_small = group.stream == nullptr && has_little_work(context.target, group.stages);
     for (Part& part : own != sums.end() ? map_with_column_sums(context, group.stages, own->second)
                                         : map_group(context, group, on_chip)) {
-      part.is_short = part.is_short || (group.stream == nullptr && is_short(context.target, group.stages));
+      part.is_short = part.is_short || is_small;
       parts.push_back(std::move(part));
     }
   }

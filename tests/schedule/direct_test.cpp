@@ -236,7 +236,7 @@ TEST_P(Direct, TransposesTilesThatAreNotFull) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), bytes, "staged"));
   EXPECT_TRUE(matches_for_each_choice(GetParam(), bytes, "span"));
   EXPECT_TRUE(matches_reference(GetParam(), with("x_first", bytes)));
-  EXPECT_TRUE(matches_reference(GetParam(), with("prefetch", {source, {{37, 3, 45}}})));
+  EXPECT_TRUE(matches_reference(GetParam(), with("load_onward", {source, {{37, 3, 45}}})));
   EXPECT_TRUE(matches_reference(
       GetParam(), {"def f(half(A,B) X, double(B,A) Y) -> (O) { O(a,b) = pad(Y(b-1,a), 2) * X(a,b) + Y(b,a) }",
                    {{70, 40}, {40, 70}}}));

@@ -40,9 +40,7 @@ Parts map_in_pieces(Context& context, std::vector<Stage> stages, std::vector<Exp
 /// Those whose runs are no whole vectors. With a piece for each place in a run, threads load vectors across
 /// them.
 std::vector<Expr> interleaved_reductions(const Flow& flow, const std::vector<Stage>& stages) {
-  std::vector<Expr> values;
-  for (const Stage& stage : stages) values.push_back(stage.value);
-  std::vector<Expr> reductions = free_reductions(values);
+  std::vector<Expr> reductions = free_reductions(values_of(stages));
   const std::vector<Expr>& indices = stages.front().indices;
   std::erase_if(reductions, [&](const Expr& reduction) {
     const Expr place = interleaved_variable(flow, reduction);
@@ -56,8 +54,8 @@ std::vector<Expr> interleaved_reductions(const Flow& flow, const std::vector<Sta
 
 Parts map_direct(Context& context, const std::vector<Stage>& stages, bool may_split) {
   const Stage& first = stages.front();
-  if (const std::vector<Expr> reductions = interleaved_reductions(context.flow, stages);
-      may_split && !reductions.empty() && context.pick_flag(first.tensor, "split_runs", true)) {
+  if (const auto reductions = may_split ? interleaved_reductions(context.flow, stages) : std::vector<Expr>();
+      !reductions.empty() && context.pick_flag(first.tensor, "split_runs", true)) {
     const Cutter by_places = [&](const std::string& role, const Expr& reduction) {
       return split_along(context, first, role, reduction, interleaved_variable(context.flow, reduction));
     };
@@ -76,7 +74,7 @@ Parts map_direct(Context& context, const std::vector<Stage>& stages, bool may_sp
   Part part = write_direct_kernel(context.flow, stages, layout);
   part.may_reverse = true;
   // A large fill takes few instructions, and should not run long before its use.
-  part.is_short = is_short(context.target, stages) &&
+  part.is_short = has_little_work(context.target, stages) &&
                   memory_us(context.target, bytes_of(context.flow.tensors[stages.front().tensor])) <
                       launches_us(context.target, 1);
   part.description = describe(context, stages, layout);
@@ -119,7 +117,7 @@ Parts map_in_pieces(Context& context, std::vector<Stage> stages, std::vector<Exp
 
 }  // namespace
 
-bool is_short(const Target& target, const std::vector<Stage>& stages) {
+bool has_little_work(const Target& target, const std::vector<Stage>& stages) {
   double instructions = 0;
   for (const Stage& stage : stages) {
     instructions += points_of(stage.indices) * (4 + instruction_estimate(expressions_of(stage)));

@@ -12,7 +12,7 @@ namespace tc::schedule {
 [[nodiscard]] Parts map_with_column_sums(Context& context, const std::vector<Stage>& stages,
                                          const ColumnSums& sums);
 
-/// See `Part::is_short`.
-[[nodiscard]] bool is_short(const Target& target, const std::vector<Stage>& stages);
+/// Whether the arithmetic of `stages` takes no longer than a few launches.
+[[nodiscard]] bool has_little_work(const Target& target, const std::vector<Stage>& stages);
 
 }  // namespace tc::schedule

@@ -104,9 +104,8 @@ class DirectKernel {
   }
 
   /// Asks for the elements that only this row has. Registers could not hold enough rows to keep memory busy.
-  void prefetch_row(const Expr& trip, std::vector<Expr> values) {
-    for (const Stage& stage : stages_) values.push_back(stage.value);
-    std::vector<Expr> reads = dsl::collect(values, Kind::read);
+  void prefetch_row(const Expr& trip, const std::vector<Expr>& terms) {
+    std::vector<Expr> reads = dsl::collect(joined(terms, values_of(stages_)), Kind::read);
     std::erase_if(reads, [&](const Expr& read) {
       return !std::ranges::is_permutation(dsl::collect({read}, Kind::variable),
                                           joined(layout_.x, layout_.inner)) ||

@@ -59,7 +59,7 @@ class LayoutChooser {
         tensor_(stages.front().tensor),
         write_(access_of(context.flow, tensor_, stages.front().indices)),
         sliding_(costly_sliding_index(stages)) {
-    for (const Stage& stage : stages) values_.push_back(stage.value);
+    values_ = values_of(stages);
     reads_ = reads_by_size(context.flow, values_);
     dsl::visit(values_, [&](const Expr& node) { nodes_ += node->type == Type::int64 ? 0 : 1; });
     find_band(stages.front());
@@ -229,7 +229,7 @@ class LayoutChooser {
         context_.pick_flag(tensor_, "x_first", is_ragged && staged_bytes(extent, y_span) <= kCachedBytes);
     const auto is_affine = [](const Expr& read) { return dsl::has_affine_subscripts(read); };
     layout_.loads_onward = context_.pick_flag(
-        tensor_, "prefetch",
+        tensor_, "load_onward",
         layout_.x_first && std::ranges::all_of(dsl::collect(values_, Kind::read), is_affine));
     layout_.x_vector =
         dividing_power(count_of(layout_.x), std::min(natural_vector(), x_span * y_span / kUsualThreads));
@@ -323,10 +323,10 @@ class LayoutChooser {
     const int64_t run = read ? contiguous_run(*read, bound_variables(largest_)) : 1;
     // A short row's team fills one sector, so half the vector leaves a thread half the values to hold.
     const bool holds_much = nodes_ > 64 || (read && large_read_bytes() > read->element_bytes);
-    const bool is_crowded = !layout_.inner.empty() && holds_much && points_ > 64 && points_ <= 128;
+    const bool halves_vector = !layout_.inner.empty() && holds_much && points_ > 64 && points_ <= 128;
     const int64_t vector =
         read ? dividing_power(run_divisor(*read, bound_variables(largest_)),
-                              std::min<int64_t>(is_crowded ? 4 : 8, kVectorBytes / read->element_bytes))
+                              std::min<int64_t>(halves_vector ? 4 : 8, kVectorBytes / read->element_bytes))
              : 1;
     layout_.team_vector = pick("team_vector", vector, 1, dividing_power(reduced_extent(), 16));
     const int64_t pieces = (is_revisited() ? row_capacity() : points_) / layout_.team_vector;
@@ -507,11 +507,11 @@ class LayoutChooser {
     const bool fits = has_room_for_one && !is_too_wide;
     // The later members of a tuple come back to each value that a trip of the loop has loaded. Several
     // operands with an element for each term share the registers.
-    const bool is_crowded = std::ranges::any_of(values_, has_tuples) ||
-                            (points_ > 1 && std::ranges::count_if(reads_, is_by_term) > 1);
-    const int64_t in_flight = is_too_wide  ? std::min<int64_t>(64, registers / 2 / std::ssize(rows))
-                              : is_crowded ? 64
-                                           : 128;
+    const bool keeps_loads = std::ranges::any_of(values_, has_tuples) ||
+                             (points_ > 1 && std::ranges::count_if(reads_, is_by_term) > 1);
+    const int64_t in_flight = is_too_wide   ? std::min<int64_t>(64, registers / 2 / std::ssize(rows))
+                              : keeps_loads ? 64
+                                            : 128;
     const int64_t usual = std::clamp<int64_t>(power_below(in_flight / tile), 4, 32);
     layout_.unroll_limit = pick("unroll", fits ? per_thread : std::min(usual, most), 1, most);
     if (!fits || layout_.splits > 1) return;
@@ -578,8 +578,7 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
   }
   layout.rows_of_head = count_of(layout.x);
   layout.x = joined(layout.x, heads);
-  std::vector<Expr> values;
-  for (const Stage& stage : stages) values.push_back(stage.value);
+  const std::vector<Expr> values = values_of(stages);
   layout.reductions = free_reductions(values);
   std::erase_if(layout.reductions, [&](const Expr& r) {
     return !used_by(r, layout.inner).empty() || point_count(r) <= kTinyReduction;
@@ -598,8 +597,8 @@ DirectLayout choose_layout_for_sums(Context& context, const std::vector<Stage>& 
   constexpr double kCostlyFormula = 48;  // Instructions.
   std::vector<Expr> bodies;
   for (const Expr& reduction : layout.reductions) bodies.push_back(reduction->operands.back());
-  const bool is_crowded = terms > 2 || instruction_estimate(bodies) >= kCostlyFormula;
-  int64_t wanted_points = is_crowded || bodies.empty() ? layout.team_vector : 16;
+  const bool is_costly = terms > 2 || instruction_estimate(bodies) >= kCostlyFormula;
+  int64_t wanted_points = is_costly || bodies.empty() ? layout.team_vector : 16;
   const auto team_for = [&](int64_t points) {
     const int64_t threads = std::min(kMostThreads, ceil_quotient(columns, points));
     return threads > kWarp ? dsl::round_up(threads, kWarp) : power_above(threads);
