@@ -26,6 +26,9 @@ struct Effect {
   bool has_factor = false;   ///< `unit` is more than what moves.
   std::set<Type> roundings;  ///< The narrower types that the value was cast to, which change no effect.
 
+  [[nodiscard]] bool is_rounded_only_to(std::optional<Type> type) const {
+    return std::ranges::all_of(roundings, [&](Type rounding) { return rounding == type; });
+  }
   bool operator==(const Effect& other) const {
     return form == other.form && rate == other.rate && unit == other.unit && has_factor == other.has_factor;
   }
@@ -155,9 +158,7 @@ class Spread {
       if (ends_at_sums && (version.statement.reduction == Op::add || is_divided_last)) {
         // The sum stands in for its terms, so it may have lost only what a product's operands lose anyway.
         const Version& product = is_divided_last ? *versions_.product_behind(version) : version;
-        if (effect.roundings.size() >
-            (product.operand_type ? effect.roundings.count(*product.operand_type) : 0))
-          return std::nullopt;
+        if (!effect.is_rounded_only_to(product.operand_type)) return std::nullopt;
         sums[version.tensor] = effect;
         continue;
       }

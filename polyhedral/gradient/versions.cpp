@@ -18,6 +18,12 @@
 namespace tc::polyhedral {
 namespace {
 
+bool has_checks(const Expr& expr) {
+  bool is_found = false;
+  dsl::visit({expr}, [&](const Expr& node) { is_found |= node->is_checked || is_apply(node, Op::checked); });
+  return is_found;
+}
+
 Expr unchecked(const Expr& expr) {
   return dsl::Rewriter([](const Expr& node) {
     if (is_apply(node, Op::checked)) return dsl::make_boolean(true);
@@ -119,7 +125,7 @@ void Versions::add(Writer& writer, dsl::Statement statement) {
   statement.value = renamed.at(statement.value);
   version.written = statement.target->operands;
   version.statement = normal_form_of(statement);
-  if (!is_strict_ && count_of(statement.indices) != 0 && unchecked(statement.value) == statement.value) {
+  if (!is_strict_ && count_of(statement.indices) != 0 && !has_checks(statement.value)) {
     const Expr plain = without_log_sums(writer, *this, version.statement.value);
     if (plain != version.statement.value) statement.value = dsl::Rewriter(written_out)(plain);
     version.statement.value = plain;

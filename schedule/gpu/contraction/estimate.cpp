@@ -231,7 +231,8 @@ double estimate_us(const Contraction& contraction, const Tiling& tiling, const T
   Load block{80};
   block.add(step, real(tiling.trips * tiling.chunk_steps));
   // A lone chunk has no addresses to keep and to move on, which counts where other blocks hide its wait.
-  block.add(staging, tiling.trips == 1 && blocks > resident ? 0.85 : real(tiling.trips));
+  constexpr double kLoneChunkShare = 0.85;  // Fitted on an H100.
+  block.add(staging, tiling.trips == 1 && blocks > resident ? kLoneChunkShare : real(tiling.trips));
   block.add(results, 1);
 
   const int64_t warps = tiling.threads / kWarp;

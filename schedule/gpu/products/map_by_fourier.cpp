@@ -39,15 +39,15 @@ std::vector<int64_t> good_periods(const Slide& slide) {
 }
 
 /// The last dimension goes between real and complex. Where it is long, that is faster by a third for a power
-/// of two. Short ones are taken as they come, but for 96 and 224, which take the library longer than the
-/// next. Tiny ones gain little by that, and stay powers of two.
+/// of two. Short ones are taken as they come. Tiny ones gain little by that, and round less as powers of two.
 int64_t usual_period(const Convolution& convolution, size_t d) {
   constexpr int64_t kLongestTiny = 64;
   constexpr int64_t kLongestShort = 256;
+  constexpr std::array<int64_t, 2> kSlowerThanNext{96, 224};  // As cuFFT runs them on an H100.
   const std::vector<int64_t> periods = good_periods(convolution.slides[d]);
   if (d + 1 < convolution.slides.size()) return periods.front();
   if (periods.back() > kLongestTiny && periods.back() <= kLongestShort)
-    return periods.at(periods.front() == 96 || periods.front() == 224 ? 1 : 0);
+    return periods.at(std::ranges::count(kSlowerThanNext, periods.front()));
   return 3 * periods.back() <= 4 * periods.front() ? periods.back() : periods.front();
 }
 
