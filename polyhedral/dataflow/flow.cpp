@@ -1,5 +1,6 @@
 #include "polyhedral/dataflow/flow.h"
 
+#include <algorithm>
 #include <set>
 
 #include "dsl/algebra/simplify.h"
