@@ -243,6 +243,66 @@ def test_values_gradients_and_strides_are_pytorchs(name: str) -> None:
     assert check(*PROGRAMS[name]).fallbacks == []
 
 
+def overwritten(x: torch.Tensor, w: torch.Tensor) -> Any:
+    early = x.detach() * 2
+    order = early.sort().values
+    early += x
+    return (w * 2).zero_(), early, order
+
+
+def changed_without_gradients(x: torch.Tensor, w: torch.Tensor) -> Any:
+    y = x * 2
+    with torch.no_grad():
+        y += w
+    return y * 3
+
+
+def distilled(x: torch.Tensor, w: torch.Tensor) -> Any:
+    """One region gives both, and only a later one detaches the teacher."""
+    student, teacher = x.sin(), w.cos()
+    return student.sort().values * teacher.sort().values.detach()
+
+
+PATHS: dict[str, Callable[..., Any]] = {
+    "detach": lambda x, w: (x * w.detach(), w.detach() * 2),
+    "comparison": lambda x, w: (x * (w > 0), (w > 0).double()),
+    "integers": lambda x, w: x * w.long() + w.argmax(),
+    "forms": lambda x, w: x[0].expand_as(w).type_as(w) + torch.ones_like(w) + w.new_zeros(4),
+    "product": lambda x, w: F.linear(x, w.detach().view(6, 2).view(3, 4)),
+    "zero_slope": lambda x, w: (x.sign(), w.floor()),
+    "several_results": lambda x, w: torch.broadcast_tensors(x * 2, (w > 0).double()),
+    "overwritten": overwritten,
+    "no_grad": changed_without_gradients,
+    "later_region": distilled,
+}
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_gradient_is_none_where_pytorchs_is(name: str) -> None:
+    def gradients(function: Callable[..., Any]) -> Any:
+        x, w = (X.clone().requires_grad_() for _ in range(2))
+        results = tree_leaves(function(x, w))
+        sum(one.sum() for one in results if one.requires_grad).backward()
+        return results, [one.requires_grad for one in results], x.grad, w.grad
+
+    compiled = torch.compile(PATHS[name], backend=tc.Backend(device="reference"), fullgraph=True)
+    for _ in ("cold", "warm"):
+        torch.testing.assert_close(gradients(compiled), gradients(PATHS[name]))
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_a_result_that_the_loss_ignores_sends_no_gradient(is_strict: bool) -> None:
+    compiled = torch.compile(lambda x, w: (x.sin(), w * x), backend=tc.Backend(device="reference"))
+    torch.use_deterministic_algorithms(is_strict)
+    try:
+        for used in (0, 0, 1, 1):
+            x, w = (X.clone().requires_grad_() for _ in range(2))
+            compiled(x, w)[used].sum().backward()
+            torch.testing.assert_close((x.grad, w.grad), (X, X) if used else (X.cos(), None))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_a_sum_that_python_has_unrolled_is_one_reduction() -> None:
     def model(x: torch.Tensor) -> Any:
         return sum((x[:, d, None] - x[:, 3 - d]).abs().clamp(0.1, 2).cos() for d in range(4))

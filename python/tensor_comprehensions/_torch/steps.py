@@ -1,7 +1,7 @@
 """Training steps in PyTorch's autograd, whose forward pass saves what is worth saving."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -61,6 +61,8 @@ class Outline(NamedTuple):
     exits: tuple[Lens, ...] = ()
     frozen: tuple[int, ...] = ()
     """The outputs that have no gradient."""
+    unrelated: frozenset[tuple[int, int]] = frozenset()
+    """Pairs of an output and an input to which it sends no gradient, not even zeros."""
 
 
 _PLAIN = Outline()
@@ -95,11 +97,20 @@ class _Training:
         self.wanted = [position for position in learning if position not in twins]
         self.loose = (*step.numbers, *step.unread)
         """The inputs that autograd does not save."""
+        self._unrelated = outline.unrelated
         self._backwards: dict[tuple[int, ...], _Backward] = {}
+
+    def _sources_for(self, outputs: Collection[int]) -> dict[int, int]:
+        """Those of the inputs that get a gradient from some of `outputs`."""
+        return {
+            position: source
+            for position, source in self.sources.items()
+            if any((o, position) not in self._unrelated for o in outputs)
+        }
 
     def _backward_for(self, outputs: tuple[int, ...]) -> _Backward:
         step, function = self.step, self.step.function
-        places = {position: self.wanted.index(source) for position, source in self.sources.items()}
+        places = {p: self.wanted.index(source) for p, source in self._sources_for(outputs).items()}
         return _Backward(
             backward_of(function, self.wanted, outputs, step.saved)._native,
             [*self.entries, *(self.exits[o] for o in (*step.saved_results, *outputs))],
@@ -137,7 +148,8 @@ class _Training:
             saved = dict(zip(step.saved, map(seen_through, lenses, values[count:]), strict=True))
         found = gradients_of(step.function, inputs, self.wanted, given, saved)
         found = {position: behind(self.entries[position], one) for position, one in found.items()}
-        return None, None, *(found.get(self.sources.get(position, -1)) for position in range(count))
+        sources = self._sources_for(given)
+        return None, None, *(found.get(sources.get(position, -1)) for position in range(count))
 
 
 def _stand_in(like: torch.Tensor) -> torch.Tensor:

@@ -118,6 +118,12 @@ class Capture:
             tensor = self.makers[id(tensor)].operands()[0]
         return tensor
 
+    def learns(self, tensor: torch.Tensor) -> bool:
+        """Whether it requires a gradient. A view that only one node knows does if its operand does."""
+        while id(tensor) not in self.sources and (call := self.makers.get(id(tensor))) and call.is_view():
+            tensor = call.operands()[0]
+        return id(tensor) in self.learning
+
     def is_constant(self, tensor: torch.Tensor) -> bool:
         return id(self.owner_of(tensor)) in self.makers
 
@@ -130,8 +136,7 @@ class Capture:
                 if step.kind is Kind.OPAQUE and storage_of(tensor) in self._owners:
                     self._shared.add(storage_of(tensor))
                 self._owners.setdefault(storage_of(tensor), tensor)
-            if self._examples.requires_grad(step.node):
-                self.learning.add(id(tensor))
+        self.learning.update(map(id, self._examples.learning(step.node, step.value)))
 
     def _step_for(self, node: Node) -> Step:
         arguments, settings = map_arg((node.args, node.kwargs), lambda one: self.steps[one].value)
@@ -204,6 +209,10 @@ class Capture:
         for tensor in step.written:
             if owners.get(storage_of(tensor)) is not tensor or storage_of(tensor) in self._shared:
                 return f"{name}: it writes through a view"
+            # The tensor keeps its place in autograd's graph, which a region's new result would not have.
+            is_untracked = self._switches_gradients and not self._tracks_gradients
+            if is_untracked and id(tensor) in self.learning and self.sources[id(tensor)].kind is Kind.LOWERED:
+                return f"{name}: it writes without a gradient to a result that has one"
         results = tensors_in(step.value)
         if not known.issuperset(map(id, results)) or (
             name.endswith("_") and not name.endswith("__") and not calls

@@ -25,7 +25,8 @@ class _Tensor:
 
 class _Example(NamedTuple):
     value: Any
-    requires_grad: bool
+    requires_grad: list[bool]
+    """Per leaf of the value."""
     has_result: bool
     has_tensor: bool
 
@@ -65,7 +66,7 @@ class Examples:
         self._inputs = [node for node in graph.nodes if node.op == "placeholder"]
         for node in graph.nodes:
             value = node.meta.get("example_value")
-            learns = any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(value))
+            learns = [getattr(leaf, "requires_grad", False) for leaf in tree_leaves(value)]
             has_tensor = any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(value))
             self._examples[node] = _Example(tree_map(_summary, value), learns, value is not None, has_tensor)
             is_backed = isinstance(value, float) or (
@@ -81,8 +82,12 @@ class Examples:
         sizes = [*value.shape, *value.strides] if isinstance(value, _Tensor) else [value]
         return not all(size is UNKNOWN or isinstance(size, int) for size in sizes)
 
-    def requires_grad(self, node: Node) -> bool:
-        return self._examples[node].requires_grad
+    def learning(self, node: Node, value: Any) -> list[torch.Tensor]:
+        """The tensors in the node's `value` that require a gradient by the end of the graph."""
+        flags, leaves = self._examples[node].requires_grad, tree_leaves(value)
+        if len(flags) != len(leaves):
+            flags = [any(flags)] * len(leaves)
+        return [leaf for leaf, flag in zip(leaves, flags, strict=True) if flag and torch.is_tensor(leaf)]
 
     def has_result(self, node: Node) -> bool:
         return self._examples[node].has_result

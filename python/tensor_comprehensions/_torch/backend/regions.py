@@ -18,11 +18,14 @@ from ..steps import Outline, train, train_quickly
 from ..tensors import TENSORS
 from .capture import Capture, Kind, Step
 from .constants import Constants
+from .paths import Paths
 from .recording import Call, tensors_in
 from .series import Origin, rolled_up
 from .sizes import evaluate, hint_of, hints_of
 from .values import Form, Value, memory_order
 from .writer import Writer
+
+_KEPT_OUTLINES = 1024
 
 
 def _moves(shape: Sequence[int], order: Sequence[int]) -> bool:
@@ -44,6 +47,8 @@ class Entry(NamedTuple):
     """The value of an integer scalar could tie the kernels to it, so that is passed as one element."""
     is_copied: bool
     """It will be overwritten, though the backward pass may read it."""
+    is_detached: bool = False
+    """It requires a gradient, but no result would send it one."""
 
 
 class Exit(NamedTuple):
@@ -54,6 +59,12 @@ class Exit(NamedTuple):
     lens: Lens
     is_detached: bool
     is_copied: bool
+
+
+@functools.lru_cache(maxsize=_KEPT_OUTLINES)
+def _shared(outline: Outline) -> Outline:
+    """One object for all that are equal, so that each call compares them by identity."""
+    return outline
 
 
 def _joined(tensor: torch.Tensor, counts: Sequence[int]) -> torch.Tensor:
@@ -76,24 +87,29 @@ class Region:
     inputs: list[Any]
     """Described, at the sizes for which it was lowered."""
     learning: tuple[int, ...]
+    unrelated: frozenset[tuple[int, int]]
+    """See `Outline`."""
 
     def __post_init__(self) -> None:
         self.ordinal = HOST if self.device.type == "cpu" else int(self.device.index)
-        self.outline = Outline(
+        outline = Outline(
             tuple(entry.lens for entry in self.entries),
             tuple(None if one.counts else one.lens for one in self.exits),
             tuple(o for o, one in enumerate(self.exits) if one.is_detached),
+            self.unrelated,
         )
+        self.outline = _shared(outline)
         self._vectors = [p for p, entry in enumerate(self.entries) if entry.is_vector]
-        self._copied = [p for p, entry in enumerate(self.entries) if entry.is_copied]
+        self._guarded = [(p, one) for p, one in enumerate(self.entries) if one.is_copied or one.is_detached]
         self._unfinished = [(o, one) for o, one in enumerate(self.exits) if one.counts or one.is_copied]
 
     def run(self, inputs: list[Any], numbers: list[Any]) -> Sequence[torch.Tensor]:
         """Small layers leave the GPU waiting for this, so it does nothing per tensor in the common case."""
         for position in self._vectors:
             inputs[position] = inputs[position].view(1)
-        for position in self._copied if torch.is_grad_enabled() else ():
-            inputs[position] = inputs[position].clone()
+        for position, entry in self._guarded if torch.is_grad_enabled() else ():
+            tensor = inputs[position].detach() if entry.is_detached else inputs[position]
+            inputs[position] = tensor.clone() if entry.is_copied else tensor
         if self.draws:
             inputs.append(torch.randint(2**62, (1,), device=self.device))
         inputs += self.anchors + numbers
@@ -115,6 +131,8 @@ class Region:
 
     def _run_by_views(self, inputs: list[Any]) -> tuple[torch.Tensor, ...]:
         is_plain = not TENSORS.has_recorder() and forward_ad._current_level < 0
+        if is_plain and TENSORS.learning(inputs) and not any(map(TENSORS.needs_operators, inputs)):
+            return train(self.function, [*map(_aligned, inputs)], self.outline)
         for position, entry in enumerate(self.entries):
             tensor = inputs[position]
             inputs[position] = seen_through(entry.lens, _aligned(tensor) if is_plain else tensor)
@@ -198,6 +216,7 @@ class Lowering:
                     self._writer.shared(value) if is_shared else dataclasses.replace(value, known=None)
                 )
                 self.made[id(tensor)] = tensor
+        self._paths = Paths(capture, steps, (tensor for tensor, _ in self._inputs.values()))
 
     def _lower(self, call: Call) -> list[Value]:
         operands = [*map(self._value_of, call.operands())]
@@ -251,7 +270,9 @@ class Lowering:
         `later`."""
         names: list[Any] = []
         exits = []
-        for tensor in outputs:
+        ends = [*map(self._paths.ends_of, outputs)]
+        reached = frozenset[int]().union(*ends)
+        for tensor, own_ends in zip(outputs, ends, strict=True):
             value = self._values[id(tensor)]
             value = self._writer.output(
                 value, memory_order(tensor) if id(tensor) in seen else value.form.order, names
@@ -259,17 +280,19 @@ class Lowering:
             names.append(value.name)
             order = value.form.order if _moves(value.shape, value.form.order) else tuple(range(value.rank))
             self._orders[id(tensor)] = order
-            is_detached = id(tensor) not in self._capture.learning
-            exits.append(Exit(*_exit_for(value.form, order), is_detached, id(tensor) in later - kept))
+            exits.append(Exit(*_exit_for(value.form, order), not own_ends, id(tensor) in later - kept))
 
-        read = [name for name in self._writer.behind(names) if name in self._inputs]
+        # An input that `zero_` has wiped out is not read, but gets a gradient of zeros.
+        learners = [str(name) for name, (tensor, _) in self._inputs.items() if id(tensor) in reached]
+        read = [name for name in self._writer.behind([*names, *learners]) if name in self._inputs]
         saved = self._writer.behind(
             name for name, one in zip(names, exits, strict=True) if not one.is_detached
         )
         inputs = [self._inputs[name][0] for name in read]
         entries = [
             self._inputs[name][1]._replace(
-                is_copied=name in saved and id(self._capture.owner_of(tensor)) in kept | later
+                is_copied=name in saved and id(self._capture.owner_of(tensor)) in kept | later,
+                is_detached=self._capture.learns(tensor) and id(tensor) not in reached,
             )
             for name, tensor in zip(read, inputs, strict=True)
         ]
@@ -285,14 +308,22 @@ class Lowering:
             if id(tensor) in self._outside:
                 strides = hints_of([tensor.stride(d) for d in entry.lens or range(tensor.dim())])
                 described[position] = described[position]._replace(strides=strides)
-        learning = tuple(
-            p
-            for p, tensor in enumerate(inputs)
-            if id(self._capture.owner_of(tensor)) in self._capture.learning
+        learning = tuple(p for p, tensor in enumerate(inputs) if id(tensor) in reached)
+        unrelated = frozenset(
+            (o, p) for o, own_ends in enumerate(ends) for p in learning if id(inputs[p]) not in own_ends
         )
         symbols = self._capture.symbols
         source, scalars = self._writer.source("region", read, names, symbols)
         examples = [*described, *(evaluate(formula, symbols.hints) for formula in scalars)]
         return Region(
-            define(source), self._device, entries, exits, draws, anchors, scalars, examples, learning
+            define(source),
+            self._device,
+            entries,
+            exits,
+            draws,
+            anchors,
+            scalars,
+            examples,
+            learning,
+            unrelated,
         ), inputs
