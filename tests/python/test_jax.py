@@ -180,6 +180,41 @@ def test_shard_map_sums_the_gradient_of_a_shared_input(command: Callable[..., An
     )
 
 
+EXPLICIT = """
+import contextlib, jax, jax.numpy as jnp, numpy as np, tensor_comprehensions as tc
+from jax.sharding import AxisType, PartitionSpec as P
+f = tc.define("def f(float(D) W, float(M,D) X) -> (O) { O(m) +=! sin(X(m,d) * W(d)) }", device="reference").f
+mesh = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Explicit,))
+w, x = jnp.arange(3.0), jnp.arange(12.0).reshape(4, 3)
+sharded = jax.device_put(x, jax.NamedSharding(mesh, P("rows")))
+plain = lambda w, x: jnp.sin(x * w).sum(1)
+gradient = lambda g: jax.grad(lambda w, x: jnp.square(g(w, x)).sum(), (0, 1))
+by_row = lambda g: jax.vmap(lambda w, row: g(w, row[None]), (None, 0))
+transforms = [
+    lambda g: jax.jit(gradient(g)),
+    lambda g: jax.jit(gradient(lambda w, x: gradient(g)(w, x)[1])),
+    lambda g: jax.jit(gradient(by_row(g))),
+]
+for transform in transforms:
+    expected = transform(plain)(w, x)
+    for scope in (contextlib.nullcontext, lambda: jax.set_mesh(mesh)):
+        with scope():
+            actual = transform(f)(w, sharded)
+        assert jax.typeof(actual[1]).sharding.spec[0] == "rows"
+        for pair in zip(actual, expected):
+            np.testing.assert_allclose(*pair, rtol=1e-3, atol=1e-3)
+with jax.set_mesh(mesh):
+    actual = gradient(f)(w, sharded)[1]
+np.testing.assert_allclose(actual, gradient(plain)(w, x)[1], rtol=1e-3, atol=1e-3)
+"""
+
+
+def test_a_gradient_is_sharded_like_its_input(command: Callable[..., Any]) -> None:
+    command(
+        sys.executable, "-c", EXPLICIT, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    )
+
+
 SAVED = """
 import pickle, sys, jax, jax.numpy as jnp, pytest, tensor_comprehensions as tc
 from jax.experimental.serialize_executable import deserialize_and_load, serialize

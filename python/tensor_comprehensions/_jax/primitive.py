@@ -74,6 +74,19 @@ def _prepare(function: Function, inputs: Sequence[Any], outputs: Sequence[int]) 
     return function._prepare_described([*map(_describe, inputs)], _requests(function, outputs))
 
 
+@functools.partial(jax.jit, inline=True)
+def _gather(array: Any) -> Any:
+    """It is compiled, because outside `jit` and `set_mesh` the mesh of a type names no devices."""
+    return jax.sharding.reshard(array, jax.typeof(array).sharding.update(spec=jax.sharding.PartitionSpec()))
+
+
+def _whole(array: Any) -> Any:
+    """On a mesh with explicit axes, a sharding is part of the type, and a gradient must have its input's
+    type. If the gathering is an operation of its own, JAX shards the gradient again by itself."""
+    form = jax.typeof(array)
+    return array if form.sharding.spec == jax.sharding.PartitionSpec(*[None] * form.ndim) else _gather(array)
+
+
 def _bind(
     function: Function,
     inputs: Sequence[Any],
@@ -88,6 +101,7 @@ def _bind(
     passengers = passengers or {}
     site = Site(function, numbers, repr(numbers), outputs, plain or function, saved, tuple(passengers), twins)
     operands = [*(value for value in inputs if not _is_number(value)), *passengers.values()]
+    operands = [*map(_whole, operands)]
     # Under `shard_map`, all operands must vary along the same axes of the mesh.
     own = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
     axes = frozenset().union(*own)
@@ -116,7 +130,8 @@ def call_primitive(function: Function, values: Sequence[Any], outputs: Sequence[
 
 def _abstract(*operands: Any, site: Site) -> list[Any]:
     types = _prepare(site.function, site.inputs_of(operands), site.outputs).output_types
-    sharding = operands[0].sharding.update(spec=jax.sharding.PartitionSpec())
+    like = next((operand for operand in operands if not operand.sharding.mesh.empty), operands[0])
+    sharding = like.sharding.update(spec=jax.sharding.PartitionSpec())
     results = []
     for number, shape in (types[position] for position in site.outputs):
         dtype = jax.dtypes.canonicalize_dtype(dtype_of(number))
