@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "dsl/text.h"
@@ -81,6 +82,21 @@ std::vector<std::pair<int, int>> in_place_pairs(const Flow& flow, const std::vec
   return pairs;
 }
 
+/// A pass that drops a stage which a kernel still needs must not make that kernel read stale memory.
+void check_all_are_written(const Flow& flow, const std::vector<Part>& parts) {
+  std::set<TensorId> written;
+  for (const Part& part : parts) {
+    for (const Part::Parameter& parameter : part.parameters) {
+      if (parameter.is_written) written.insert(parameter.tensor);
+    }
+    for (const Part::Parameter& parameter : part.parameters) {
+      const Tensor& tensor = flow.tensors[parameter.tensor];
+      if (!tensor.slot && !written.contains(parameter.tensor) && count_of_elements(tensor.shape) != 0)
+        throw InternalError(fmt::format("no step computes `{}` for {}", tensor.name, part.description));
+    }
+  }
+}
+
 void reserve(Plan& plan, const Scratch& scratch, const Target& target) {
   const int64_t bytes = scratch.total_bytes.typical();
   const Extent before =
@@ -106,6 +122,7 @@ void assemble(Context& context, std::vector<Part> parts, const Sequence& sequenc
     for (Part::Parameter& parameter : part.parameters)
       parameter.tensor = memory_of(context.flow, parameter.tensor);
   }
+  check_all_are_written(context.flow, parts);
   alternate_directions(context, parts);
   const bool is_alone = sequence.sections.size() == 1;
   const std::vector<Bundle> bundles = bundle_parts(context, std::move(parts), is_alone);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dsl/algebra/floating.h"
+#include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "dsl/assumptions.h"
@@ -69,6 +70,25 @@ void note_mixed_types(Context& context, const Sweep& sweep) {
                     context.name_of(sweep.outputs.front().tensor), dsl::name_of(left ? *left : *right),
                     product->limb_pairs().size()));
   }
+}
+
+/// The value of the stage that stands for `sweep`, which must read all that its kernel loads. A factor that
+/// was regrouped is no part of the written formula, so its packed form or its sources may be missing there.
+Expr value_for(const Flow& flow, const Sweep& sweep) {
+  const sweeps::Output& output = sweep.outputs.front();
+  Expr value = is_true(output.is_trusted) ? sweep.whole
+                                          : unless_rare(is_finite(sweep.whole), sweep.whole, output.written);
+  std::set<TensorId> loaded;
+  for (const sweeps::Factor* factor : sweep.factors()) {
+    for (const GlobalMatrix& matrix : factor->matrices) loaded.insert(matrix.tensor);
+    if (factor->is_computed) loaded.merge(tensors_read({.value = factor->value}));
+  }
+  for (const TensorId tensor : tensors_read({.value = value})) loaded.erase(tensor);
+  for (const TensorId tensor : loaded) {
+    const Expr first = read_of(flow, tensor, std::vector(flow.tensors[tensor].shape.size(), integer(0)));
+    value = compute(Op::add, {value, cast(value->type, first)});
+  }
+  return value;
 }
 
 /// One attempt, from the last stage to the first.
@@ -162,10 +182,7 @@ class Former {
     latest_ = &sweep;
     note_mixed_types(context_, sweep);
     const std::vector<Stage> packs = place_factors(context_, sweep);
-    const sweeps::Output& output = sweep.outputs.front();
-    stages_[position].value = is_true(output.is_trusted)
-                                  ? sweep.whole
-                                  : unless_rare(is_finite(sweep.whole), sweep.whole, output.written);
+    stages_[position].value = value_for(flow_, sweep);
     stages_[position].form = Swept{};
     for (const TensorId source : tensors_read(stages_[position])) flow_.tensors[source].must_be_stored = true;
     for (const TensorId kept : cone->inlined) {
