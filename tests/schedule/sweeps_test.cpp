@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 
 #include "dsl/evaluate.h"
@@ -194,6 +195,36 @@ TEST_P(Sweeps, StoreThePowerWhoseMaximumTheySubtract) {
     const std::vector<double> values = values_of(run(GetParam(), example).front());
     for (auto row = values.begin(); row != values.end(); row += kColumns)
       EXPECT_EQ(*std::max_element(row, row + kColumns), 0) << gap;
+  }
+}
+
+TEST_P(Sweeps, LoadFactorsThatTheyHaveRegrouped) {
+  for (const std::string sum :
+       {"O(i,j) +=! (A(i,k) * B(k,j)) * G(i,k)", "O(i,j) +=! A(i,k) / 8 * G(i,k) * B(k,j)",
+        "O(i,j) +=! A(i,k) * (B(k,j) / 8 * G(0,k))",
+        "H(i,k) = tanh(G(i,k))  O(i,j) +=! H(i,k) * B(k,j) * A(i,k)",
+        "S(i,j) +=! A(i,k) * B(k,j)  O(i,k) +=! B(k,j) * tanh(S(i,j)) * G(k,j)"}) {
+    const Example example = swept({"def f(float(N,D) A, float(D,M) B, float(N,P) G) -> (O) { " + sum + " }",
+                                   {{96, 33}, {33, 79}, {96, 80}}});
+    EXPECT_TRUE(matches_reference(GetParam(), example)) << sum;
+  }
+}
+
+TEST_P(Sweeps, ApplyScalarsLateOnlyWhereThatIsHarmless) {
+  const auto filled = [](double value, const Shape& shape) {
+    return random_between(value, value, Type::float32, shape);
+  };
+  // The size of the products and of the values, then the two scalars.
+  for (const auto& [score, value, first, second] :
+       {std::array{1.0, 0x1p90, 0x1p50, 0x1p-50}, {0x1p-80, 0x1p-80, 0x1p100, 1.0}}) {
+    const Example example =
+        swept({R"(def f(float(N,D) Q, float(M,D) K, float(M,E) V, float a, float b) -> (O) {
+        S(i,j) +=! Q(i,d) * K(j,d)
+        O(i,e) +=! S(i,j) * a * b * V(j,e) })",
+               {filled(score, {20, 16}), filled(1, {40, 16}), filled(value, {40, 16}), first, second}});
+    const double expected = 16 * 40 * score * first * second * value;
+    EXPECT_THAT(values_of(run(GetParam(), example).front()),
+                Each(testing::DoubleNear(expected, expected / 1e5)));
   }
 }
 

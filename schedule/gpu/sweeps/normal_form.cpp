@@ -15,6 +15,8 @@ namespace {
 
 using dsl::is_apply;
 
+constexpr double kLargestGain = 0x1p60;
+
 bool has_reduction(const Expr& expr) { return !dsl::collect({expr}, Kind::reduce).empty(); }
 
 /// Turns `exp(x - log(s))` among the numerators into `exp(x) / s`. It is still NaN for a negative `s`.
@@ -49,6 +51,21 @@ Expr times_all(Expr value, const Factors& factors) {
 
 bool is_empty(const Factors& factors) { return factors.numerators.empty() && factors.divisors.empty(); }
 
+/// Whether `scalars` may apply to `total` in place of its terms. A large one may have kept those from
+/// underflow, and one of several may overflow where all together do not.
+Expr may_apply_late(const Expr& total, const Factors& scalars) {
+  std::vector<Expr> conditions;
+  for (const Expr& factor : scalars.numerators)
+    conditions.push_back(compute(Op::less, {size_of(factor), real(factor->type, kLargestGain)}));
+  for (const Expr& divisor : scalars.divisors)
+    conditions.push_back(compute(Op::less, {real(divisor->type, 1 / kLargestGain), size_of(divisor)}));
+  if (conditions.size() > 1) {
+    conditions.push_back(compute(Op::logical_or, {is_finite(times_all(total, scalars)),
+                                                  compute(Op::logical_not, {is_finite(total)})}));
+  }
+  return all_of(conditions);
+}
+
 /// `sum(T(w / s) * v * c)` as `sum(T(w) * v) / s * c`, where `s` comes from another reduction and `c` is a
 /// scalar. The cast may be absent. Adds to `conditions` where that may spoil the sum.
 Expr with_common_factors_outside(const Expr& sum, std::vector<Expr>& conditions) {
@@ -73,11 +90,13 @@ Expr with_common_factors_outside(const Expr& sum, std::vector<Expr>& conditions)
   // A power that is measured from its maximum fits any type by itself. Other weights need the range of
   // `float`.
   const bool fits = is_empty(common) || (weight.numerators.size() == 1 && as_shifted_sum(bare, true));
-  if (!fits && type == Type::half) return sum;
+  const Expr is_harmless = may_apply_late(times_all(bare, common), scalars);
+  if ((!fits && type == Type::half) || is_false(is_harmless)) return sum;
+  conditions.push_back(is_harmless);
   if (!fits || (!is_empty(scalars) && type != Type::half)) {
     // A gain that is NaN spoils the row as written too.
     const Expr gain = times_all(nullptr, common);
-    const Expr is_moderate = compute(Op::less, {size_of(gain), real(sum->type, 0x1p60)});
+    const Expr is_moderate = compute(Op::less, {size_of(gain), real(sum->type, kLargestGain)});
     conditions.push_back(compute(
         Op::logical_or, {all_of({is_finite(bare), is_moderate}), compute(Op::not_equal, {gain, gain})}));
   }
