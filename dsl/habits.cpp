@@ -34,10 +34,16 @@ constexpr auto kHabits = std::to_array<Habit>({
     {" clamp ", "write `clip(x, low, high)`"},
     {" grad ", "a derivative is a definition, and takes arguments of its own: `dX = grad(f)(X, dO)`"},
     {" isfinite ", "write `!isnan(x) && !isinf(x)`"},
-    {" max maximum ",
+    {" max ",
      "it compares two values: for more, nest it, as in `max(a, max(b, c))`; to reduce over an index, use "
      "`max=!`"},
-    {" min minimum ",
+    {" maximum ",
+     "it compares two values: for more, nest it, as in `maximum(a, maximum(b, c))`; to reduce over an index, "
+     "use `maximum=!`"},
+    {" minimum ",
+     "it compares two values: for more, nest it, as in `minimum(a, minimum(b, c))`; to reduce over an index, "
+     "use `minimum=!`"},
+    {" min ",
      "it compares two values: for more, nest it, as in `min(a, min(b, c))`; to reduce over an index, use "
      "`min=!`"},
     {" argmax argmin ", "it is a reduction: `I(b) argmax=! X(b,i)`"},

@@ -57,6 +57,15 @@ void expect_arguments(const Term& term, size_t count) {
        help_for_name(term.name));
 }
 
+/// A cast would count the bits of the truncated value, which is seldom what is meant.
+void refuse_floating_bits(const Value& value, const Term& term) {
+  if (value.wide) return;
+  const Type type = settle(value.type);
+  fail(term.span, fmt::format("`popcount` takes an integer, but {} is {}", quote(term.span), name_of(type)),
+       fmt::format("to count the bits that store it, write `popcount(bitcast(uint{}, ...))`",
+                   8 * size_in_bytes(type)));
+}
+
 }  // namespace
 
 TermTyper::TermTyper(Scope& scope, Broadcast broadcast)
@@ -367,6 +376,7 @@ Value TermTyper::function(const Term& term, const OpInfo& function) {
   for (size_t k = 0; k < arguments.size(); ++k) {
     if (!function.has(trait::kOnComplex)) refuse_complex(arguments[k], term.operands[k], term.name);
     if (!function.operands[k].type && !function.has(trait::kOnBits)) continue;
+    if (function.op == Op::popcount) refuse_floating_bits(arguments[k], term.operands[k]);
     integer_in(arguments[k], term.operands[k], fmt::format("argument {} of `{}`", k + 1, term.name));
   }
   if (function.op == Op::with_slope && !is_floating(arguments.front().type.type)) return arguments.front();

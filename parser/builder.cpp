@@ -36,15 +36,23 @@ std::vector<Item> take_from(std::vector<Item>& stack, size_t first) {
   return items;
 }
 
+/// For a token that starts as a `number`, and goes on with a `rest` that is no part of one.
+std::string help_for_number(std::string_view number, std::string_view rest) {
+  if (rest.starts_with('.') && (number.ends_with('.') || rest.starts_with("..")))
+    return "a range is written `i in 0:N`";
+  if (!number.empty() && (rest == "j" || rest == "J"))
+    return fmt::format("an imaginary number is written `complex(0, {})`; a product needs its `*`", number);
+  return "numbers look like 2, .5, 1e-8, 1.0f or 0xff, and a product needs its `*`";
+}
+
 template <class Number>
 Number parse_number(const dsl::Span& span, std::string_view digits, auto... base) {
   Number value{};
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base...);
   if (digits.empty() || end != digits.data() + digits.size()) {
+    const std::string_view number(digits.data(), end);
     fail(span, fmt::format("{} is not a number", quote(span)),
-         digits.find("..") != std::string_view::npos
-             ? "a range is written `i in 0:N`"
-             : "numbers look like 2, .5, 1e-8, 1.0f or 0xff, and a product needs its `*`");
+         help_for_number(number, digits.substr(number.size())));
   }
   if (error != std::errc{}) {
     fail(span,
@@ -60,6 +68,14 @@ Name name_in(const Term& term) {
     fail(term.span, fmt::format("expected a plain name, found {}", quote(term.span)),
          "a shape follows a type, as in `float(N) O`, and a clause starts with a name");
   return {term.name, term.span};
+}
+
+/// The innermost term that a statement ends with.
+const Term& last_term_of(const dsl::syntax::Statement& statement) {
+  const Term* term = statement.clauses.empty() ? &statement.value : &statement.clauses.back().terms.back();
+  while (!term->operands.empty() && term->operands.back().span.end == term->span.end)
+    term = &term->operands.back();
+  return *term;
 }
 
 /// The comment lines that end on the line before `offset`, if only blanks precede it on its own.
@@ -127,7 +143,7 @@ void Builder::expected_assignment(const char* position) const {
   const Term& target = terms_.front();
   const bool follows_a_statement = !definitions_.back().statements.empty();
   std::string help = help_for_stray_word(target.name);
-  if (follows_a_statement && definitions_.back().statements.back().span.text().ends_with(" not"))
+  if (follows_a_statement && last_term_of(definitions_.back().statements.back()).span.text() == "not")
     help = help_for_stray_word("not");
   if (help.empty() && follows_a_statement) {
     help = fmt::format("{} starts a new statement, since no operator or comma joins it to the one before",
