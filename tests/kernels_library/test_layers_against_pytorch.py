@@ -1,5 +1,6 @@
 """The layers of neural networks and the searches: values and gradients beside PyTorch's."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -130,3 +131,68 @@ def test_a_layer_and_its_gradients_are_pytorchs(name: str, device: str) -> None:
         loss = sum(one.sin().sum() for one in outputs if one.requires_grad)
         found.append([*outputs, *torch.autograd.grad(loss, learning)])
     torch.testing.assert_close(*found)
+
+
+DEVICES = ["reference", "emulator", "cpu"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_kmeans_tells_centres_apart_far_from_zero(device: str) -> None:
+    points = torch.tensor([[10000.0, -30000.0], [10001.0, -30000.0], [10002.0, -30001.0]])
+    centres, labels = tc.library(device=device).kmeans_step(points, points)
+    assert labels.tolist() == [0, 1, 2]
+    assert torch.equal(centres, points)
+
+
+@pytest.mark.parametrize("stray", [1e7, -1e7, torch.inf, torch.nan])
+def test_a_stray_centre_changes_no_label_of_kmeans(stray: float) -> None:
+    points = torch.tensor([[1.0], [2.0], [3.0]])
+    _, labels = tc.library(device="cpu").kmeans_step(points, torch.cat([points, torch.tensor([[stray]])]))
+    assert labels.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half, torch.uint8])
+def test_kmeans_rounds_no_differences_of_a_narrow_type(dtype: Any) -> None:
+    centres = torch.tensor([[3.25], [200], [201], [202]]).to(dtype)
+    points = torch.tensor([[0], [200], [201], [202]]).to(dtype)
+    assert tc.library(device="reference").kmeans_step(points, centres)[1].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_kmeans_drops_a_point_that_holds_a_nan(device: str) -> None:
+    points = torch.tensor([[1.0, 2.0], [torch.nan, 2.0], [3.0, 4.0]], requires_grad=True)
+    start = torch.tensor([[0.0, 0.0], [20.0, 20.0], [30.0, 30.0]])
+    centres, labels = tc.library(device=device).kmeans_step(points, start)
+    assert labels.tolist() == [0, -1, 0]
+    assert centres.tolist() == [[2, 3], [20, 20], [30, 30]]
+    assert torch.autograd.grad(centres.sum(), points)[0].tolist() == [[0.5, 0.5], [0, 0], [0.5, 0.5]]
+
+
+def test_kmeans_stores_no_scores_and_keeps_the_tensor_cores(tcc: Callable[..., Any]) -> None:
+    call = ("library:kmeans_step", "--in=X=1048576x64", "--in=Centres=1024x64", "--arch=sm_90")
+    schedule = tcc("compile", *call, "--emit=schedule").stdout
+    assert "a sweep on tensor cores" in schedule
+    assert int(re.search(r"(\d+) bytes of temporaries", schedule)[1]) < 2**20
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    "shape", [(), (9,), (0, 3), (2, 1, 3, 5), (2, 1, 3, 1, 1, 1, 1, 2, 3, 1, 1, 1, 1, 1, 2, 2)], ids=str
+)
+def test_dropout_takes_any_rank(shape: tuple[int, ...], device: str) -> None:
+    x = real(*shape)
+    torch.testing.assert_close(tc.library(device=device).dropout(x, 0.5, 3), dropout(x, 0.5, 3))
+
+
+def test_dropout_in_a_loop_has_a_gradient() -> None:
+    source = "def f(double(M,N) X) -> (Y) { Y(m,n) = X(m,n)  for t in 0:2 { Y = dropout(Y, 0.5, t) } }"
+    x = real(4, 9).requires_grad_()
+    (gradient,) = torch.autograd.grad(tc.define(source, device="reference").f(x).sum(), x)
+    torch.testing.assert_close(gradient, dropout(dropout(torch.ones_like(x), 0.5, 0), 0.5, 1))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_offset_of_the_logits_costs_cross_entropy_no_accuracy(device: str) -> None:
+    logits = (100_000 + real(3, 5)).float()
+    expected = functional.cross_entropy(logits.double(), TARGETS, reduction="none").float()
+    torch.testing.assert_close(tc.library(device=device).cross_entropy(logits, TARGETS), expected)

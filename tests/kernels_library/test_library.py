@@ -498,7 +498,7 @@ TESTED_IN_NETWORKS = [
             "read_out",
         )
     ),
-    *("philox_round", "random_bits", "random", "dropout_factor"),
+    *("philox_round", "random_bits", "random", "dropout_factor", "flat_index", "flat_index_in_blocks"),
 ]
 
 
