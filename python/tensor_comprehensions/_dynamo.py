@@ -5,15 +5,20 @@ it does not look into, with a text that names the callee. The tracers behind it 
 operators.
 """
 
+import hashlib
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ._requests import Request, request_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Made = TypeVar("Made")
 
 _published: dict[str, Any] = {}
+_constants = types.SimpleNamespace()
+"""Dynamo would not see a key that is added to a dictionary while it traces, but it sees an attribute."""
 
 
 def is_tracing() -> bool:
@@ -26,6 +31,20 @@ def while_tracing(method: Method) -> Method:
     the import."""
     method._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return method
+
+
+def constant(make: Callable[..., Made], *arguments: Any) -> Made:
+    """For code that Dynamo traces: `make(*arguments)`, which runs once for equal arguments."""
+    made: Made = getattr(_constants, _keep(make, *arguments))
+    return made
+
+
+@while_tracing
+def _keep(make: Callable[..., Any], *arguments: Any) -> str:
+    name = f"made_{hashlib.sha256(repr((make, arguments)).encode()).hexdigest()[:16]}"
+    if not hasattr(_constants, name):
+        setattr(_constants, name, make(*arguments))
+    return name
 
 
 class Published:
@@ -42,10 +61,13 @@ class Published:
         self._call_untraced = compiler.disable(call_published)
         return True
 
-    def _call_in_graph(self, inputs: Any, outputs: Any = None) -> Any:
+    def _call_in_graph(self, inputs: Any, outputs: Any = None, settings: Any = None) -> Any:
+        """In place of `outputs` there may be `settings`: keyword arguments, made of constants and tensors."""
         self._publish()
         tensors = [value for value in inputs if isinstance(value, sys.modules["torch"].Tensor)]
         call = call_published if tensors else self._call_untraced  # Other arrays break the graph.
+        if settings is not None:
+            return call(self._key, *inputs, **settings)
         if outputs is None:
             return call(self._key, *inputs)
         requests = [request_of(one) for one in (outputs if isinstance(outputs, (tuple, list)) else [outputs])]
@@ -53,7 +75,7 @@ class Published:
         return call(self._key, *inputs, kinds=kinds, buffers=buffers)
 
 
-def call_published(key: str, *inputs: Any, kinds: Any = None, buffers: Any = None) -> Any:
+def call_published(key: str, *inputs: Any, kinds: Any = None, buffers: Any = None, **settings: Any) -> Any:
     if kinds is None:
-        return _published[key](*inputs)
+        return _published[key](*inputs, **settings)
     return _published[key](*inputs, outputs=[*map(Request, kinds, buffers)])

@@ -1,12 +1,14 @@
 """The interface of TC 0.1, in which `define(source, name=...)` gives one layer."""
 
 import functools
+import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, overload
 
-from . import _program
+from . import _dynamo, _program
 from ._core import ArgumentError, cuda_device_count
 from ._options import MappingOptions, MappingOptionsFactory
 from ._program import Function, Program, as_tuple
@@ -89,15 +91,21 @@ def _random_like(value: Any) -> Any:
     return torch.randn(value, device="cuda" if cuda_device_count() else "cpu")
 
 
-class Layer:
+class Layer(_dynamo.Published):
     """One definition. A call takes the same settings as `define`, and `options`, `cache` and `outputs`."""
 
-    def __init__(self, source: str, program_of: Callable[..., Program], settings: Mapping[str, Any]) -> None:
-        self._source, self._program_of = source, program_of
+    def __init__(self, source: str, device: str | None, strict: bool, settings: Mapping[str, Any]) -> None:
+        self._source = source
+        self._program_of = functools.partial(_program.define, device=device, strict=strict)
         self._defaults: Mapping[str, Any] = {}
         self._defaults = self._settings(settings)
         self._functions: dict[Any, Function] = {}
         self._chosen: dict[tuple[Any, ...], list[Any]] = {}  # Per set of shapes, the options or cache files.
+        identity = (source, device, strict, [item for item in settings.items() if item[0] != "outputs"])
+        self._key = f"layer {hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_call_untraced"}
 
     def _settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         for name in given.keys() - _SETTINGS:
@@ -127,13 +135,27 @@ class Layer:
             functions.append(self._functions[key])
         return functions
 
-    def __call__(self, *inputs: Any, **given: Any) -> Any:
-        settings = self._settings(given)
+    def _choices(self, settings: Mapping[str, Any], sizes: tuple[Any, ...]) -> list[Any]:
+        """Per pass, the options or the cache file: those of `settings`, else the last for these sizes."""
+        given: list[Any] = _cache_files(settings.get("cache"))
         if settings.get("options") is not None:
-            self._chosen[_sizes(inputs)] = [*map(MappingOptions, _per_pass(settings["options"]))]
-        elif any(files := _cache_files(settings.get("cache"))):
-            self._chosen[_sizes(inputs)] = files
-        forward, *backward = self._passes(settings, self._chosen.get(_sizes(inputs), [None, None]))
+            given = [*map(MappingOptions, _per_pass(settings["options"]))]
+        try:
+            if any(given):
+                self._chosen[sizes] = given
+            return self._chosen.get(sizes, given)
+        except TypeError:  # PyTorch's symbolic sizes can be compared, but have no hash.
+            known = (chosen for own, chosen in self._chosen.items() if own == sizes)
+            return given if any(given) else next(known, given)
+
+    def __call__(self, *inputs: Any, **given: Any) -> Any:
+        if _dynamo.is_tracing():
+            given.setdefault("outputs", self._defaults.get("outputs"))
+            if given.get("options") is not None:
+                given["options"] = [MappingOptions(one).values for one in _per_pass(given["options"])]
+            return self._call_in_graph(inputs, settings=given)
+        settings = self._settings(given)
+        forward, *backward = self._passes(settings, self._choices(settings, _sizes(inputs)))
         buffers = settings.get("outputs")
         if not any(getattr(value, "requires_grad", False) for value in (*inputs, *as_tuple(buffers))):
             results = as_tuple(forward(*inputs, outputs=buffers))
@@ -161,6 +183,7 @@ class Layer:
             if file is not None:  # TC kept its kernels there, and some scripts look for that file instead.
                 Path(file).with_suffix(".cuda").touch()
         self._chosen[sizes] = [*found, None]
+        self._key = f"layer {uuid.uuid4().hex}"  # A graph must no longer call an untuned layer in its place.
         return found if len(found) > 1 else found[0]
 
 
@@ -199,9 +222,10 @@ def define(
     `device="reference"` runs host arrays through the interpreter instead. With `name=`, the result is that
     one definition, as a layer of TC 0.1.
     """
-    program_of = functools.partial(_program.define, device=device, strict=strict)
     if not settings:
-        return program_of(tc, mapping_options_factory)
+        return _program.define(tc, mapping_options_factory, device=device, strict=strict)
     if "name" not in settings or mapping_options_factory is not None:
         raise ArgumentError(f"`{next(iter(settings))}` is for a layer, which takes `name=` and no factory")
-    return Layer(tc, program_of, settings)
+    if _dynamo.is_tracing():
+        return _dynamo.constant(Layer, tc, device, strict, settings)
+    return Layer(tc, device, strict, settings)

@@ -263,6 +263,14 @@ class Program:
         return Program, self._arguments
 
 
+def _make_program(
+    source: str | None, factory: MappingOptionsFactory | None, device: str | None, strict: bool
+) -> Program:
+    if _dynamo.is_tracing() and factory is None:
+        return _dynamo.constant(Program, source, None, device, strict)
+    return Program(source, factory, device, strict)
+
+
 def define(
     tc: str,
     mapping_options_factory: MappingOptionsFactory | None = None,
@@ -270,7 +278,7 @@ def define(
     device: str | None = None,
     strict: bool = False,
 ) -> Program:
-    return Program(checked_source(tc), mapping_options_factory, device, strict)
+    return _make_program(checked_source(tc), mapping_options_factory, device, strict)
 
 
 def library(
@@ -280,7 +288,7 @@ def library(
     strict: bool = False,
 ) -> Program:
     """The definitions that `tcc library list` shows."""
-    return Program(None, mapping_options_factory, device, strict)
+    return _make_program(None, mapping_options_factory, device, strict)
 
 
 def compile(tc: str, entry_point: str, mapping_options: str | MappingOptions, *inputs: Any) -> Function:

@@ -70,6 +70,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "attribute": lambda ops, x, w: ops.dense(x, w, 2),
     "names": lambda ops, x, w: ops["dense"](x, gain=2, W=w),
     "einsum": lambda ops, x, w: 2 * tc.einsum("md,fd", x, w).T.tanh(),
+    "define": lambda ops, x, w: tc.define(SOURCE, device="reference").dense(x, w, 2),
+    "layer": lambda ops, x, w: tc.define(SOURCE, name="dense", device="reference")(x, w, 2),
     "checkpoint": lambda ops, x, w: checkpoint(ops.dense, x, w, 2, use_reentrant=False),
     "vmap": lambda ops, x, w: torch.vmap(lambda row: ops.dense(row[None], w, 2)[0])(x),
 }
@@ -80,6 +82,14 @@ def test_a_call_breaks_no_graph(ops: tc.Program, name: str) -> None:
     compiled = torch.compile(lambda x, w: CALLS[name](ops, x, w), backend="aot_eager", fullgraph=True)
     x, w = torch.randn(2, 3), torch.randn(4, 3)
     torch.testing.assert_close(step(compiled, x, w), step(dense, x, w, 2))
+
+
+def test_the_library_is_a_constant_of_compiled_code() -> None:
+    compiled = torch.compile(
+        lambda x: tc.library(device="reference").softmax(x), backend="aot_eager", fullgraph=True
+    )
+    x = torch.randn(2, 3)
+    torch.testing.assert_close(step(compiled, x), step(lambda x: x.softmax(1), x))
 
 
 def test_forward_mode_and_other_arrays_work_in_compiled_code(ops: tc.Program) -> None:
@@ -121,7 +131,29 @@ def test_one_graph_serves_all_sizes(ops: tc.Program, name: str) -> None:
     assert counter.frame_count == 1
 
 
-def test_a_shape_that_fits_no_formula_gets_a_graph_for_each_size(ops: tc.Program) -> None:
+@pytest.mark.parametrize(
+    ("extent", "lengths"),
+    [
+        ("min(N, 65536)", [8, 100_000]),
+        ("(N == 777 ? 5 : N)", [8, 777, 9]),
+        ("(N + 7) / 8 * 8", range(3, 20)),
+        ("N * N", range(3, 20)),
+        ("N * N * N", range(3, 20)),
+        ("N - 5", [9, 4, 5, 6]),
+        ("N >> 1 | 1", [8, 10, 13]),
+    ],
+)
+def test_a_graph_has_the_right_shapes_far_from_the_traced_sizes(extent: str, lengths: Any) -> None:
+    source = f"def f(float(N) X) -> (O) {{ O(i) = pad(X(i), 0) where i in 0:{extent} }}"
+    function = tc.define(source, device="reference").f
+    compiled = torch.compile(
+        lambda x: torch.ones(function(x).shape), backend="aot_eager", fullgraph=True, dynamic=True
+    )
+    for x in map(torch.ones, lengths):
+        assert compiled(x).shape == function(x).shape
+
+
+def test_a_shape_may_be_any_formula_of_the_sizes(ops: tc.Program) -> None:
     def model(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
         return torch.ones(len(ops.odd_shape(x, w)))
 

@@ -1,5 +1,6 @@
 """The interface of TC 0.1."""
 
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,30 @@ def test_an_output_that_the_loss_ignores_gives_the_backward_zeros() -> None:
     x, w = (torch.ones(2, requires_grad=True) for _ in range(2))
     trained(device="reference")(x, w)[0].sum().backward()
     assert [x.grad.tolist(), w.grad.tolist()] == [[0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "tc"])
+def test_the_first_call_breaks_no_graph(backend: str) -> None:
+    layer = trained(device="reference")
+
+    @torch.compile(backend=tc.Backend() if backend == "tc" else backend, fullgraph=True, dynamic=True)
+    def model(x: Any, w: Any, buffers: Any) -> Any:
+        return layer(x, w, options=tc.Options("mlp"))[1] + layer(x, w, outputs=buffers)[1]
+
+    for size, learns in [(2, True), (3, True), (3, False)]:
+        x, w = (torch.full((size,), 3.0, requires_grad=learns) for _ in range(2))
+        buffers = [torch.zeros(size), torch.zeros(size)]
+        result = model(x, w, buffers)
+        assert (result.tolist(), buffers[1].tolist()) == ([54] * size, [27] * size)
+        if learns:
+            assert torch.autograd.grad(result.sum(), x)[0].tolist() == [20] * size
+    torch.compiler.reset()
+
+
+def test_a_layer_of_compiled_code_can_be_pickled() -> None:
+    layer, x = tc.define(TRAINED, name="layer", device="reference"), torch.ones(2)
+    torch.compile(lambda x: layer(x, x), backend="eager", fullgraph=True)(x)
+    assert pickle.loads(pickle.dumps(layer))(x, 2 * x)[1].tolist() == [2, 2]
 
 
 def test_switches_are_accepted_and_the_rest_says_what_to_use() -> None:
