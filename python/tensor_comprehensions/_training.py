@@ -28,13 +28,13 @@ class _Layer(_dynamo.Published):
     def __call__(self, *inputs: Any) -> Any:
         if _dynamo.is_tracing():
             return self._call_in_graph(inputs)
-        from ._torch.autograd import Joined
+        from ._torch.autograd import call_joined
 
         values: Sequence[Any] = inputs
         if isinstance(self._forward, Function):  # The backward takes the inputs as autocast leaves them.
             framework, device = self._forward._place(inputs, None)
             values = framework.converted(self._forward, device, inputs, None)
-        return Joined.apply(self._forward, self._backward, self._pairing, *values)
+        return call_joined(self._forward, self._backward, self._pairing, *values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Layer, (self._forward, self._backward)

@@ -109,6 +109,39 @@ def test_vmap_and_functionalize_give_the_values(x: torch.Tensor, route: str) -> 
     torch.testing.assert_close(torch.func.functionalize(CUBES[route])(x, 2), 2 * x**3)
 
 
+@pytest.mark.parametrize("is_python", [False, True])
+def test_vmap_keeps_a_backward_of_ones_own(x: torch.Tensor, is_python: bool) -> None:
+    """The backward is not the true one, and an input that is shared gets the sum over the batch."""
+    ops = tc.define("""def f(float(N) X, float(N) W) -> (O) { O(i) = X(i) * W(i) }
+        def g(float(N) X, float(N) W, float(N) dO) -> (dX, dW) {
+            dX(i) = -W(i) * dO(i)  dW(i) = X(i) + dO(i)
+        }""")
+    passes = (lambda *inputs: ops.f(*inputs), lambda *inputs: ops.g(*inputs)) if is_python else (ops.f, ops.g)
+    joined = tc.make_autograd(*passes)
+    batch, w = torch.stack([x, 2 * x], 1).requires_grad_(), x.clone().requires_grad_()
+    result = torch.vmap(joined, (1, None))(batch, w)
+    torch.testing.assert_close(result, batch.T * w)
+    torch.testing.assert_close(
+        torch.autograd.grad(result.sum(), (batch, w)), (-torch.stack([x, x], 1), 3 * x + 2)
+    )
+    per_item = torch.vmap(torch.func.grad(lambda w, x: joined(x, w).sum()), (None, 1))(w, batch)
+    torch.testing.assert_close(per_item, batch.T + 1)
+
+
+def test_vmap_writes_batched_buffers(x: torch.Tensor) -> None:
+    batch = torch.stack([x, 2 * x])
+    cubes, totals = torch.zeros_like(batch), torch.ones_like(batch.T)
+    torch.vmap(lambda x, cube: OPS.cube(x, 2, outputs=[cube]))(batch, cubes)
+    new = torch.vmap(lambda x, total: OPS.powers(x, outputs=[tc.SKIP, tc.add_to(total), None])[2], (0, 1))(
+        batch, totals
+    )
+    torch.testing.assert_close((cubes, totals.T, new), (2 * batch**3, 1 + batch**2, batch**3))
+    with pytest.raises(tc.ArgumentError, match="pass the buffer as a batched argument"):
+        torch.vmap(lambda row: OPS.cube(row, 2, outputs=[x]))(batch)
+    with pytest.raises(tc.ArgumentError, match="not empty"):
+        torch.vmap(lambda x, cube: OPS.cube(x, 2, outputs=[cube]))(batch[:0], cubes[:0])
+
+
 def dual_tangent(f: Layer, x: torch.Tensor) -> Any:
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(f(forward_ad.make_dual(x, x))).tangent
@@ -132,6 +165,7 @@ DERIVATIVES = {
     "jvp_of_trace": lambda f, x: jvp(make_fx(f)(x), x),
     "grad": lambda f, x: torch.func.grad(lambda x: f(x).sum())(x),
     "grad_of_vmap": lambda f, x: torch.func.grad(lambda x: torch.func.vmap(f)(x).sum())(x[None]),
+    "vjp": lambda f, x: torch.func.vjp(f, x)[1](x),
     "jacrev": lambda f, x: torch.func.jacrev(f)(x),
     "double_backward": lambda f, x: torch.autograd.functional.jvp(f, x, x)[1],
 }
@@ -145,6 +179,12 @@ def test_a_derivative_is_right_or_refused(layer: Layer, x: torch.Tensor, name: s
         assert any(word in str(error) for word in ("jvp", "functorch", "no gradient", "no autograd formula"))
     else:
         torch.testing.assert_close(actual, DERIVATIVES[name](expected, x))
+
+
+@pytest.mark.parametrize("route", ["plain", "make_autograd"])
+def test_the_function_that_vjp_returns_can_be_called(x: torch.Tensor, route: str) -> None:
+    _, backward = torch.func.vjp(lambda x: CUBES[route](x, 2), x)
+    torch.testing.assert_close(backward(x), (6 * x**3,))
 
 
 def test_a_call_on_constants_works_inside_a_derivative(x: torch.Tensor) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import torch._functorch.config
+from torch._functorch.utils import unwrap_dead_wrappers
 from torch._library.autograd import make_autograd_impl
 
 from .. import _core
@@ -26,17 +27,21 @@ def _forms(values: Sequence[Any]) -> dict[int, Form]:
     }
 
 
-def _save(context: Any, forward: Callable[..., Any], pairing: Pairing, inputs: Any, output: Any) -> None:
-    """Keeps the inputs and results that the backward takes."""
+def _save(
+    context: Any, forward: Callable[..., Any], pairing: Pairing, inputs: Any, output: Any
+) -> list[torch.Tensor]:
+    """Keeps the inputs and results that the backward takes, and gives the tensors among them."""
     results = as_tuple(output)
     values = (*inputs, *results)
     kept = [values[position] for position in pairing.kept]
-    context.save_for_backward(*[value for value in kept if isinstance(value, torch.Tensor)])
+    tensors = [value for value in kept if isinstance(value, torch.Tensor)]
+    context.save_for_backward(*tensors)
     context.numbers = [None if isinstance(value, torch.Tensor) else value for value in kept]
     context.forward_function, context.pairing, context.input_forms = forward, pairing, _forms(inputs)
     if pairing.unheard:
         context.set_materialize_grads(False)  # An output that nothing depends on then has the gradient None.
         context.output_forms = _forms(results)
+    return tensors
 
 
 def _backward_arguments(context: Any, gradients: Sequence[Any]) -> list[Any]:
@@ -95,6 +100,19 @@ def _fit(gradient: Any, form: Form, forward: Callable[..., Any], position: int) 
     return gradient
 
 
+def _join(
+    context: Any,
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    pairing: Pairing | None,
+    inputs: Sequence[Any],
+    output: Any,
+) -> list[torch.Tensor]:
+    context.backward_function = backward
+    pairing = pairing or pair((len(inputs), len(as_tuple(output))), backward)
+    return _save(context, forward, pairing, inputs, output)
+
+
 class Joined(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
@@ -106,14 +124,35 @@ class Joined(torch.autograd.Function):  # type: ignore[misc]
     ) -> Any:
         output = forward(*inputs)
         if any(context.needs_input_grad):
-            context.backward_function = backward
-            pairing = pairing or pair((len(inputs), len(as_tuple(output))), backward)
-            _save(context, forward, pairing, inputs, output)
+            _join(context, forward, backward, pairing, inputs, output)
         return output
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
         return None, None, None, *_input_gradients(context, context.backward_function, gradients)
+
+
+class _Transformed(Joined):
+    """The form that `torch.func` needs, whose calls cost more. PyTorch batches both passes by itself."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(forward: Callable[..., Any], _backward: Any, _pairing: Any, *inputs: Any) -> Any:  # type: ignore[override]
+        return forward(*inputs)
+
+    @staticmethod
+    def setup_context(context: Any, arguments: Sequence[Any], output: Any) -> None:
+        forward, backward, pairing, *inputs = arguments
+        saved = _join(context, forward, backward, pairing, inputs, output)
+        context.save_for_forward(*saved)  # Else an assertion fails before PyTorch can refuse forward mode.
+        # After `vjp` has returned, what it saved is still wrapped, and has no memory to share.
+        context.backward_function = lambda *values: backward(*unwrap_dead_wrappers(values))
+
+
+def call_joined(*arguments: Any) -> Any:
+    """Takes what `Joined.forward` does after its context."""
+    return (_Transformed if torch._C._are_functorch_transforms_active() else Joined).apply(*arguments)
 
 
 def register_with_backward(name: str, forward: Function, backward: Function | None) -> Any:

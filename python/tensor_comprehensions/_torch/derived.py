@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
+from torch._functorch.utils import enable_single_level_autograd_function, unwrap_dead_wrappers
 from torch.autograd import forward_ad
 
 from .. import _core
@@ -59,7 +59,8 @@ def _save(context: Any, values: Sequence[Any]) -> list[torch.Tensor]:
 
 
 def _restore(context: Any) -> list[Any]:
-    tensors = iter(context.saved_tensors)
+    """After `torch.func.vjp` has returned, what it saved is still wrapped, and has no memory to share."""
+    tensors = iter(unwrap_dead_wrappers(context.saved_tensors))
     return [next(tensors) if other is None else other for other in context.others]
 
 
@@ -137,10 +138,33 @@ def _batch(operator: Operator, _info: Any, dimensions: Sequence[int | None], *va
     return operator.new_of(results), operator.packed([0] * len(operator.new))
 
 
+def _call_per_item(
+    operator: Operator, info: Any, dimensions: Sequence[int | None], *values: Any
+) -> tuple[Any, Any]:
+    """Each item of the batch updates its own part of the buffers."""
+    name = operator.function.__name__
+    if None in dimensions[-len(operator.buffers) :]:
+        raise _core.ArgumentError(
+            f"under `vmap`, each item would write the same buffer of `{name}`; pass the buffer as a batched "
+            "argument, or use the call's result"
+        )
+    if info.batch_size == 0:
+        raise _core.ArgumentError(
+            f"under `vmap`, a call of `{name}` with buffers needs a batch that is not empty"
+        )
+    results = []
+    for item in range(info.batch_size):
+        own = [one if d is None else one.select(d, item) for one, d in zip(values, dimensions, strict=True)]
+        results.append(as_tuple(operator.overload(*own))[: len(operator.new)])
+    stacked = [*map(torch.stack, zip(*results, strict=True))]
+    return operator.packed(stacked), operator.packed([0] * len(stacked))
+
+
 def with_derived_rules(operator: Operator) -> Operator:
     operator.set_autograd_kernel(functools.partial(_differentiate, operator))
-    if not operator.buffers:
-        operator.definition.register_vmap(functools.partial(_batch, operator))
+    operator.definition.register_vmap(
+        functools.partial(_call_per_item if operator.buffers else _batch, operator)
+    )
     return operator
 
 
