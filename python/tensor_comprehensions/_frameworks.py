@@ -81,6 +81,11 @@ class Framework:
         """Carries out a call through the framework's dispatcher, whatever the inputs look like."""
         raise NotImplementedError
 
+    def call_unshared(self, function: Any, inputs: Sequence[Any], requests: Any) -> Any:
+        """Carries out a call whose arguments `share` has refused, or else gives `NotImplemented`. Asking only
+        then costs other calls nothing."""
+        return NotImplemented
+
     def training_passes(
         self, function: Any, inputs: Sequence[Any], shared: Sequence[Any], device: int
     ) -> Callable[[list[Any]], list[_core.Arguments]] | None:

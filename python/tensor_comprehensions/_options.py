@@ -31,7 +31,11 @@ class MappingOptions:
 
     def __getattr__(self, name: str) -> Callable[..., "MappingOptions"]:
         if name not in _HINTS:
-            raise AttributeError(f"MappingOptions has no attribute `{name}`")
+            raise AttributeError(
+                f"MappingOptions has no attribute `{name}`. Its decisions are the dictionary `values`: "
+                "save them with `json.dumps(options.values)`, and load them with "
+                "`MappingOptions(json.loads(text))`"
+            )
         warnings.warn(f"MappingOptions.{name} has no effect: the compiler chooses the mapping", stacklevel=2)
         return lambda *arguments: self
 

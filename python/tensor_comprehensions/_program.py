@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import _core, _dynamo
-from ._frameworks import HOST, TYPE_NAMES, Framework
+from ._frameworks import HOST, TYPE_NAMES, Framework, framework_of
 from ._options import CallFactory, MappingOptions, MappingOptionsFactory, Policy, options_for, policy_of
 from ._requests import Request
 from ._signature import Described, Shared, Signature, checked_source
@@ -78,7 +78,13 @@ class Function(Signature, _dynamo.Published):
             done = framework.shortcut.run(function._native, inputs, (), ())
             if done is not None:
                 return done[0] if len(done) == 1 else done
-        call = function._prepare(framework, device, inputs, requests)
+        try:
+            call = function._prepare(framework, device, inputs, requests)
+        except _core.ArgumentError:
+            for other in dict.fromkeys(filter(None, map(framework_of, inputs))):
+                if (outcome := other.call_unshared(self, inputs, requests)) is not NotImplemented:
+                    return outcome
+            raise
         if device == HOST and self._gpu is not None:
             raise _core.ArgumentError(
                 f"`{self.__name__}` runs on cuda:{self._gpu}, but no argument is an array there, so its "

@@ -147,8 +147,10 @@ def test_bad_input_names_the_argument(call: Callable[[], Any], message: str) -> 
 
 def test_refuses_to_mix_frameworks_or_to_write_jax() -> None:
     jax_array = _converter("jax-cpu")(X[0])
-    with pytest.raises(tc.ArgumentError, match=r"`Ids` is a NumPy array.*JAX"):
-        OPS.gather(jax_array, np.array([0]))
+    with pytest.raises(tc.ArgumentError, match=r"`Ids` is a PyTorch array.*JAX"):
+        OPS.gather(jax_array, _converter("torch-cpu")(np.array([0])))
+    with pytest.raises(tc.ArgumentError, match=r"`Ids` is a NumPy array.*PyTorch"):
+        OPS.gather(_converter("torch-cpu")(X[0]), np.array([0]))
     with pytest.raises(tc.ArgumentError, match=r"`O` is read-only"):
         OPS.reverse(jax_array, outputs=jax_array)
 

@@ -92,6 +92,17 @@ def test_a_gradient_needs_no_jit(ops: tc.Program) -> None:
     assert_close(jax.grad(loss(ops.dense))(x, w), jax.grad(loss(dense))(x, w))
 
 
+def test_a_numpy_array_is_a_constant(ops: tc.Program) -> None:
+    def results(f: Layer) -> Any:
+        first, last = (lambda w: f(X.astype(np.float64), w, 2)), (lambda x: f(x, W, 2))
+        return [
+            (g(value), jax.jit(g)(value), jax.grad(lambda value, g=g: g(value).sum())(value))
+            for g, value in ((first, jnp.asarray(W)), (last, jnp.asarray(X)))
+        ]
+
+    assert_close(results(ops.dense), results(dense))
+
+
 def test_a_step_saves_a_long_product() -> None:
     text = str(jax.make_jaxpr(jax.grad(loss(INTERPRETED.dense)))(X, W))
     assert re.search(r"forward\(dense, \w+, X\)", text)
@@ -137,7 +148,7 @@ def test_a_traced_number_takes_its_parameters_type(ops: tc.Program) -> None:
         (lambda x: INTERPRETED.first(x, x.argmax()), "`count` .* must be given as a number"),
         (lambda x: INTERPRETED.widen(x), "jax_enable_x64"),
         (lambda x: INTERPRETED.first(x, 2, outputs=x), "read-only"),
-        (lambda x: INTERPRETED.gather(x, np.int32([0])), "NumPy array"),
+        (lambda x: INTERPRETED.gather(x, np.ma.array(np.int32([0]))), "NumPy array"),
         (lambda x: INTERPRETED.stats(x[None]), "`X` is float"),
     ],
 )

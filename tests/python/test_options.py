@@ -1,5 +1,6 @@
 """Options, their factories and tuning, under the names of the original Tensor Comprehensions."""
 
+import json
 import os
 import signal
 import threading
@@ -23,6 +24,13 @@ def brief() -> tc.TunerConfig:
 def test_compile_gives_a_function() -> None:
     row_sums = tc.compile(SOURCE, "row_sums", "naive", X)
     tc.assert_almost_equal(row_sums(X, unchecked=True), X.sum(1), X, operations=40)
+
+
+def test_serialize_says_how_to_save_options() -> None:
+    options = tc.Options({"s1.threads": 64})
+    with pytest.raises(AttributeError, match=r"`serialize`.*json\.dumps\(options\.values\)"):
+        options.serialize()
+    assert tc.Options(json.loads(json.dumps(options.values))) == options
 
 
 def test_a_factory_is_asked_once_for_each_shape() -> None:

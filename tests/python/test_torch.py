@@ -98,10 +98,24 @@ def test_takes_bfloat16_and_lazily_negated_views() -> None:
     assert OPS.negate(torch.tensor([1j, 2j]).conj().imag).tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("tensor", [torch.ones(2).to_sparse(), torch.ones(2, device="meta")])
-def test_refuses_tensors_without_strided_memory(tensor: torch.Tensor) -> None:
+def test_refuses_tensors_without_strided_memory() -> None:
     with pytest.raises(tc.ArgumentError, match="`X`"):
-        OPS.negate(tensor)
+        OPS.negate(torch.ones(2).to_sparse())
+    with pytest.raises(tc.ArgumentError, match="`X`"):
+        OPS.negate(torch.ones(2, device="meta"), outputs=[torch.ones(2)])
+
+
+def test_meta_tensors_give_meta_results_and_gradients() -> None:
+    f = tc.define("def f<T>(T(M,N) X, T(N) W, T gain) -> (O) { O(m) +=! gain * sin(X(m,n)) * W(n) }").f
+    x, w, buffer = (torch.ones(shape, device="meta", dtype=torch.half) for shape in [(2, 3), (3,), (2,)])
+    assert f(x, w, 2, outputs=[buffer]) is buffer
+    results = [f(x, w, 2), f(x.requires_grad_(), w, 2)]
+    results += torch.autograd.grad(results[1].sum(), x)
+    assert [(one.shape, one.dtype, one.is_meta) for one in results] == [
+        (shape, torch.half, True) for shape in [(2,), (2,), (2, 3)]
+    ]
+    with pytest.raises(tc.ArgumentError, match="`N`"):
+        f(x.detach(), buffer, 2)
 
 
 def test_a_registered_operator_stays_in_the_graph_of_torch_compile(inputs: Any) -> None:

@@ -4,13 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy
 from jax.core import Tracer
 
 from .. import _core
-from .._frameworks import HOST, Framework
+from .._frameworks import HOST, TYPE_NAMES, Framework
 from .._program import Function
 from .._requests import Request
 from .types import too_wide
+
+
+def _is_numpys(value: Any) -> bool:
+    return isinstance(value, numpy.ndarray) and not hasattr(value, "mask") and value.dtype.name in TYPE_NAMES
+
+
+def _without_numpy(inputs: Sequence[Any]) -> list[Any]:
+    """As in `jax.numpy`, a NumPy array is a constant, which goes where the other arrays lie."""
+    placed = (one for one in inputs if isinstance(one, jax.Array) and not isinstance(one, Tracer))
+    device = next((one.device for one in placed if one.committed and one.sharding.num_devices == 1), None)
+    return [jax.numpy.asarray(one, device=device) if _is_numpys(one) else one for one in inputs]
 
 
 class Jax(Framework):
@@ -42,11 +54,16 @@ class Jax(Framework):
                 request.claim(self, name)
         values = [
             value if isinstance(value, jax.Array) else self.share(value, name)
-            for value, name in zip(inputs, function.parameter_names, strict=True)
+            for value, name in zip(_without_numpy(inputs), function.parameter_names, strict=True)
         ]
         wanted = tuple(o for o in range(len(names)) if requests is None or requests[o].kind == "new")
         found = dict(zip(wanted, call_primitive(function, values, wanted), strict=True))
         return found.get(0) if len(names) == 1 else tuple(found.get(o) for o in range(len(names)))
+
+    def call_unshared(self, function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
+        if not any(map(_is_numpys, inputs)):
+            return NotImplemented
+        return function(*_without_numpy(inputs), outputs=requests)
 
     def export(self, array: Any) -> object:
         array.block_until_ready()

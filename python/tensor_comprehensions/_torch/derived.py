@@ -175,7 +175,7 @@ def call_in_sight(function: Function, inputs: Sequence[Any], requests: list[Requ
         results = train_quickly(function, learning, inputs)
         if results is not None:
             return Operator.packed(results)
-    if TENSORS.is_recorded(inputs) or TENSORS.has_tangent(inputs):
+    if TENSORS.is_recorded(inputs) or TENSORS.has_tangent(inputs) or TENSORS.are_meta(inputs):
         return call_as_operator(function, inputs, requests)
     if not TENSORS.tracks_gradient(inputs):
         return function._run(TENSORS, function._place(inputs, requests)[1], inputs, requests)

@@ -51,6 +51,13 @@ class PyTorch(Tensors):
 
         return call_in_sight(function, inputs, requests)
 
+    def call_unshared(self, function: Function, inputs: Sequence[Any], requests: list[Request] | None) -> Any:
+        if not self.are_meta([*inputs, *(request.buffer for request in requests or ())]):
+            return NotImplemented
+        from .derived import call_as_operator
+
+        return call_as_operator(function, inputs, requests)
+
     def call_as_operator(self, function: Function, inputs: Sequence[Any]) -> Any:
         from .derived import call_as_operator
 

@@ -72,7 +72,7 @@ class Operator:
     def set_autograd_kernel(self, kernel: Callable[..., Any]) -> None:
         """A kernel for one backend takes precedence over PyTorch's general one. It gets the dispatch keys
         first."""
-        for key in ("AutogradCPU", "AutogradCUDA"):
+        for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
             self.definition._lib.impl(self.definition._name, kernel, key, with_keyset=True)
 
     def below_autograd(self, keys: Any, *values: Any) -> Any:

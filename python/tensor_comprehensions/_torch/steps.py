@@ -248,7 +248,7 @@ def train(function: Function, inputs: Sequence[Any], outline: Outline = _PLAIN) 
 
 def train_recorded(function: Function, inputs: Sequence[Any]) -> tuple[Any, ...]:
     function, learning = function._in_mode(TENSORS), TENSORS.learning(inputs)
-    if any(map(TENSORS.needs_operators, inputs)):
+    if any(map(TENSORS.needs_operators, inputs)) or TENSORS.are_meta(inputs):
         step, _ = plan_step(function, learning, [*map(describe, inputs)])
     else:  # The value of a scalar may shape the call.
         device = function._place(inputs, None)[1]

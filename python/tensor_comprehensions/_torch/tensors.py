@@ -94,6 +94,13 @@ class Tensors(Framework):
             isinstance(value, self.array_type) and type(value).__torch_dispatch__ is not self.plain_dispatch
         )
 
+    def are_meta(self, values: Sequence[Any]) -> bool:
+        """Whether the tensors lie on the device `meta`, but for scalars on the host."""
+        tensors = [value for value in values if isinstance(value, self.array_type)]
+        return any(one.is_meta for one in tensors) and all(
+            one.is_meta or (one.is_cpu and one.dim() == 0) for one in tensors
+        )
+
     def is_recorded(self, values: Sequence[Any]) -> bool:
         return self.has_recorder() or any(map(self.needs_operators, values))
 
