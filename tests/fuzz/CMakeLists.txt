@@ -46,3 +46,5 @@ tc_add_sabotage(loosened_guard_is_found "AddressSanitizer: heap-buffer-overflow"
 add_test(NAME random_seed_952190 COMMAND fuzz_programs --sizes --seed 952190 --count 1 --shrink 0)
 # A gradient that looks for the least of some windows' sums, which two sections compute.
 add_test(NAME random_seed_1006105 COMMAND fuzz_programs --gradients --seed 1006105 --count 1 --shrink 0)
+# A sum of 64-bit integers that two loops over chunks cut.
+add_test(NAME random_seed_1038233 COMMAND fuzz_programs --device cpu --seed 1038233 --count 1 --shrink 0)

@@ -34,15 +34,14 @@ class Cutter {
     }
     if (auto* scatter = std::get_if<Scatter>(&stage.form)) scatter->initial = running_value(stage);
     if (adds_up && std::holds_alternative<Map>(stage.form)) {
-      // Inside another cut, it may be adding to its running value already.
-      const bool is_running = stage.value->kind != Kind::reduce;
-      const Expr reduction = is_running ? stage.value->operands[1] : stage.value;
+      const Expr reduction = dsl::collect({stage.value}, Kind::reduce).back();
       std::vector<Expr> variables = bound_variables(reduction);
       std::ranges::replace(variables, variable, narrowed);
       const Expr part =
           reduce_over(reduction->op, variables, in_chunk(reduction->operands.back(), variable, narrowed));
-      stage.value =
-          compute(reduction->op, {is_running ? stage.value->operands[0] : running_value(stage), part});
+      // Inside another cut, it may be adding to its running value already.
+      stage.value = stage.value == reduction ? compute(reduction->op, {running_value(stage), part})
+                                             : replace({stage.value}, {reduction}, {part}).front();
       return;
     }
     const Expr initial = adds_up ? std::get<Scatter>(stage.form).initial : nullptr;
