@@ -28,6 +28,21 @@ TEST_P(Streams, ServeAnyNumberOfImages) {
                                       {images(3, 5), images(7, 2), images(2, 2)}));
 }
 
+TEST_P(Streams, LeaveRaggedReductionsAlone) {
+  const std::string largest =
+      "def top(int(R) S, float(P) V) -> (O) { O(r) max=! V(p) where p in S(r):S(r+1) }\n";
+  const std::string head = "def f(int(R) S, float(P) V) -> (O) {";
+  const Tensor starts = Tensor::from(std::vector<int>{0, 3, 40, 41, 90, 100}, {6});
+  for (const std::string body :
+       {"M(r) +=! V(p) where p in S(r):S(r+1)  O(r) +=! V(p) * M(r) where p in S(r):S(r+1) }",
+        "M = top(S, V)  O(r) +=! exp(V(p) - M(r)) where p in S(r):S(r+1) }",
+        "M = top(S, V)  O = grad(top)(S, V, M) }"}) {
+    const std::string source = fmt::format("{}{}{}", largest, head, body);
+    EXPECT_LT(plan_of({source, {{1001}, {30'000}}}).temporary_bytes.typical(), 1 << 20) << body;
+    EXPECT_TRUE(matches_reference(GetParam(), {source, {starts, {100}}})) << body;
+  }
+}
+
 TEST_P(Streams, FollowAWindowWhoseSlantChanges) {
   const char* const source = R"(def f(float(H,W) X, int slant) -> (O) {
   Blur(i,j) +=! pad(X(i+p,j+q), 0) where exists X(i,j), p in -1:2, q in -1:2

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
 #include "transform/analysis/traffic.h"
@@ -12,6 +13,7 @@ using polyhedral::high_half;
 
 bool has_short_reductions(const Expr& expr) {
   constexpr int64_t kMostTerms = 64;  // Tiles do better with more.
+  if (has_ragged_reduction(expr)) return false;
   return std::ranges::all_of(dsl::collect({expr}, Kind::reduce), [](const Expr& one) {
     return point_count(one) <= kMostTerms && one->operands.back()->kind != Kind::tuple &&
            dsl::collect({one}, Kind::reduce).size() == 1;

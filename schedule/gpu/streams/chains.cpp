@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "dsl/algebra/linear.h"
+#include "dsl/algebra/ragged.h"
 #include "dsl/algebra/rewrite.h"
 #include "transform/analysis/readers.h"
 #include "transform/analysis/traffic.h"
@@ -139,7 +140,8 @@ class ChainFinder {
   /// The stage as a link of `chain`, or as the first of a new one.
   [[nodiscard]] std::optional<Chain::Link> link_of(size_t position, std::optional<size_t> chain) const {
     const Stage& stage = flow_.stages[position];
-    if (!is_map(stage) || stage.indices.empty()) return std::nullopt;
+    // A member's reductions are written out, or walked by one thread. A ragged one may have any length.
+    if (!is_map(stage) || stage.indices.empty() || has_ragged_reduction(stage.value)) return std::nullopt;
     Chain::Link link{position, find_box_window(flow_, stage)};
     if (link.box) {
       std::ranges::transform(link.box->offsets, std::back_inserter(link.offsets.emplace_back()),
