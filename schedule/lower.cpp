@@ -15,6 +15,7 @@
 #include "schedule/gpu/sweeps/winners.h"
 #include "schedule/groups/group.h"
 #include "schedule/trace.h"
+#include "transform/analysis/readers.h"
 #include "transform/fusion/demand.h"
 #include "transform/fusion/factored_powers.h"
 #include "transform/fusion/hoisting.h"
@@ -192,8 +193,15 @@ std::set<TensorId> try_fusion(transform::Context& context) {
   return on_chip;
 }
 
-Plan lower_in_sections(const Call& call, Trace* trace) {
-  Sequence sequence = bound_memory(call, try_fusion);
+Plan lower_in_sections(const Call& call, Trace* trace, transform::CopiedSums& copied) {
+  Sequence sequence = bound_memory(call, try_fusion, copied.cuts);
+  if (!sequence.copy_loops.empty()) copied.cuts.loops = sequence.copy_loops;
+  for (const transform::Context& section : sequence.sections) {
+    for (const Stage& stage : section.flow.stages) {
+      if (is_map(stage) && section.flow.tensors[stage.tensor].must_be_stored)
+        copied.shapes[stage.tensor].insert(typical_of(extents_of(stage.indices)));
+    }
+  }
   const size_t count = sequence.sections.size();
   Plan plan;
   std::optional<Section> earlier;
@@ -221,19 +229,22 @@ std::vector<PassName> pass_names() {
 }
 
 Plan lower(Flow flow, std::span<const Layout> layouts, const Target& target, const Options& options,
-           Trace* trace) {
+           Trace* trace, transform::CopiedSums* copied) {
   Call call{{std::move(flow), target, options}, layouts};
   run(kCallPasses, call, trace);
   Trace second_trace = trace != nullptr ? *trace : Trace{};
-  Plan plan = lower_in_sections(call, trace);
+  transform::CopiedSums second_copied = copied != nullptr ? *copied : transform::CopiedSums{};
+  transform::CopiedSums unwanted;
+  Plan plan = lower_in_sections(call, trace, copied != nullptr ? *copied : unwanted);
   // Mappings add temporaries of their own, which shrink with the chunks.
   if (plan.chunk_loops.empty() || 5 * plan.temporary_bytes.typical() <= 8 * target.scratch_bytes) return plan;
   call.target.scratch_bytes /= 2;
   dsl::Attempt attempt;
-  Plan smaller = lower_in_sections(call, trace != nullptr ? &second_trace : nullptr);
+  Plan smaller = lower_in_sections(call, trace != nullptr ? &second_trace : nullptr, second_copied);
   if (smaller.temporary_bytes.typical() >= plan.temporary_bytes.typical()) return plan;
   attempt.keep();
   if (trace != nullptr) *trace = std::move(second_trace);
+  if (copied != nullptr) *copied = std::move(second_copied);
   return smaller;
 }
 

@@ -9,6 +9,10 @@
 #include "plan/target.h"
 #include "schedule/groups/terms.h"
 
+namespace tc::transform {
+struct CopiedSums;  // transform/memory/memory.h
+}  // namespace tc::transform
+
 namespace tc::schedule {
 
 struct Trace;  // schedule/trace.h
@@ -24,6 +28,7 @@ struct PassName {
 /// Fuses, maps and writes the kernels of `flow`. `layouts` has an entry per slot. The same arguments give the
 /// same plan in every process. Thread-safe. Throws `Refusal` only if `options` is not empty.
 [[nodiscard]] Plan lower(Flow flow, std::span<const Layout> layouts, const Target& target,
-                         const Options& options, Trace* trace = nullptr);
+                         const Options& options, Trace* trace = nullptr,
+                         transform::CopiedSums* copied = nullptr);
 
 }  // namespace tc::schedule

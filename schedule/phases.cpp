@@ -6,14 +6,20 @@
 #include <iterator>
 #include <map>
 #include <numeric>
+#include <optional>
+#include <set>
 #include <span>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "dsl/assumptions.h"
+#include "schedule/trace.h"
 #include "tc/error.h"
 #include "transform/memory/lifetimes.h"
 #include "transform/memory/memory.h"
+#include "transform/memory/recomputation.h"
 
 namespace tc::schedule {
 namespace {
@@ -47,6 +53,45 @@ transform::Scratch place_shared_tensors(const Phases& phases) {
   return scratch;
 }
 
+/// The copies of long sums in the phases, which have the same bits if they are mapped alike: in chunks of the
+/// same shapes, and without options.
+class Copies {
+ public:
+  Copies() = default;
+  Copies(const transform::Recomputed& recomputed, size_t rank) : sums_(recomputed.long_sums), cuts_{rank} {}
+
+  /// Lowers the flow of the phase at `position`.
+  Plan lower_phase(size_t position, Flow flow, std::span<const Layout> layouts, const Target& target,
+                   Options options, Trace* trace) {
+    const std::map<TensorId, int>& sums = sums_[position];
+    const auto is_about_a_copy = [&, first = flow.first_scope](const std::string& option) {
+      return std::ranges::any_of(sums, [&](const auto& entry) {
+        return option.substr(0, option.find_first_of("._")) == fmt::format("s{}", first + entry.first);
+      });
+    };
+    std::erase_if(options, [&](const auto& option) { return is_about_a_copy(option.first); });
+    transform::CopiedSums copied{cuts_};
+    Plan plan = lower(std::move(flow), layouts, target, options, trace, sums.empty() ? nullptr : &copied);
+    std::erase_if(plan.decisions, [&](const Decision& decision) { return is_about_a_copy(decision.name); });
+    cuts_ = copied.cuts;
+    for (const auto& [tensor, sum] : sums) shapes_[sum].insert(copied.shapes[tensor]);
+    return plan;
+  }
+
+  /// A sum that is whole in each phase saves nothing.
+  [[nodiscard]] bool are_cut_alike() const {
+    if (!shapes_.empty() && cuts_.loops.empty()) return false;
+    return std::ranges::all_of(shapes_, [](const auto& entry) { return entry.second.size() == 1; });
+  }
+  /// Keeps only the chunks' lengths, so that every phase will take the shortest.
+  void start_again() { shapes_.clear(); }
+
+ private:
+  std::map<size_t, std::map<TensorId, int>> sums_;
+  transform::CopyCuts cuts_;
+  std::map<int, std::set<std::set<Shape>>> shapes_;  ///< Per sum, the ways in which phases have cut it.
+};
+
 class Linker {
  public:
   Linker(const Phases& phases, std::span<const Layout> layouts)
@@ -56,7 +101,7 @@ class Linker {
                                           dsl::describe_extents(shared_.largest.type, shared_.largest.shape));
   }
 
-  Plan run(const Target& target, const Options& options, Trace* trace) && {
+  Plan run(const Target& target, const Options& options, Trace* trace, Copies& copies) && {
     int first_scope = 0;
     for (const Phase& phase : phases_.list) {
       if (phase.flow.stages.empty()) continue;
@@ -67,7 +112,8 @@ class Linker {
       Flow flow = phase.flow;
       flow.first_scope = std::exchange(first_scope, first_scope + static_cast<int>(flow.tensors.size()));
       flow.first_fault_site = static_cast<int>(plan_.fault_messages.size());
-      Plan own = lower(std::move(flow), layouts, target, options, trace);
+      Plan own =
+          copies.lower_phase(&phase - phases_.list.data(), std::move(flow), layouts, target, options, trace);
       assume_bounded_memory(own, target);
       add(std::move(own), phase.loops, operands);
     }
@@ -167,11 +213,48 @@ class Linker {
   Plan plan_;
 };
 
+/// Absent if the copies of a long sum cannot all be cut along the dimension of that `rank` by length.
+std::optional<Plan> lower_with_copies(const transform::Recomputed& recomputed, size_t rank,
+                                      std::span<const Layout> layouts, const Target& target,
+                                      const Options& options, Trace* trace) {
+  Copies copies(recomputed, rank);
+  const Trace before = trace != nullptr ? *trace : Trace{};
+  for (int round = 0; round < 2; ++round) {
+    dsl::Attempt attempt;
+    std::optional<Plan> plan;
+    try {
+      plan = Linker(recomputed.phases, layouts).run(target, options, trace, copies);
+    } catch (const DeviceError&) {
+      // A copy that stays whole may outgrow the device, where another rank would do.
+      if (recomputed.long_sum_count == 0) throw;
+    }
+    if (plan && copies.are_cut_alike()) {
+      attempt.keep();
+      return plan;
+    }
+    if (trace != nullptr) *trace = before;
+    copies.start_again();
+  }
+  return std::nullopt;
+}
+
+Plan lower_loops(const Phases& phases, std::span<const Layout> layouts, const Target& target,
+                 const Options& options, Trace* trace) {
+  const std::optional<transform::Recomputed> recomputed =
+      transform::recompute_in_each_phase(phases, target, options);
+  for (size_t rank = 0; recomputed && rank < 2; ++rank) {
+    if (std::optional<Plan> plan = lower_with_copies(*recomputed, rank, layouts, target, options, trace))
+      return std::move(*plan);
+  }
+  Copies none;
+  return Linker(phases, layouts).run(target, options, trace, none);
+}
+
 }  // namespace
 
 Plan lower(const Phases& phases, std::span<const Layout> layouts, const Target& target,
            const Options& options, Trace* trace) {
-  if (phases.list.size() > 1) return Linker(phases, layouts).run(target, options, trace);
+  if (phases.list.size() > 1) return lower_loops(phases, layouts, target, options, trace);
   Plan plan = lower(phases.list.front().flow, layouts, target, options, trace);
   assume_bounded_memory(plan, target);
   return plan;

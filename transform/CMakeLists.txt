@@ -5,7 +5,8 @@ add_library(tc_transform STATIC
   context.cpp
   fusion/demand.cpp fusion/factored_powers.cpp fusion/hoisting.cpp fusion/inlining.cpp fusion/ragged.cpp
   fusion/running_reductions.cpp fusion/shifted_sums.cpp fusion/tables.cpp fusion/windows.cpp
-  memory/chunks.cpp memory/lifetimes.cpp memory/live_steps.cpp memory/memory.cpp memory/padding.cpp memory/sections.cpp
+  memory/chunks.cpp memory/lifetimes.cpp memory/live_steps.cpp memory/memory.cpp memory/padding.cpp
+  memory/recomputation.cpp memory/sections.cpp
   numerics/exact_rounding.cpp numerics/index_doubles.cpp numerics/one_value.cpp numerics/rare_cases.cpp
   numerics/roundings.cpp
   numerics/short_math.cpp

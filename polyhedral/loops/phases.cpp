@@ -82,6 +82,16 @@ bool fills_by_rows(const Statement& statement, const Extents& shape) {
   return sets_all(within, rest);
 }
 
+/// Whether a recurrence sets each element, and reads none of the values that its target had before.
+bool recurs_afresh(const Statement& statement, const Extents& shape) {
+  const auto is_old = [&](const Expr& read) {
+    return read->id == statement.target->id && !is_recurrent(statement, read);
+  };
+  return !statement.times.empty() && !continues(statement) && is_true(statement.condition) &&
+         spans_its_target(statement, shape) &&
+         std::ranges::none_of(dsl::collect({statement.value}, Kind::read), is_old);
+}
+
 /// What some statements do with tensors.
 struct Uses {
   std::set<TensorId> written;
@@ -92,7 +102,8 @@ struct Uses {
     for (const Statement& statement : statements) {
       const TensorId target = statement.target->id;
       written.insert(target);
-      if (sets_all(statement, graph.tensors[target].shape)) touched.insert(target);
+      const Extents& shape = graph.tensors[target].shape;
+      if (sets_all(statement, shape) || recurs_afresh(statement, shape)) touched.insert(target);
       for (const Expr& access : accesses_of(statement)) {
         if (touched.insert(access->id).second) continued.insert(access->id);
       }

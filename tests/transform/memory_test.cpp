@@ -278,6 +278,94 @@ TEST_P(Memory, ALoopLeavesItsResultInPlaceAfterAnyNumberOfPasses) {
                                       {{{50}, 21}, {{50}, 20}, {{50}, 26}, {{50}, 27}}));
 }
 
+const std::string kTransport = R"(def transport(float(N,D) X, float(M,D) Y) -> (F) {
+    C(n,m) +=! (X(n,d) - Y(m,d)) ** 2
+    G(m) = 0.0 where m in 0:M
+    for t in 0:3 {
+      A(n) +=! exp(G(m) - C(n,m))
+      F(n) = -log(A(n))
+      B(m) +=! exp(F(n) - C(n,m))
+      G(m) = -log(B(m))
+    } })";
+const std::string kTransportGradient = kTransport + R"(
+  def f(float(N,D) X, float(M,D) Y) -> (dX, dY) {
+    Seed(n) = X(n,0)
+    dX, dY = grad(transport)(X, Y, Seed) })";
+/// What the pairs are made of changes while they are still read, and they are made anew in an outer loop.
+const std::string kDrift = R"(def f(float(N,D) X, float(M,D) Y) -> (P) {
+    P(n,d) = X(n,d)
+    for s in 0:2 {
+      C(n,m) +=! (P(n,d) - Y(m,d)) ** 2
+      K(n,m) = exp(-C(n,m) / (D + s))
+      for t in 0:3 {
+        Pull(n) +=! K(n,m) * P(n,0) / (M + C(n,m))
+        P(n,d) = P(n,d) / 2 + Pull(n)
+      }
+    } })";
+
+TEST(MemoryPlans, KeepNoPairsForALoop) {
+  for (const std::string& source : {kTransport, kTransportGradient, kDrift}) {
+    for (const int64_t depth : {16, 64}) {
+      EXPECT_LE(plan_of({source, {{100'000, depth}, {100'000, depth}}}).temporary_bytes.typical(),
+                int64_t{2} << 30)
+          << depth << source;
+    }
+  }
+}
+
+TEST(MemoryPlans, CutTheCopiesOfALongSumWhereEveryPhaseCan) {
+  const std::string source = R"(def f(float(N,D) A, float(M,D) B) -> (O) {
+    S(i,j) +=! A(i,d) * B(j,d)
+    Top(j) max=! S(i,j)
+    O(i) = A(i,0)
+    for t in 0:2 {
+      Running(i,j) = tanh(S(i,j) - Top(j) + O(i) * pad(Running(i,j/2-1), 0))
+      O(i) +=! Running(i,j)
+    } })";
+  for (const int64_t m : {400'000, 600'000})
+    EXPECT_LE(plan_of({source, {{500'000, 32}, {m, 32}}}).temporary_bytes.typical(), int64_t{2} << 30) << m;
+}
+
+TEST_P(Memory, ARecurrenceInALoopKeepsNothingForTheNextPass) {
+  const std::string source = R"(def f(float(N) A, float(M) B) -> (O) {
+    O(i) = A(i)
+    for t in 0:3 {
+      Running(i,j) = O(i) * B(j) + 0.5 * pad(Running(i,j-1), 0)
+      O(i) +=! Running(i,j) / M
+    } })";
+  EXPECT_LE(plan_of({source, {{100'000}, {100'000}}}).temporary_bytes.typical(), int64_t{2} << 30);
+  EXPECT_TRUE(matches_reference(GetParam(), {source, {{9}, {40}}}));
+}
+
+TEST_P(Memory, ALoopComputesItsPairsAgain) {
+  for (const std::string& source : {kTransport, kTransportGradient, kDrift}) {
+    const Example example{source, {{130, 3}, {150, 3}}, {{"plan.chunks", 4}}};
+    EXPECT_LT(plan_of(example).temporary_bytes.typical(), 4 * 130 * 150) << source;
+    EXPECT_TRUE(are_right(example, run(GetParam(), example))) << source;
+  }
+}
+
+TEST_P(Memory, ALoopComputesItsPairsAgainAsSizesChange) {
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), {kTransport, {{130, 3}, {150, 3}}, {{"plan.chunks", 4}}},
+                                      {{{141, 3}, {153, 3}}, {{99, 3}, {201, 3}}}));
+}
+
+TEST_P(Memory, ASumThatALoopComputesAgainKeepsItsBits) {
+  const std::string source = R"(def f(float(N,D) A, float(M,D) B) -> (Gap) {
+    S(i,j) +=! A(i,d) * B(j,d)
+    Top(j) max=! S(i,j)
+    Gap(j) = 0.0 where j in 0:M
+    for t in 0:2 {
+      Nearest(j) max=! S(i,j) - Top(j)
+      Gap(j) = Gap(j) + abs(Nearest(j))
+    } })";
+  for (const int64_t depth : {7, 24}) {
+    const Example example{source, {{301, depth}, {290, depth}}, {{"plan.chunks", 16}}};
+    EXPECT_LT(plan_of(example).temporary_bytes.typical(), 4 * 301 * 290) << depth;
+    EXPECT_THAT(values_of(run(GetParam(), example).front()), testing::Each(0)) << depth;
+  }
+}
+
 TEST(MemoryPlans, NameATemporaryThatMustStayWhole) {
   EXPECT_THAT(
       [] {

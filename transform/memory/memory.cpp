@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <span>
 #include <tuple>
 
 #include "dsl/algebra/floating.h"
@@ -110,19 +111,24 @@ Extent rest_of(const ChunkLoop& loop) {
 /// Turns the sections of a flow into flows of their own.
 class Sequencer {
  public:
-  Sequencer(Context context, std::vector<Section> sections, const Fuse& fuse, double budget)
+  Sequencer(Context context, std::vector<Section> sections, const Fuse& fuse, double budget,
+            std::span<const ChunkLoop> copy_loops)
       : whole_(std::move(context)), sections_(std::move(sections)), fuse_(fuse), budget_(budget) {
     for (const Section& section : sections_) {
       for (const size_t position : section.stages) ++copies_[position];
     }
     carry_temporaries();
-    for (const auto& [position, count] : copies_) {
+    for (auto& [position, count] : copies_) {
       Stage& stage = whole_.flow.stages[position];
-      if (count > 1) stage.value = settled(stage.value, kShortReduction, whole_.target.is_strict);
+      if (is_copied_sum(whole_.flow, stage)) {
+        ++count;
+      } else if (count > 1) {
+        stage.value = settled(stage.value, kShortReduction, whole_.target.is_strict);
+      }
     }
     std::vector<std::vector<ChunkLoop>> loops;
     for (Section& section : sections_) loops.push_back(choose_loops(section));
-    align_copies(loops);
+    align_copies(loops, copy_loops);
     for (size_t k = 0; k < sections_.size(); ++k) add(sections_[k], loops[k]);
   }
 
@@ -319,8 +325,9 @@ class Sequencer {
   }
 
   /// Gives the sections that copy long sums chunks of one size, for which those are then mapped alike.
-  void align_copies(std::vector<std::vector<ChunkLoop>>& loops) const {
-    std::vector<ChunkLoop> all;  // The shortest chunks first.
+  void align_copies(std::vector<std::vector<ChunkLoop>>& loops, std::span<const ChunkLoop> elsewhere) {
+    std::vector<ChunkLoop>& all = result_.copy_loops;  // The shortest chunks first.
+    all.assign(elsewhere.begin(), elsewhere.end());
     for (size_t k = 0; k < loops.size(); ++k) {
       if (!loops[k].empty() && copies_long_sum(sections_[k])) all.push_back(loops[k].front());
     }
@@ -353,7 +360,7 @@ class Sequencer {
   std::vector<Section> sections_;
   const Fuse& fuse_;
   double budget_;
-  std::map<size_t, int> copies_;  ///< Per stage, how many sections compute it.
+  std::map<size_t, int> copies_;  ///< Per stage, how many sections compute it, here or in other flows.
   double peak_bytes_ = 0;
   Sequence result_;
 };
@@ -382,6 +389,17 @@ bool repeats_long_sum(const Flow& flow, const std::vector<Section>& sections, do
   return false;
 }
 
+bool cuts_copies_alike(const Flow& flow, const std::vector<Section>& sections, size_t rank) {
+  return std::ranges::all_of(sections, [&](const Section& section) {
+    return std::ranges::all_of(section.stages, [&](size_t position) {
+      const Stage& stage = flow.stages[position];
+      return !is_copied_sum(flow, stage) ||
+             (!section.cuts.empty() && section.cuts.front().axes.contains(position) &&
+              section.cuts.front().axes.at(position) == axis_of_copies(stage, rank));
+    });
+  });
+}
+
 /// One way to divide a flow.
 struct Trial {
   double kept_share = 0;  ///< Of the budget, for the largest temporary that outlives a chunk.
@@ -402,7 +420,7 @@ constexpr std::array<Trial, 8> kTrials{{{0, 1, false},
 
 }  // namespace
 
-Sequence bound_memory(Context context, const Fuse& fuse) {
+Sequence bound_memory(Context context, const Fuse& fuse, const CopyCuts& copies) {
   const auto limit = static_cast<double>(context.target.scratch_bytes);
   const double unfused = peak_bytes(context.flow, {});
   const int64_t least_chunks = unfused > 0 ? context.pick_for_plan("chunks", 1, {1, 4, 16}) : 1;
@@ -416,10 +434,11 @@ Sequence bound_memory(Context context, const Fuse& fuse) {
     Context trial = context;
     if (kept_share > 0) separate_summaries(trial, kept_share * budget);
     std::vector<Section> sections =
-        divide_into_sections(trial.flow, kept_share * budget, budget / transients);
+        divide_into_sections(trial.flow, kept_share * budget, budget / transients, copies.rank);
+    if (!cuts_copies_alike(trial.flow, sections, copies.rank)) continue;
     if (sections.empty() || (kept_share == 0 && !is_one_plain_loop(trial.flow, sections))) continue;
     if (repeats && *repeats != repeats_long_sum(trial.flow, sections, budget)) continue;
-    Sequencer sequencer(std::move(trial), std::move(sections), fuse, budget);
+    Sequencer sequencer(std::move(trial), std::move(sections), fuse, budget, copies.loops);
     if (sequencer.bytes() >= least) continue;
     attempt.keep();
     least = sequencer.bytes();

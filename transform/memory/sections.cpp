@@ -27,9 +27,10 @@ struct Draft {
 
 class Divider {
  public:
-  Divider(const Flow& flow, double kept_bytes, double budget_bytes)
+  Divider(const Flow& flow, double kept_bytes, double budget_bytes, size_t copy_rank)
       : flow_(flow),
         budget_bytes_(budget_bytes),
+        copy_rank_(copy_rank),
         is_kept_(flow.stages.size()),
         is_done_(flow.stages.size()),
         sources_(flow.stages.size()),
@@ -58,6 +59,7 @@ class Divider {
   std::vector<Section> run() && {
     if (!is_divisible_) return {};
     std::vector<Section> sections;
+    earlier_ = cuts_of_copied_sums();
     for (size_t first = 0; first < flow_.stages.size();) {
       if (!is_pending(first)) {
         ++first;
@@ -68,7 +70,7 @@ class Divider {
       } else {
         for (const size_t source : sources_[first]) is_kept_[source] = true;
         sections.clear();
-        earlier_.clear();
+        earlier_ = cuts_of_copied_sums();
         is_done_.assign(is_done_.size(), false);
         first = 0;
       }
@@ -77,6 +79,15 @@ class Divider {
   }
 
  private:
+  [[nodiscard]] std::map<size_t, Division> cuts_of_copied_sums() const {
+    std::map<size_t, Division> cuts;
+    for (size_t position = 0; position < flow_.stages.size(); ++position) {
+      const Stage& stage = flow_.stages[position];
+      if (is_copied_sum(flow_, stage)) cuts[position] = axis_of_copies(stage, copy_rank_);
+    }
+    return cuts;
+  }
+
   [[nodiscard]] double bytes_of(size_t position) const {
     return polyhedral::bytes_of(flow_.tensors[flow_.stages[position].tensor]);
   }
@@ -282,6 +293,7 @@ class Divider {
 
   const Flow& flow_;
   double budget_bytes_;
+  size_t copy_rank_;
   bool is_divisible_ = true;
   std::map<TensorId, size_t> writers_;
   std::map<size_t, Division>
@@ -294,6 +306,16 @@ class Divider {
 };
 
 }  // namespace
+
+bool is_copied_sum(const Flow& flow, const Stage& stage) {
+  return is_map(stage) && flow.tensors[stage.tensor].must_be_stored && !long_reductions(stage).empty();
+}
+
+std::optional<CutAxis> axis_of_copies(const Stage& stage, size_t rank) {
+  std::vector<Expr> indices = stage.indices;
+  std::ranges::stable_sort(indices, {}, [](const Expr& index) { return -extent_of(index).typical(); });
+  return rank < indices.size() ? std::optional(axis_along(indices[rank])) : std::nullopt;
+}
 
 bool accumulates(const Stage& stage, const CutAxis& axis) {
   return std::holds_alternative<Scatter>(stage.form) || std::ranges::count(stage.indices, axis.variable) == 0;
@@ -327,8 +349,9 @@ std::vector<size_t> dimensions_along(const Flow& flow, const Expr& read, const E
   return dimensions;
 }
 
-std::vector<Section> divide_into_sections(const Flow& flow, double kept_bytes, double budget_bytes) {
-  return Divider(flow, kept_bytes, budget_bytes).run();
+std::vector<Section> divide_into_sections(const Flow& flow, double kept_bytes, double budget_bytes,
+                                          size_t copy_rank) {
+  return Divider(flow, kept_bytes, budget_bytes, copy_rank).run();
 }
 
 }  // namespace tc::transform

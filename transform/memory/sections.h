@@ -39,6 +39,10 @@ struct Section {
   std::optional<Cut> inner_cut;
 };
 
+/// Whether other flows compute the long sum of `stage` too. Before fusion, no other one must be stored.
+[[nodiscard]] bool is_copied_sum(const Flow& flow, const Stage& stage);
+/// The axis along which every flow cuts such a sum: its longest, or with a `rank` of 1 the next.
+[[nodiscard]] std::optional<CutAxis> axis_of_copies(const Stage& stage, size_t rank);
 /// Whether each chunk along `axis` adds to all of the stage's tensor, rather than computes a part of it.
 [[nodiscard]] bool accumulates(const Stage& stage, const CutAxis& axis);
 /// How far back along `axis` a recurrence reads itself: 0 for any other stage, and nothing if it reads
@@ -49,8 +53,8 @@ struct Section {
 
 /// Divides a flow so that no temporary of over `kept_bytes` is needed outside a section. Each section that
 /// needs such a *transient* computes it anew, and can do so a chunk at a time. Every other stage is in one
-/// section. Cuts are preferred whose chunks fit in `budget_bytes`.
+/// section. Cuts are preferred whose chunks fit in `budget_bytes`, and that follow `axis_of_copies`.
 [[nodiscard]] std::vector<Section> divide_into_sections(const Flow& flow, double kept_bytes,
-                                                        double budget_bytes);
+                                                        double budget_bytes, size_t copy_rank);
 
 }  // namespace tc::transform
