@@ -43,6 +43,27 @@ TEST_P(Streams, LeaveRaggedReductionsAlone) {
   }
 }
 
+TEST_P(Streams, ServeAnyLength) {
+  const char* const heat = R"(def f(float(N) X) -> (U) {
+  U(i) = X(i)
+  for t in 0:3 {
+    V(i) = U(i) + 0.1 * (pad(U(i-1), 0) - 2 * U(i) + pad(U(i+1), 0)) where i in 0:N
+    U(i) = V(i) where i in 1:N-1
+  } })";
+  EXPECT_TRUE(
+      matches_as_sizes_change(GetParam(), {heat, {{5000}}}, {{{5001}}, {{5002}}, {{4097}}, {{16'384}}}));
+  EXPECT_TRUE(matches_as_sizes_change(GetParam(), {heat, {{100}}}, {{{101}}, {{65}}, {{102}}, {{256}}}));
+}
+
+TEST_P(Streams, ServeAnyHeightAndWidth) {
+  const auto image = [](int64_t height, int64_t width) { return std::vector<Input>{{2, height, width}}; };
+  for (const int64_t segments : {1, 2}) {
+    EXPECT_TRUE(matches_as_sizes_change(GetParam(),
+                                        with({kStencils, image(40, 100)}, {{"segments", segments}}),
+                                        {image(41, 105), image(17, 65), image(64, 255), image(43, 102)}));
+  }
+}
+
 TEST_P(Streams, FollowAWindowWhoseSlantChanges) {
   const char* const source = R"(def f(float(H,W) X, int slant) -> (O) {
   Blur(i,j) +=! pad(X(i+p,j+q), 0) where exists X(i,j), p in -1:2, q in -1:2

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <tuple>
 
 #include "dsl/bounds.h"
 #include "schedule/cost/occupancy.h"
@@ -38,8 +39,15 @@ class GridChooser {
     return extent;
   }
 
-  /// Of a dimension that is walked or in the plane.
-  [[nodiscard]] int64_t extent_along(size_t d) const { return longest_along(d).pinned(); }
+  /// Diagonals wrap around at a constant period, and their planes are laid out to the element.
+  [[nodiscard]] Extent pinned_if_diagonal(const Extent& extent) const {
+    return stream_.walked.size() > 1 ? Extent(extent.pinned()) : extent;
+  }
+
+  /// Of a dimension that is walked or in the plane, for the typical sizes.
+  [[nodiscard]] int64_t extent_along(size_t d) const {
+    return pinned_if_diagonal(longest_along(d)).typical();
+  }
 
   /// Weighs spills against the warps that hide latency and against a last wave of blocks that is not full.
   void choose_residents() {
@@ -117,20 +125,19 @@ class GridChooser {
     return (context_.target.shared_bytes_per_block - arrays * kVectorBytes) / bytes - 1;
   }
 
+  /// A side that takes about `blocks` at the typical sizes. With threads for the halo, more blocks can serve
+  /// a longer one. So a side that varies has those even in a lone block, unless they would be a large share.
   [[nodiscard]] StreamGrid::Side side_of(size_t d, int64_t blocks) const {
     const int64_t tile = stream_.tile[d];
     const int64_t storing = ceil_quotient(ceil_quotient(extent_along(d), tile), blocks);
-    if (blocks == 1) return {d, tile, storing, 1, 0, storing};
     Interval halo{0, 0};
     for (const Member& member : members_)
       halo = {std::min(halo.min, member.halo[d].min), std::max(halo.max, member.halo[d].max)};
     const int64_t skipped = ceil_quotient(-halo.min, tile);
-    return {d,
-            tile,
-            skipped + storing + ceil_quotient(halo.max, tile),
-            ceil_quotient(extent_along(d), storing * tile),
-            skipped,
-            storing};
+    const int64_t around = skipped + ceil_quotient(halo.max, tile);
+    const Extent extent = pinned_if_diagonal(longest_along(d));
+    if (blocks == 1 && (!extent.varies() || 2 * around > storing)) return {d, tile, storing, 1, 0, storing};
+    return {d, tile, storing + around, ceil_quotient(extent, storing * tile), skipped, storing};
   }
 
   /// Cuts the side with the most threads to spare until the plane fits a block.
@@ -152,6 +159,10 @@ class GridChooser {
                      ceil_quotient(ceil_quotient(extent_along(side.dimension), side.tile), needed));
     }
     if (grid_.plane_threads() > kMostThreads) throw Refusal("a stream's halo alone outgrows a block");
+    for (const StreamGrid::Side& side : grid_.sides) {
+      if (side.blocks == 1)
+        std::ignore = decide_at_most(longest_along(side.dimension), side.storing * side.tile);
+    }
   }
 
   /// Whether stores are the bottleneck and end in the middle of sectors, which neighbouring planes would
@@ -209,15 +220,17 @@ class GridChooser {
 
   void choose_walk() {
     const size_t d = stream_.walked.front();
-    int64_t length = 1;
+    Extent whole = 1;
     int64_t lag = 0;
     int64_t early = 0;
     for (const Member& member : members_) {
       early = std::min(early, member.lag + member.halo[d].min);
       if (!member.is_stored) continue;
-      length = std::max(length, extent_of(member.stage.indices[d]).pinned());
+      const Extent own = pinned_if_diagonal(extent_of(member.stage.indices[d]));
+      whole = whole == 1 ? own : greater(whole, own);
       lag = std::max(lag, member.lag);
     }
+    const int64_t length = whole.typical();
     const int64_t wanted = int64_t{context_.target.multiprocessors} * kRegisters / registers();
     const int64_t threads = count_of_elements(grid_.block_shape()).typical() * grid_.threads();
     const int64_t most = std::max<int64_t>(1, length / std::max<int64_t>(4, 2 * (lag - early)));
@@ -227,9 +240,10 @@ class GridChooser {
                              stream_.only_stores ? most / 2 : std::min(4 * wanted / threads, most / 8)));
     std::vector<int64_t> counts = powers_of_two(1, most);
     if (counts.back() != most) counts.push_back(most);
-    grid_.segment_length = ceil_quotient(
-        length, context_.pick(stream_.scope, "segments", stream_.is_light ? most : usual, counts));
-    grid_.segments = ceil_quotient(length, grid_.segment_length);
+    const int64_t segments =
+        context_.pick(stream_.scope, "segments", stream_.is_light ? most : usual, counts);
+    grid_.segment_length = ceil_quotient(whole, segments);
+    grid_.segments = whole.varies() ? segments : ceil_quotient(length, grid_.segment_length.typical());
     grid_.first_step = grid_.segments > 1 ? early : 0;
     grid_.steps = grid_.segment_length + lag - grid_.first_step;
     // Short steps, one at a time, leave the memory system short of requests.

@@ -13,7 +13,7 @@ struct StreamGrid {
     size_t dimension = 0;
     int64_t tile = 1;
     int64_t threads = 1;
-    int64_t blocks = 1;
+    Extent blocks = 1;
     int64_t skipped = 0;  ///< The threads before the first one that stores.
     int64_t storing = 1;  ///< The threads that store.
   };
@@ -27,9 +27,9 @@ struct StreamGrid {
 
   /// A long walk is cut into segments, each of which starts early to fill its registers.
   int64_t segments = 1;
-  int64_t segment_length = 1;
+  Extent segment_length = 1;
   int64_t first_step = 0;
-  int64_t steps = 1;
+  Extent steps = 1;
 
   int64_t unroll = 1;
   int64_t resident_blocks = 1;

@@ -144,7 +144,7 @@ class StreamKernel {
       barriers -= planes_[m].waits ? 1 : 0;
       if (!planes_[m].waits) first = m + 1;
     }
-    boxes_ = barriers == 1 && grid_.steps > 1 ? 2 : 1;
+    boxes_ = barriers == 1 && grid_.steps != 1 ? 2 : 1;
   }
 
   void make_mailboxes() {

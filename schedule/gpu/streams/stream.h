@@ -14,7 +14,8 @@ namespace tc::schedule {
 /// thread. Earlier planes stay in registers, and neighbours within a plane meet through shared memory. If
 /// several dimensions are walked, every dependence moves them all alike, so the block follows a diagonal; it
 /// wraps around, so that all diagonals are equally long. No dependence crosses the remaining dimensions.
-/// Only their extents may vary: the others are pinned when the stream is mapped.
+/// Extents may vary. A stream along diagonals pins those that dependences cross, and a side of any plane that
+/// is short beside its halo cannot grow.
 struct Stream {
   TensorId scope = 0;             ///< Whose options shape it.
   std::vector<TensorId> members;  ///< In the order of their stages.
