@@ -36,7 +36,8 @@ struct Pattern {
 
   CallNumbers model;
   std::vector<Size> sizes;
-  std::vector<Rule> rules;  ///< Per number. Empty if all are constant.
+  std::vector<Rule> rules;     ///< Per number. Empty if all are constant.
+  bool is_for_shapes = false;  ///< No plan will be made for it, so its tensors may be of any size.
 
   [[nodiscard]] bool varies() const;
   /// Per number, its formula.

@@ -209,7 +209,9 @@ Problem pose(const dsl::Module& module, const Syntax& definition, const Settings
   problem.source_digest = source_digest_of(module, definition);
   problem.signature = signature_of(definition, call, given);
   problem.signature.is_strict = settings.strict;
-  problem.graph = polyhedral::elaborate(module, definition.name.text, problem.signature);
+  const bool is_for_shapes = pattern != nullptr && pattern->is_for_shapes;
+  problem.graph = polyhedral::elaborate(module, definition.name.text, problem.signature,
+                                        is_for_shapes ? polyhedral::Need::shapes : polyhedral::Need::all);
   for (const Output& output : call.outputs) problem.requests.push_back(output.request());
   problem.forms = expected_forms(problem);
   problem.layouts.resize(call.slot_count());

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensor_comprehensions)
 nanobind_add_module(tc_python NOMINSIZE NB_SUPPRESS_WARNINGS call.cpp gil.cpp module.cpp savings.cpp
-                    shortcut.cpp tuning.cpp xla.cpp)
+                    shape_formulas.cpp shortcut.cpp tuning.cpp xla.cpp)
 target_link_libraries(tc_python PRIVATE tc_api)
 # Of jaxlib, the module needs one C header, and nothing at run time.
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import jaxlib; print(jaxlib.__path__[0])"

@@ -17,6 +17,7 @@
 #include "polyhedral/ranges/elaborate.h"
 #include "python/call.h"
 #include "python/savings.h"
+#include "python/shape_formulas.h"
 #include "python/shortcut.h"
 #include "python/tuning.h"
 #include "python/xla.h"
@@ -237,6 +238,7 @@ void bind_calls(nb::module_& module) {
 
   nb::class_<Call, Arguments> call(module, "Call");
   bind_tuning(module, call);
+  bind_shape_formulas(call);
   bind_xla(module);
   call.def(nb::init<Function, const nb::list&, nb::handle, uintptr_t>(), "function"_a, "inputs"_a,
            "outputs"_a.none(), "stream"_a)

@@ -27,6 +27,7 @@ struct Elaboration {
   Scalars scalars;
   Parts parts;
   bool is_strict;
+  Need need = Need::all;
   Solver solver;
   int derivatives = 0;                 ///< How many have been inlined so far.
   std::vector<dsl::Type> saved_types;  ///< Of the last outputs, if the call is a forward pass.

@@ -79,9 +79,10 @@ void fill(Elaboration& elaboration, const dsl::Module& module, std::string_view 
 
 }  // namespace
 
-dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
-                     const dsl::Signature& signature) {
+dsl::Graph elaborate(const dsl::Module& module, std::string_view definition, const dsl::Signature& signature,
+                     Need need) {
   Elaboration elaboration(signature);
+  elaboration.need = need;
   fill(elaboration, module, definition, signature);
   const std::vector<dsl::Type>& types = elaboration.saved_types;
   std::vector<dsl::Output>& outputs = elaboration.graph.outputs;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,10 +14,13 @@ struct Module;  // dsl/syntax.h
 
 namespace tc::polyhedral {
 
+/// A graph that is asked only for its `shapes` may have tensors that pass the limit at some of their sizes.
+enum class Need : uint8_t { all, shapes };
+
 /// Inlines the calls of `definition`, settles its types, shapes and ranges for `signature`, and proves its
 /// affine accesses in range. Throws `ProgramError` or `ArgumentError`. Thread-safe.
 [[nodiscard]] dsl::Graph elaborate(const dsl::Module& module, std::string_view definition,
-                                   const dsl::Signature& signature);
+                                   const dsl::Signature& signature, Need need = Need::all);
 
 /// What the backward pass of a training step needs of the forward pass.
 struct Saving {

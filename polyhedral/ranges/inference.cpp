@@ -189,7 +189,10 @@ class Inference {
     std::vector<Expr> faults;
     for (const Limit* limit : limits) {
       if (const std::optional<IndexRange> values = solve_directly(*limit, variable)) {
-        allowed = decide_intersection(allowed, *values);
+        // Kernels are simpler for the shorter end, but a formula for a shape should serve either.
+        allowed = elaboration_.need == Need::shapes
+                      ? IndexRange{greater(allowed.min, values->min), lesser(allowed.max, values->max)}
+                      : decide_intersection(allowed, *values);
       } else {
         faults.push_back(fault_of(*limit));
       }

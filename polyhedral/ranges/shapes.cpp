@@ -283,7 +283,8 @@ class ShapeSettler {
       for (int64_t& extent : extents) extent = std::max<int64_t>(extent, 1);
       return dsl::element_count(extents) <= kLargestExtent;
     };
-    if (is_allowed(most_of(shape)) || is_allowed(pinned_of(shape))) return;
+    if (elaboration_.need == Need::shapes || is_allowed(most_of(shape)) || is_allowed(pinned_of(shape)))
+      return;
     fail(span, fmt::format("`{}` is too large: its shape passes the limit of 2^60 elements", name_of(local)),
          "check its subscripts and ranges");
   }

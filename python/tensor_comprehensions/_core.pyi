@@ -79,6 +79,12 @@ class Call(Arguments):
     is_loaded: bool
     input_types: list[int]
     output_types: list[tuple[int, list[int]]]
+    def shape_formulas(
+        self, places: list[tuple[int, int | None, int]], most: int
+    ) -> tuple[list[tuple[int, int] | None], list[Any], list[list[Any]]]:
+        """For the calls that have symbols up to `most` in `places`. Gives the bounds of each symbol that
+        matters, the conditions under which the formulas hold, and the outputs' shapes. A formula is a number,
+        `("size", symbol)`, `("linear", operands, coefficients, offset)` or `(operator, operands)`."""
     def explain(self, options: dict[str, int], architecture: str | None) -> str: ...
     def cuda(self, options: dict[str, int], architecture: str | None) -> str: ...
     def load(self, options: dict[str, int] | None) -> None:

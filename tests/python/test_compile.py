@@ -146,6 +146,7 @@ def test_one_graph_serves_all_sizes(ops: tc.Program, name: str) -> None:
 def test_a_graph_has_the_right_shapes_far_from_the_traced_sizes(extent: str, lengths: Any) -> None:
     source = f"def f(float(N) X) -> (O) {{ O(i) = pad(X(i), 0) where i in 0:{extent} }}"
     function = tc.define(source, device="reference").f
+    torch.compiler.reset()
     compiled = torch.compile(
         lambda x: torch.ones(function(x).shape), backend="aot_eager", fullgraph=True, dynamic=True
     )

@@ -1,24 +1,19 @@
 """The types and shapes of a call on tensors that have no data, and whose sizes may be symbols."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from .. import _core
-from .._extents import Formulas, Sizes, find_formulas
 from .._frameworks import TYPE_NAMES
 from .._program import Function
 from .._requests import Request
 from .._signature import Described
+from .formulas import Place, find_formulas
 
 _UNKNOWN_SIZE = 720
 """Stands for a size that comes from data."""
-
-
-class _Symbol(NamedTuple):
-    position: int
 
 
 def _hint(size: Any) -> Any:
@@ -59,46 +54,25 @@ def _prepare(function: Function, values: Sequence[Any], kinds: Sequence[str]) ->
     return function._prepare_described(values[:count], [*map(Request, kinds, values[count:])])
 
 
-@functools.lru_cache(maxsize=1024)
-def _formulas(function: Function, pattern: tuple[Any, ...], kinds: tuple[str, ...], sizes: Sizes) -> Formulas:
-    def extents_for(trial: Sizes) -> list[int]:
-        def fill(size: Any) -> Any:
-            return trial[size.position] if isinstance(size, _Symbol) else size
-
-        call = _prepare(function, [_map_sizes(fill, value) for value in pattern], kinds)
-        return [extent for _, shape in call.output_types for extent in shape]
-
-    def infer(trial: Sizes) -> list[int] | None:
-        try:
-            return extents_for(trial)
-        except (_core.ArgumentError, _core.ProgramError):
-            return None
-
-    return find_formulas(infer, sizes, extents_for(sizes))
-
-
-def _symbolic_extents(function: Function, values: Sequence[Any], kinds: tuple[str, ...]) -> list[Any]:
-    """Each comparison of a symbol makes PyTorch guard on its outcome."""
+def _symbolic_shapes(
+    function: Function, values: Sequence[Any], kinds: tuple[str, ...]
+) -> list[Sequence[Any]]:
     symbols: dict[Any, torch.SymInt] = {}
-
-    def mark(size: Any) -> Any:
-        if not isinstance(size, torch.SymInt):
-            return size
-        if size.node.expr.is_number:
-            return int(size)
-        symbols.setdefault(size.node.expr, size)
-        return _Symbol(list(symbols).index(size.node.expr))
-
-    pattern = tuple(_map_sizes(mark, value) for value in values)
-    sizes = list(symbols.values())
-    groups, formulas = _formulas(function, pattern, kinds, tuple(map(_hint, sizes)))
-    for position, size in enumerate(sizes):
-        group = next((group for group in groups if position in group), None)
-        if group is None or group[0] != position:
-            bool(size == (sizes[group[0]] if group else _hint(size)))
-    least, greatest = (functools.partial(functools.reduce, pick) for pick in (torch.sym_min, torch.sym_max))
-    extents = [formula(sizes, least, greatest) for formula in formulas]
-    return [extent if extent >= 0 else 0 for extent in extents]
+    places: list[Place] = []
+    count = len(function.parameter_names)
+    for position, value in enumerate(values):
+        # The slots of the buffers that a call starts from come before those of all that it writes.
+        slots = [position, position + len(kinds)] if position >= count else [position]
+        for dimension, size in enumerate(value.shape) if isinstance(value, Described) else [(None, value)]:
+            if isinstance(size, torch.SymInt) and not size.node.expr.is_number:
+                symbols.setdefault(size.node.expr, size)
+                places += [(slot, dimension, list(symbols).index(size.node.expr)) for slot in slots]
+    call = _prepare(function, [_map_sizes(_hint, value) for value in values], kinds)
+    if formulas := find_formulas(call, places):
+        return formulas.shapes_for(list(symbols.values()))
+    for size in symbols.values():
+        torch._check(size == _hint(size))
+    return [shape for _, shape in call.output_types]
 
 
 def _shapes(function: Function, values: Sequence[Any], kinds: tuple[str, ...]) -> list[Sequence[Any]]:
@@ -109,9 +83,7 @@ def _shapes(function: Function, values: Sequence[Any], kinds: tuple[str, ...]) -
         return _shapes(primal, [*inputs[: len(primal.parameter_names)], *[None] * count], ("new",) * count)
 
     if function._origin is None or function._origin.kind == "forward":
-        call = _prepare(function, [_map_sizes(_hint, value) for value in values], kinds)
-        extents = iter(_symbolic_extents(function, values, kinds))
-        return [[next(extents) for _ in shape] for _, shape in call.output_types]
+        return _symbolic_shapes(function, values, kinds)
     kind, primal, inputs, outputs = function._origin
     if kind == "vmap":
         items = [one._replace(shape=one.shape[1:]) if p in inputs else one for p, one in enumerate(values)]
