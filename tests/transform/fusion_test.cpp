@@ -122,6 +122,15 @@ TEST_P(Fusion, SharesALaunchBetweenSmallIndependentStatements) {
   EXPECT_TRUE(matches_for_each_choice(GetParam(), example, "share_launches"));
 }
 
+TEST_P(Fusion, SelectsAmongRaggedSums) {
+  const char* const source = R"(def f(int(R) S, int(P,D) X) -> (V, I) {
+    Total(d,r) +=! X(p,d) where p in S(r):S(r+1)
+    V, I = topk(Total, 2) })";
+  EXPECT_LT(plan_of({source, {{1001}, {30'000, 32}}}).temporary_bytes.typical(), 1 << 20);
+  const Tensor starts = Tensor::from(std::vector<int>{0, 3, 40, 41, 90, 100}, {6});
+  EXPECT_TRUE(matches_reference(GetParam(), {source, {starts, {100, 3}}}));
+}
+
 TEST(Chunks, BoundTheTemporariesOfAnyBatch) {
   for (const int64_t images : {64, 2000, 50021}) {
     const Shape shape{images, 32, 32, 3};
