@@ -183,8 +183,8 @@ void Versions::add_loop(Writer& writer, std::span<const Statement> statements) {
 }
 
 std::map<TensorId, TensorId> carry_back(Writer& writer, const Versions& versions, const Cycle& cycle,
-                                        const std::vector<TensorId>& states,
-                                        const std::map<TensorId, Expr>& seeds, Use use) {
+                                        const std::vector<TensorId>& states, const std::vector<Seed>& seeds,
+                                        Use use) {
   const dsl::Loop back{add_like(writer, cycle.loop.counter), cycle.loop.count};
   const Expr number = make_apply(Op::subtract, {integer(back.count - 1), pass_of(back)});
   Writer inner(writer.graph());
@@ -201,12 +201,12 @@ std::map<TensorId, TensorId> carry_back(Writer& writer, const Versions& versions
   reuse_batch(inner, pass, std::span(versions.all()).subspan(cycle.first, cycle.end - cycle.first), number);
 
   std::vector<Seed> all_seeds;
-  for (const auto& [tensor, seed] : seeds) {
+  for (const auto& [tensor, seed, has_gaps] : seeds) {
     std::vector<Expr> element = element_variables(writer.shape_of(tensor));
     element.insert(element.begin(), simplify(number));
     all_seeds.push_back(
         {pass.last_of(tensor),
-         substitute(seed, element_variables(writer.shape_of(cycle.results.at(tensor))), element)});
+         substitute(seed, element_variables(writer.shape_of(cycle.results.at(tensor))), element), has_gaps});
   }
   std::vector<TensorId> inputs;
   std::vector<TensorId> carried;
@@ -214,7 +214,8 @@ std::map<TensorId, TensorId> carry_back(Writer& writer, const Versions& versions
     inputs.push_back(starts.at(state));
     carried.push_back(writer.add_tensor("d" + writer.info_of(state).name, writer.info_of(state).type,
                                         writer.shape_of(state)));
-    all_seeds.push_back({pass.last_of(state), writer.read(carried.back())});
+    // The last pass gets nothing from a next one, and nor does any whose successors are not used.
+    all_seeds.push_back({pass.last_of(state), writer.read(carried.back()), true});
   }
   const std::vector<TensorId> totals = reverse(inner, pass, all_seeds, inputs, use);
   reset_each_pass(writer.graph(), inner.statements);

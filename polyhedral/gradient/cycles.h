@@ -17,6 +17,6 @@ namespace tc::polyhedral {
 /// gradient.
 [[nodiscard]] std::map<TensorId, TensorId> carry_back(Writer& writer, const Versions& versions,
                                                       const Cycle& cycle, const std::vector<TensorId>& states,
-                                                      const std::map<TensorId, Expr>& seeds, Use use);
+                                                      const std::vector<Seed>& seeds, Use use);
 
 }  // namespace tc::polyhedral

@@ -67,7 +67,7 @@ class Reverser {
     for (const Seed& seed : seeds) {
       results_.insert(seed.tensor);
       if (varying_.contains(seed.tensor))
-        add_part(writer_.read(seed.tensor), {{{}, seed.value}, dsl::make_boolean(true)});
+        add_part(writer_.read(seed.tensor), {{{}, seed.value}, dsl::make_boolean(!seed.has_gaps)});
     }
     auto cycle = versions_.cycles().rbegin();
     for (size_t position = versions_.all().size(); position-- > 0;) {
@@ -195,9 +195,10 @@ class Reverser {
 
   /// Adds what each pass of a loop gets from the next.
   void close(const Cycle& cycle) {
-    std::map<TensorId, Expr> seeds;
+    std::vector<Seed> seeds;
     for (const auto& [tensor, result] : cycle.results) {
-      if (gradients_.contains(result)) seeds[tensor] = sum_of_parts(result);
+      if (gradients_.contains(result))
+        seeds.push_back({tensor, sum_of_parts(result), is_partly_reached(result)});
     }
     std::vector<TensorId> states;
     for (const auto& [state, history] : cycle.histories) {
@@ -233,7 +234,9 @@ class Reverser {
     gradient.total =
         version.statement.times.empty() ? total_for(version) : run_backwards(version, shares.of_term);
     if (version.old && varying_.contains(*version.old)) {
-      const Expr value = compute(Op::multiply, {gradient.total, shares.of_old.value});
+      Expr value = compute(Op::multiply, {gradient.total, shares.of_old.value});
+      if (version.statement.reduction == Op::multiply && is_partly_reached(version.tensor))
+        value = guarded(value, gradient.total);
       const Expr reach = all_of({gradient.reach, reach_of(shares.of_old.conditions)});
       add_part(writer_.read(*version.old), {{shares.of_old.conditions, value}, reach});
     }
@@ -334,21 +337,61 @@ class Reverser {
     if (sum->kind == Kind::read && !reader.is_contraction) row_sums_.insert(sum->id);
   }
 
+  /// What an element of a recurrence gets from the later ones, per read by which they take it.
+  std::vector<PendingSum> handed_back(const Version& version, const Site& site) {
+    const auto is_own = [&](const Expr& read) { return read->id == version.tensor; };
+    const std::vector<dsl::Reached> reads =
+        dsl::pull_back(site.value, site.adjoint, is_own, nullptr, versions_.masked());
+    std::vector<PendingSum> sums;
+    Expr reach = gradients_.at(version.tensor).reach;
+    for (const auto& [read, adjoint] : reads) {
+      sums.push_back(gather_at_element(writer_, site.points, read, simplified(adjoint)).value());
+      reach = either_reach(reach, sums.back().reach);
+    }
+    // If each element is read from outside or by a later one, then by induction none is a gap.
+    if (use_ != Use::as_values || is_reached(element_variables(writer_.shape_of(version.tensor)), reach))
+      return sums;
+    for (size_t k = 0; k < reads.size(); ++k) {
+      Adjoint adjoint = simplified(reads[k].adjoint);
+      const Expr safe = zero_in_gaps(adjoint.value, site.gradient);
+      if (safe == adjoint.value) continue;
+      if (reads.size() == 1 && count_of(sums[k].summed) == 1) {
+        adjoint.conditions.push_back(is_harmless(version, site, {reads[k].node, adjoint}));
+      } else {
+        adjoint.value = safe;
+      }
+      sums[k] = gather_at_element(writer_, site.points, reads[k].node, adjoint).value();
+    }
+    return sums;
+  }
+
+  /// Whether a step of a chain can hand back its gradient without making NaN of a gap. A test of the gradient
+  /// itself would keep the chain from being a scan, so a scan of its own marks the steps that have any.
+  Expr is_harmless(const Version& version, const Site& site, const dsl::Reached& earlier) {
+    const dsl::TensorInfo info = writer_.info_of(version.tensor);
+    const Expr zero = real(info.type, 0);
+    const Expr one = real(info.type, 1);
+    const Expr used = writer_.read(writer_.add_tensor(info.name + "_used", info.type, info.shape));
+    const Expr is_used = at_target(version, used);
+    const PendingSum later =
+        gather_at_element(writer_, site.points, earlier.node, {earlier.adjoint.conditions, is_used}).value();
+    const Expr own = select(compute(Op::equal, {sum_of_parts(version.tensor), zero}), zero, one);
+    writer_.write_recurrence({.indices = element_variables(info.shape),
+                              .target = used,
+                              .value = compute(Op::max, {own, simplify(later.terms.or_zero())})});
+    const Expr slope = replace({earlier.adjoint.value}, {simplify(site.gradient)}, {one}).front();
+    return compute(Op::logical_or, {compute(Op::less, {zero, is_used}), is_finite(slope)});
+  }
+
   /// The gradient by a recurrence is one too: each element also gets what the later ones that read it hand
   /// back.
   Expr run_backwards(const Version& version, const Adjoint& share) {
     const dsl::TensorInfo info = writer_.info_of(version.tensor);
     const TensorId total = writer_.add_tensor(name_for(version.tensor), info.type, info.shape);
     const Site site = site_of(version, share, writer_.read(total));
-    std::vector<PendingSum> sums;
+    const std::vector<PendingSum> sums = handed_back(version, site);
     Extent longest = 1;
-    const auto is_own = [&](const Expr& read) { return read->id == version.tensor; };
-    for (const dsl::Reached& reached :
-         dsl::pull_back(site.value, site.adjoint, is_own, nullptr, versions_.masked())) {
-      sums.push_back(
-          gather_at_element(writer_, site.points, reached.node, simplified(reached.adjoint)).value());
-      longest = greater(longest, count_of(sums.back().summed));
-    }
+    for (const PendingSum& sum : sums) longest = greater(longest, count_of(sum.summed));
     dsl::Statement statement{.indices = element_variables(info.shape), .target = writer_.read(total)};
     std::vector<Expr> terms{sum_of_parts(version.tensor)};
     // A statement has one reduction, so all the sums share an index.

@@ -9,7 +9,8 @@ namespace tc::polyhedral {
 /// The gradient by a result.
 struct Seed {
   TensorId tensor = 0;
-  Expr value;  ///< Of the tensor's type, in terms of its `element_variables`.
+  Expr value;             ///< Of the tensor's type, in terms of its `element_variables`.
+  bool has_gaps = false;  ///< See polyhedral/gradient/gaps.h.
 };
 
 /// What the gradients of `reverse` are for. Those that are only transposed need no test of their values.

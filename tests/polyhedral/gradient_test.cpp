@@ -3,6 +3,12 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
 #include "api/definition.h"
 #include "dsl/algebra/rewrite.h"
 #include "tc/builder.h"
@@ -189,6 +195,26 @@ TEST_P(Gradients, AreTheSameInChunksOfChunks) {
     EXPECT_NE(std::ranges::adjacent_find(loops, {}, &plan::ChunkLoop::first_step), loops.end());
     EXPECT_TRUE(matches_reference(GetParam(), example));
   }
+}
+
+TEST_P(Gradients, StayScansWhereStepsAreUnused) {
+  constexpr int64_t kSteps = 3000;
+  std::vector<float> gates(kSteps, 0.5F);
+  gates[2500] = std::numeric_limits<float>::quiet_NaN();
+  const Example example{R"(
+    def scan(float(N) X, float(N) A, int(1) L) -> (O) {
+      S(i) = A(i) * pad(S(i-1), 0) + X(i)
+      O +=! i < L(0) ? S(i) : 0
+    }
+    def f(float(N) X, float(N) A, int(1) L) -> (dX) { dX = grad(scan, X)(X, A, L, 1) })",
+                        {{kSteps}, Tensor::from<float>(gates, {kSteps}), Tensor::from<int32_t>({2000}, {1})}};
+  EXPECT_THAT(
+      plan_of(example).steps,
+      testing::Contains(testing::Field(&plan::Step::description, testing::ContainsRegex("dX[^:]*: a scan"))));
+  const std::vector<double> gradient = values_of(run(GetParam(), example)[0]);
+  EXPECT_THAT(std::vector(gradient.begin() + 1997, gradient.begin() + 2001), ElementsAre(1.75, 1.5, 1, 0));
+  EXPECT_NEAR(gradient.front(), 2, 1e-6);
+  EXPECT_EQ(std::ranges::count(gradient, 0), 1000);
 }
 
 }  // namespace

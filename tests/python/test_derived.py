@@ -305,6 +305,41 @@ def test_the_rules_at_ties_gaps_and_jumps(body: str, values: list[float], expect
     torch.testing.assert_close(actual, torch.tensor(expected, dtype=torch.double))
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "S(i) = sqrt(X(i) + pad(S(i-1), 0))",
+        "S(i) = sqrt(X(i) + pad(S(i-1), 0) + 0 * pad(S(i-2), 0))",
+        "S(i) +=! k == 0 ? sqrt(X(i) + pad(S(i-1-k), 0)) : 0 where k in 0:2",
+        "H = T(0)  S(i) = T(0) where i in 0:N  for t in 0:N { H = sqrt(X(t) + H)  S(t) = H }",
+    ],
+    ids=["chain", "two_reads", "sum", "loop"],
+)
+@pytest.mark.parametrize("end", ["O = S(1)", "O +=! X(i) < 0 || i != 1 ? 0 : S(i)"])
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_steps_that_nothing_uses_add_no_nan(steps: str, end: str, device: str) -> None:
+    f = function("T(N) X", f"{steps}  {end}", device=device)
+    (actual,) = gradients(f, torch.tensor([1.0, 3, -5, 1, math.nan]))
+    torch.testing.assert_close(actual, torch.tensor([0.125, 0.25, 0, 0, 0]))
+
+
+def test_a_used_step_keeps_its_nan() -> None:
+    f = function("T(N) X", "S(i) = sqrt(X(i) + pad(S(i-1), 0))  O = S(1)")
+    assert gradients(f, torch.tensor([1.0, -5, 1]))[0].isnan().tolist() == [True, True, False]
+
+
+def test_a_continued_product_that_nothing_uses_adds_no_nan() -> None:
+    f = function("T(2) X, T(2,N) Y", "P(b) = X(b)  P(b) *= Y(b,i)  O = P(0)")
+    assert gradients(f, torch.ones(2), torch.tensor([[2, 3], [math.inf, 1]]))[0].tolist() == [6, 0]
+
+
+def test_a_recurrence_with_unused_steps_has_two_orders_where_its_gradient_is_zero() -> None:
+    f = function("T(N) X", "S(i) = sin(X(i) + pad(S(i-1), 0))  O = S(2)")
+    inputs = learning(real(5))
+    check_derivatives(f, inputs)
+    assert torch.autograd.gradgradcheck(f, inputs, learning(0 * real()))
+
+
 def test_detach_holds_in_every_order() -> None:
     x = real(3)
     hessian = torch.func.hessian(function("T(N) X", "O +=! X(i) * X(i) * detach(X(i))"))(x)
