@@ -1,6 +1,9 @@
 #include "polyhedral/gradient/shares.h"
 
+#include <cstdint>
 #include <limits>
+#include <string>
+#include <vector>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
@@ -10,6 +13,7 @@
 #include "polyhedral/dataflow/flow.h"
 #include "polyhedral/dataflow/preimage.h"
 #include "polyhedral/dataflow/slices.h"
+#include "polyhedral/gradient/gaps.h"
 
 namespace tc::polyhedral {
 namespace {
@@ -155,21 +159,58 @@ class Sharer {
     return others;
   }
 
-  /// Points that collide have no order, so a factor is divided out, but never a zero. One other zero stays a
-  /// factor, since the second derivative needs its slope.
+  /// The sum of `term` over the other points that fall on a point's element. `term` is finite.
+  Expr sum_of_others(const std::string& role, const Expr& term) {
+    return compute(Op::subtract, {at_target(combine(role, Op::add, term, nullptr)), term});
+  }
+
+  /// The product of `factor` over those points, as a `double`. `factor` is finite and not 0. The product of
+  /// all may leave the range where that of the others does not, so a `float` is widened. A `double` has no
+  /// wider type, and its logarithms are added too. They are less accurate, and serve only if the product has
+  /// strayed.
+  Expr product_of_others(const Expr& factor) {
+    constexpr double kMostDrift = 0x1p-32;  // In log2. The roundings of a million terms stay below it.
+    const Expr wide = cast(Type::float64, factor);
+    const Expr all = at_target(combine("regular", Op::multiply, wide, nullptr));
+    Expr quotient = compute(Op::divide, {all, wide});
+    if (factor->type != Type::float64) return quotient;
+    const auto log_of = [](const Expr& value) { return compute(Op::log2, {size_of(value)}); };
+    const Expr logs = at_target(combine("logs", Op::add, log_of(factor), nullptr));
+    const Expr sign = select(compute(Op::less, {factor, zero_}), real(factor->type, -1), one_);
+    const Expr by_logs = product(product(at_target(combine("sign", Op::multiply, sign, nullptr)), sign),
+                                 compute(Op::exp2, {compute(Op::subtract, {logs, log_of(factor)})}));
+    const Expr drift = size_of(compute(Op::subtract, {log_of(all), logs}));
+    return select(compute(Op::less, {drift, real(factor->type, kMostDrift)}), quotient, by_logs);
+  }
+
+  /// Points that collide have no order, so a factor is divided out. Zeros and infinities cannot be, and are
+  /// counted instead, a NaN as one of each. Up to two other zeros stay factors, as polynomials in the sums of
+  /// their powers, since the next two derivatives need their slopes.
   Expr others_in_any_order() {
     const Expr term = named_term();
     const Expr is_zero = equal(term, zero_);
-    const Expr divisor = select(is_zero, one_, term);
+    const Expr is_small = compute(Op::logical_not, {compute(Op::less, {zero_, size_of(term)})});
+    const Expr is_large = compute(Op::logical_not, {is_finite(term)});
+    const Expr sign = select(compute(Op::less, {term, zero_}), real(info_.type, -1), one_);
+    const Expr rest = cast(
+        info_.type, product_of_others(select(compute(Op::logical_or, {is_small, is_large}), sign, term)));
+    const Expr zeros = sum_of_others("zeros", cast(count_type_, is_small));
+    const Expr infinities = sum_of_others("infinities", cast(count_type_, is_large));
+    const auto are = [&](const Expr& count, int64_t number) {
+      return equal(count, cast(count_type_, integer(number)));
+    };
+
     const Expr if_zero = select(is_zero, term, zero_);
-    const Expr rest =
-        compute(Op::divide, {at_target(combine("nonzero", Op::multiply, divisor, nullptr)), divisor});
-    const Expr zeros =
-        compute(Op::subtract, {at_target(count("zeros", is_zero)), cast(count_type_, is_zero)});
-    const Expr other_zero =
-        compute(Op::subtract, {at_target(combine("zero", Op::add, if_zero, nullptr)), if_zero});
-    const auto are = [&](int64_t number) { return equal(zeros, cast(count_type_, integer(number))); };
-    return select(are(0), rest, select(are(1), product(rest, other_zero), zero_));
+    const Expr single = sum_of_others("zero", if_zero);
+    const Expr squares = sum_of_others("zero_squared", product(if_zero, if_zero));
+    const Expr pair =
+        product(compute(Op::subtract, {product(single, single), squares}), real(info_.type, 0.5));
+    const Expr small = select(are(zeros, 1), single, select(are(zeros, 2), pair, zero_));
+    const Expr infinity =
+        compute(Op::copysign, {real(info_.type, std::numeric_limits<double>::infinity()), rest});
+    return select(
+        are(infinities, 0), select(are(zeros, 0), rest, zero_in_gaps(product(rest, small), small)),
+        select(are(zeros, 0), infinity, real(info_.type, std::numeric_limits<double>::quiet_NaN())));
   }
 
   Writer& writer_;

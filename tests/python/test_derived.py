@@ -340,6 +340,48 @@ def test_a_recurrence_with_unused_steps_has_two_orders_where_its_gradient_is_zer
     assert torch.autograd.gradgradcheck(f, inputs, learning(0 * real()))
 
 
+UNORDERED_PRODUCTS = {
+    "ragged": ("T(N) X, int64(R) I", "O(r) *=! X(p) where p in I(r):I(r+1)", "O", torch.tensor([0, 3])),
+    "scattered": ("T(N) X, int64(N) I", "O(I(n)) *=! X(n)", "T(1) O", torch.tensor([0, 0, 0])),
+}
+
+
+@pytest.mark.parametrize("name", UNORDERED_PRODUCTS)
+@pytest.mark.parametrize(("dtype", "far"), [(torch.float, 1e30), (torch.double, 1e300)])
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_a_product_in_any_order_gives_the_other_factors_at_the_ends_of_the_range(
+    name: str, dtype: torch.dtype, far: float, device: str
+) -> None:
+    parameters, body, output, places = UNORDERED_PRODUCTS[name]
+    f = function(parameters, body, output, device)
+    for values in [
+        [1 / far, -(far**-0.7), 2],
+        [far, far**0.7, -2],
+        [1 / far, 1e-14 if far < 1e100 else 1e-20, far],
+        [math.inf, -2, 3],
+        [-math.inf, math.inf, 3],
+        [math.inf, 0, 3],
+        [math.nan, 2, 3],
+        [0, far, far],
+        [0, 0, 3],
+    ]:
+        x = torch.tensor(values, dtype=dtype)
+        (actual,) = gradients(f, x, places)
+        torch.testing.assert_close(
+            actual, x.roll(1) * x.roll(2), rtol=1e-6 if far < 1e100 else 1e-12, atol=0, equal_nan=True
+        )
+
+
+@pytest.mark.parametrize("name", UNORDERED_PRODUCTS)
+def test_a_product_in_any_order_has_its_third_derivative_at_three_zeros(name: str) -> None:
+    parameters, body, output, places = UNORDERED_PRODUCTS[name]
+    (x,) = learning(torch.zeros(3))
+    y = function(parameters, body, output)(x, places)[0]
+    for k in range(3):
+        y = torch.autograd.grad(y, x, create_graph=k < 2)[0][k]
+    assert y.item() == 1
+
+
 def test_detach_holds_in_every_order() -> None:
     x = real(3)
     hessian = torch.func.hessian(function("T(N) X", "O +=! X(i) * X(i) * detach(X(i))"))(x)
