@@ -7,7 +7,7 @@ add_library(tc_polyhedral STATIC
   dataflow/updates.cpp
   dependences/distances.cpp dependences/recurrence.cpp
   loops/phases.cpp loops/pinning.cpp loops/unrolling.cpp orders/keys.cpp orders/places.cpp orders/sorting.cpp
-  gradient/cycles.cpp gradient/gaps.cpp gradient/log_sums.cpp
+  gradient/cycles.cpp gradient/gaps.cpp gradient/gathers.cpp gradient/log_sums.cpp
   gradient/reverse.cpp gradient/saving.cpp gradient/shares.cpp gradient/symmetries.cpp
   gradient/transpose.cpp gradient/versions.cpp gradient/writer.cpp
   ranges/bindings.cpp ranges/derived_call.cpp ranges/draft.cpp ranges/elaborate.cpp ranges/exactness.cpp ranges/inference.cpp

@@ -16,6 +16,7 @@
 #include "polyhedral/dataflow/flow.h"
 #include "polyhedral/gradient/cycles.h"
 #include "polyhedral/gradient/gaps.h"
+#include "polyhedral/gradient/gathers.h"
 #include "polyhedral/gradient/shares.h"
 #include "polyhedral/gradient/symmetries.h"
 #include "polyhedral/gradient/transpose.h"
@@ -25,6 +26,14 @@ namespace {
 
 using dsl::Adjoint;
 
+/// A read whose subscripts come from data, and the gradient by it.
+struct Gather {
+  std::vector<Expr> points;
+  Expr read;
+  Adjoint adjoint;
+  bool has_gaps = false;
+};
+
 /// The gradient by one tensor, while its readers add to it.
 struct Gradient {
   std::vector<Expr> parts;  ///< In terms of the tensor's `element_variables`.
@@ -32,6 +41,7 @@ struct Gradient {
   std::vector<size_t> twins;
   Expr reach = dsl::make_boolean(false);  ///< The elements that are certainly no gaps.
   Expr total;                             ///< The sum of the parts, once all are there.
+  std::vector<Gather> gathers;            ///< Those that take few of the elements. They are in no part yet.
 };
 
 /// An expression that is evaluated at some points, and the gradient by it.
@@ -56,7 +66,7 @@ Expr factored_sum(const Expr& left, const Expr& right) {
 class Reverser {
  public:
   Reverser(Writer& writer, const Versions& versions, Use use)
-      : writer_(writer), versions_(versions), use_(use) {}
+      : writer_(writer), versions_(versions), use_(use), gathers_(writer, versions) {}
 
   std::vector<TensorId> run(const std::vector<Seed>& seeds, const std::vector<TensorId>& inputs) {
     for (const TensorId input : inputs) mark_varying(input);
@@ -229,6 +239,7 @@ class Reverser {
       return;
     }
     writer_.place = version.statement.place;
+    if (undo_gathers(version)) return;
     const Shares shares = shares_in(writer_, version);
     Gradient& gradient = gradients_.at(version.tensor);
     gradient.total =
@@ -255,6 +266,45 @@ class Reverser {
     writer_.narrow_type = version.operand_type;
     descend(site, sources, version);
     writer_.narrow_type.reset();
+  }
+
+  /// Gathers of the same elements become one, or each fork in the statements would double their number.
+  void add_gather(const Gather& gather) {
+    std::vector<Gather>& gathers = gradients_[gather.read->id].gathers;
+    const auto same = std::ranges::find_if(gathers, [&](const Gather& other) {
+      return other.read == gather.read && other.points == gather.points;
+    });
+    if (same == gathers.end()) return gathers.push_back(gather);
+    same->adjoint = {{}, simplify(make_apply(Op::add, {same->adjoint.or_zero(), gather.adjoint.or_zero()}))};
+    same->has_gaps = true;
+  }
+
+  /// Undoes `version` at just the gathered elements, if no others have a gradient. Else it gives false, and
+  /// the gathers become parts.
+  bool undo_gathers(const Version& version) {
+    const bool is_all = gradients_.at(version.tensor).parts.empty();
+    std::set<TensorId> sources = version.sources();
+    std::erase_if(sources, [&](TensorId source) { return !varying_.contains(source); });
+    for (const Gather& gather : std::exchange(gradients_.at(version.tensor).gathers, {})) {
+      if (is_all) {
+        descend(site_of(version, gather), sources, version);
+      } else {
+        add_part(gather.read,
+                 transpose(writer_, name_for(version.tensor), gather.points, gather.read, gather.adjoint));
+      }
+    }
+    return is_all;
+  }
+
+  /// The statement of `version`, at the elements that `gather` takes.
+  Site site_of(const Version& version, const Gather& gather) {
+    const Gathered terms = gathers_.terms_of(gather.points, gather.read);
+    const Expr gradient = simplify(
+        writer_.tabulate(name_for(version.tensor), gather.points, simplify(gather.adjoint.or_zero())));
+    Site site{gather.points, terms.value, {gather.adjoint.conditions, gradient}, gradient, gather.has_gaps};
+    site.points.insert(site.points.end(), terms.summed.begin(), terms.summed.end());
+    site.adjoint.conditions.push_back(terms.condition);
+    return site;
   }
 
   /// `value`, which is in terms of the version's elements, at a point of its statement.
@@ -317,8 +367,14 @@ class Reverser {
       const Expr& node = reached.node;
       Adjoint adjoint = simplified(reached.adjoint);
       if (is_false(all_of(adjoint.conditions))) continue;
+      for (Expr& condition : adjoint.conditions) condition = gathers_.recomputed(site.points, condition);
+      adjoint.value = gathers_.recomputed(site.points, adjoint.value);
       if (site.has_gaps && site.gradient) adjoint.value = guarded(adjoint.value, site.gradient);
       if (node->kind == Kind::read) {
+        if (gathers_.is_sparse(site.points, node)) {
+          add_gather({site.points, node, adjoint, site.has_gaps});
+          continue;
+        }
         const Part part = transpose(writer_, name_for(node->id), site.points, node, adjoint);
         note_sum(part.adjoint.value, owner);
         add_part(node, {part.adjoint, site.has_gaps ? dsl::make_boolean(false) : part.reach});
@@ -419,12 +475,19 @@ class Reverser {
     });
   }
 
+  /// A sum that was undone only at gathered elements has none.
+  [[nodiscard]] bool have_totals(const std::vector<Proportion>& proportions) const {
+    return std::ranges::all_of(proportions, [&](const Proportion& proportion) {
+      return gradients_.at(proportion.sum).total != nullptr;
+    });
+  }
+
   /// Adds all that `tensor` gets through the version at `reader`, if later sums give that more cheaply.
   bool exchange_sums(TensorId tensor, size_t reader) {
     // The reader may be as small as the tensor, as in `Inverse(i) = 1 / Sum(i)`.
     if (!is_broadcast(tensor) && !is_broadcast(versions_.all()[reader].tensor)) return false;
     const auto proportions = proportions_to(writer_, versions_, tensor, reader, bearings());
-    if (!proportions) return false;
+    if (!proportions || !have_totals(*proportions)) return false;
     for (const Proportion& proportion : *proportions) add_proportion(proportion);
     return true;
   }
@@ -433,7 +496,7 @@ class Reverser {
   bool exchange_sums(const Expr& part, const std::set<TensorId>& sources, const Version& owner) {
     const auto reader = static_cast<size_t>(&owner - versions_.all().data());
     const auto proportions = proportions_to(writer_, versions_, part, reader, bearings());
-    if (!proportions) return false;
+    if (!proportions || !have_totals(*proportions)) return false;
     // These sums are no part of the owner's product.
     const std::optional<Type> narrow_type = std::exchange(writer_.narrow_type, std::nullopt);
     for (const Proportion& proportion : *proportions) {
@@ -480,6 +543,7 @@ class Reverser {
   Writer& writer_;
   const Versions& versions_;
   Use use_;
+  Gathers gathers_;
   std::set<TensorId> varying_;  ///< The floating tensors that depend on the inputs, and have elements.
   std::set<TensorId> results_;
   std::map<TensorId, Type> rounded_;        ///< The gradients that have been cast to a 16-bit type.

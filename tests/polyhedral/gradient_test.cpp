@@ -217,5 +217,19 @@ TEST_P(Gradients, StayScansWhereStepsAreUnused) {
   EXPECT_EQ(std::ranges::count(gradient, 0), 1000);
 }
 
+TEST_P(Gradients, VisitOnlyTheWinnersOfTopk) {
+  for (const std::string score :
+       {"S(n,m) +=! X(n,d) * Y(m,d)", "Q(n,m) +=! (X(n,d) - Y(m,d)) ** 2  S(n,m) = -Q(n,m)",
+        "Q(n,m) +=! (X(n,d) - Y(m,d)) ** 2  S(n,m) = -sqrt(Q(n,m))"}) {
+    const std::string source = "def best(float(N,D) X, float(M,D) Y) -> (O) { " + score + R"(
+      O, Place = topk(S, 3) }
+      def f(float(N,D) X, float(M,D) Y, float(N,3) dO) -> (dX, dY) { dX, dY = grad(best)(X, Y, dO) })";
+    EXPECT_LE(plan_of({source, {{100'000, 3}, {100'000, 3}, {100'000, 3}}}).temporary_bytes.typical(),
+              32 << 20)
+        << score;
+    EXPECT_TRUE(matches_reference(GetParam(), {source, {{5, 3}, {200, 3}, {5, 3}}})) << score;
+  }
+}
+
 }  // namespace
 }  // namespace tc::test

@@ -382,6 +382,41 @@ def test_a_product_in_any_order_has_its_third_derivative_at_three_zeros(name: st
     assert y.item() == 1
 
 
+@pytest.mark.parametrize(
+    ("body", "scores"),
+    [
+        ("S(n,m) +=! X(n,d) * Y(m,d)", lambda x, y: x @ y.T),
+        (
+            "Q(n,m) +=! square(X(n,d) - Y(m,d))  S(n,m) = -sqrt(Q(n,m))",
+            lambda x, y: -(x[:, None] - y).norm(dim=2),
+        ),
+        (
+            "P(n,m) +=! X(n,d) * Y(m,d)  A(n,m) = sin(P(n,m))  S(n,m) = m < 150 ? A(n,m) + P(n,m) : -9",
+            lambda x, y: ((x @ y.T).sin() + x @ y.T)[:, :150],
+        ),
+        ("P(n,m) +=! X(n,d) * Y(m,d)  S = softmax(P)", lambda x, y: (x @ y.T).softmax(1)),
+        (
+            "P(n,m) +=! X(n,d) * Y(m,d)  Z(n) +=! exp(P(n,m))  S(n,m) = P(n,m) - log(Z(n))",
+            lambda x, y: (x @ y.T).log_softmax(1),
+        ),
+    ],
+    ids=["product", "distance", "fork", "softmax", "log_softmax"],
+)
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+def test_a_few_winners_of_many_have_pytorchs_derivatives(body: str, scores: Any, dtype: torch.dtype) -> None:
+    f = function("T(N,D) X, T(M,D) Y", f"{body}  O, Place = topk(S, 2)")
+    values = real(3, 4, dtype=dtype), real(200, 4, dtype=dtype)
+
+    def two_orders(best: Callable[..., Any]) -> Any:
+        inputs = learning(*values)
+        first = torch.autograd.grad(best(*inputs).sin().sum(), inputs, create_graph=True)
+        return first, torch.autograd.grad(sum(one.square().sum() for one in first), inputs)
+
+    expected = two_orders(lambda x, y: scores(x, y).topk(2).values)
+    torch.testing.assert_close(two_orders(f), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(gradients(lambda *x: f(*x).sin(), *values), expected[0], rtol=1e-4, atol=1e-4)
+
+
 def test_detach_holds_in_every_order() -> None:
     x = real(3)
     hessian = torch.func.hessian(function("T(N) X", "O +=! X(i) * X(i) * detach(X(i))"))(x)
