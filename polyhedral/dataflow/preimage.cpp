@@ -69,8 +69,70 @@ bool invert_window(Preimage& preimage, const dsl::Region& region, const Expr& su
   return true;
 }
 
+/// A subscript that is `(slope * index + start) / divisor + origin`, where the slope follows a size.
+struct Resampling {
+  Expr index;
+  Extent slope;
+  Extent start;
+  Extent divisor = 1;
+  Extent origin;
+
+  /// The least value of the index at which the subscript is at least `element`.
+  [[nodiscard]] Expr first_at(const Expr& element) const {
+    const Expr least = plus(times(plus(element, -origin), divisor), slope - 1 - start);
+    return compute(Op::max, {floor_divide(least, slope), integer(range_of(index).min)});
+  }
+};
+
+std::optional<Resampling> resampling_of(const dsl::Region& region, const Expr& subscript) {
+  const std::vector<Expr> used = used_by(subscript, region.indices);
+  if (used.size() != 1 || !is_true(region.condition) || !dsl::is_affine(subscript)) return std::nullopt;
+  Resampling resampling{.index = used.front(), .origin = origin_of(subscript)};
+  Expr line = plus(subscript, -resampling.origin);
+  if (is_apply(line, Op::divide)) {
+    const std::optional<Extent> divisor = as_extent(line->operands[1]);
+    if (!divisor || !is_surely_at_most(1, *divisor)) return std::nullopt;
+    resampling.divisor = *divisor;
+    line = Expr(line->operands[0]);
+  }
+  const auto bends = [](const Expr& node) { return !node->variables.empty() && node->op != Op::multiply; };
+  const std::optional<Extent> start = as_extent(substitute(line, used, {integer(0)}));
+  const std::optional<Extent> next = as_extent(substitute(line, used, {integer(1)}));
+  if (!start || !next || std::ranges::any_of(dsl::collect({line}, Kind::apply), bends)) return std::nullopt;
+  resampling.start = *start;
+  resampling.slope = *next - *start;
+  if (!resampling.slope.varies() || !decide_at_most(1, resampling.slope)) return std::nullopt;
+  return resampling;
+}
+
+/// Sets the index of a resampling, whose size isl would pin. The points of an element are consecutive, and a
+/// new variable counts them. Gives whether there are any, or null if `subscript` is no resampling.
+Expr invert_resampling(Preimage& preimage, const dsl::Region& region, const Expr& subscript,
+                       const Expr& element, size_t rank) {
+  const std::optional<Resampling> resampling = resampling_of(region, subscript);
+  if (!resampling) return nullptr;
+  const Expr& index = resampling->index;
+  Expr& value = preimage.indices[std::ranges::find(region.indices, index) - region.indices.begin()];
+  if (value) return nullptr;
+  const auto is_point = [&](const Expr& place) {
+    return all_of({at_most(place, integer(range_of(index).max)),
+                   compute(Op::equal, {substitute(subscript, {index}, {place}), element})});
+  };
+  const Expr first = resampling->first_at(element);
+  value = first;
+  if (!decide_at_most(resampling->divisor, resampling->slope)) {
+    const Extent most = ceil_quotient(resampling->divisor, resampling->slope);
+    preimage.variables.push_back(
+        dsl::make_variable(static_cast<int>(rank + preimage.variables.size()), {0, most - 1}));
+    preimage.coordinates.push_back(minus(index, resampling->first_at(subscript)));
+    value = plus(first, preimage.variables.back());
+    preimage.is_point = all_of({preimage.is_point, is_point(value)});
+  }
+  return is_point(first);
+}
+
 /// The common cases, without isl: each subscript is a constant, a shift or a mirror image of its own index,
-/// or a strided window.
+/// a strided window or a resampling.
 std::optional<Preimage> invert_shifts(const dsl::Region& region, const std::vector<Expr>& element) {
   Preimage preimage{.indices = std::vector<Expr>(region.indices.size()), .is_point = dsl::make_boolean(true)};
   std::vector<Expr> conditions;
@@ -81,6 +143,14 @@ std::optional<Preimage> invert_shifts(const dsl::Region& region, const std::vect
     const IndexRange values = ends_of(subscript);
     conditions.push_back(in_range(plus(element[d], -values.min), values.size()));
     if (sum.terms.empty() || invert_window(preimage, region, subscript, element[d], element.size())) continue;
+    Expr is_hit = invert_resampling(preimage, region, subscript, element[d], element.size());
+    if (!is_hit)  // It may be a mirror image.
+      is_hit =
+          invert_resampling(preimage, region, times(subscript, -1), times(element[d], -1), element.size());
+    if (is_hit) {
+      conditions.push_back(is_hit);
+      continue;
+    }
     const auto index = std::ranges::find(region.indices, sum.terms[0].atom);
     if (sum.terms.size() > 1 || std::abs(sum.terms[0].coefficient) != 1 || index == region.indices.end())
       return std::nullopt;

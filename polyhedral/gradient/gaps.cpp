@@ -6,6 +6,7 @@
 #include "dsl/algebra/simplify.h"
 #include "dsl/algebra/uniform.h"
 #include "dsl/guard.h"
+#include "dsl/statement.h"
 #include "polyhedral/sets/index_space.h"
 #include "polyhedral/sets/questions.h"
 #include "polyhedral/sets/watchdog.h"
@@ -14,7 +15,9 @@ namespace tc::polyhedral {
 
 Expr reach_of(const std::vector<Expr>& conditions) {
   const Expr all = simplify(all_of(conditions));
-  const bool is_affine = dsl::collect({all}, Kind::read).empty() && !dsl::guard_of(all).is_opaque;
+  // isl would pin a size that scales an index.
+  const bool is_affine =
+      dsl::collect({all}, Kind::read).empty() && !dsl::guard_of(all).is_opaque && !dsl::scales_by_size(all);
   return is_affine ? all : dsl::make_boolean(false);
 }
 

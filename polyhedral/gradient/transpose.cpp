@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "dsl/algebra/floating.h"
 #include "dsl/algebra/linear.h"
 #include "dsl/algebra/rewrite.h"
 #include "dsl/algebra/simplify.h"
+#include "dsl/ends.h"
+#include "dsl/statement.h"
 #include "polyhedral/dataflow/flow.h"
 #include "polyhedral/dataflow/preimage.h"
 #include "polyhedral/gradient/gaps.h"
@@ -49,6 +52,23 @@ bool is_diagonal(const Expr& read) {
          std::ssize(read->variables) < std::ranges::count_if(read->operands, moves);
 }
 
+/// The terms of subscript `d` of `read` that walk a window beside a resampled place, as `k` in `i*N/7 + k`.
+/// Without them, the subscript can be inverted for any `N`.
+Expr taps_of(const Expr& read, size_t d) {
+  const auto is_resampled = [](const Sum::Term& term) {
+    return is_apply(term.atom, Op::divide) && dsl::scales_by_size(term.atom->operands[0]);
+  };
+  Sum taps{as_sum(read->operands[d]).terms};
+  if (std::ranges::none_of(taps.terms, is_resampled)) return integer(0);
+  std::erase_if(taps.terms, [&](const Sum::Term& term) {
+    if (term.atom->kind != Kind::variable) return true;
+    std::vector<Expr> rest = read->operands;
+    rest[d] = minus(rest[d], times(term.atom, term.coefficient));
+    return std::ranges::any_of(rest, [&](const Expr& subscript) { return dsl::uses(subscript, term.atom); });
+  });
+  return from_sum(taps);
+}
+
 TensorId scatter_to_elements(Writer& writer, std::string name, const std::vector<Expr>& points,
                              const Expr& read, const dsl::Adjoint& adjoint) {
   const TensorId tensor = writer.add_tensor(std::move(name), read->type, writer.shape_of(read->id));
@@ -77,15 +97,23 @@ std::optional<PendingSum> gather_at_element(const Writer& writer, const std::vec
   const std::vector<Expr> element = element_variables(shape);
   dsl::Region region{.condition = dsl::make_boolean(true), .subscripts = read->operands};
   std::vector<size_t> from_data;
+  std::vector<Expr> shifts(shape.size(), integer(0));  // From an element to where its window's last tap is.
   for (size_t d = 0; d < shape.size(); ++d) {
-    if (dsl::is_affine(region.subscripts[d])) continue;
+    if (dsl::is_affine(region.subscripts[d])) {
+      const Expr taps = taps_of(read, d);
+      if (taps->variables.empty()) continue;
+      shifts[d] = minus(integer(ends_of(taps).max), taps);
+      region.subscripts[d] = plus(region.subscripts[d], shifts[d]);
+      shape[d] += ends_of(taps).size() - 1;
+      continue;
+    }
     from_data.push_back(d);
     region.subscripts[d] = integer(0);
     shape[d] = 1;
   }
   const Expr affine_part = dsl::with_operands(read, region.subscripts);
   region.indices = used_by(affine_part, points);
-  const Preimage preimage = invert(region, shape);
+  Preimage preimage = invert(region, shape);
 
   PendingSum sum{preimage.variables};
   std::vector<Expr> indices = region.indices;
@@ -99,6 +127,13 @@ std::optional<PendingSum> gather_at_element(const Writer& writer, const std::vec
   }
   if (!from_data.empty() && !sum.summed.empty()) return std::nullopt;
 
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shifts[d]->variables.empty()) continue;
+    const std::vector<Expr> last{element_variables(shape)[d]};
+    const std::vector<Expr> place{plus(simplify(element[d]), substitute(shifts[d], indices, values))};
+    values = substitute(values, last, place);
+    for (Expr* test : {&preimage.is_covered, &preimage.is_point}) *test = substitute(*test, last, place);
+  }
   sum.terms = {substitute(adjoint.conditions, indices, values), substitute(adjoint.value, indices, values)};
   sum.terms.conditions.push_back(preimage.is_covered);
   for (const size_t d : from_data)

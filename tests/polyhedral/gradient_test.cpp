@@ -231,5 +231,20 @@ TEST_P(Gradients, VisitOnlyTheWinnersOfTopk) {
   }
 }
 
+TEST_P(Gradients, FollowASizeThatScalesASubscript) {
+  for (const std::string body :
+       {"O(i) = X(i*N/7) where i in 0:7", "Y(n) = sqrt(X(n))  O(i) = Y((2*i+1)*N/14) where i in 0:7",
+        "O(i) = X(N-1 - i*(N-1)/6) where i in 0:7",
+        "O(i) +=! pad(X(i*N/7 + k), 0) * k where i in 0:7, k in -2:4",
+        "O(i) = X(i*N/100) where i in 0:100"}) {
+    const std::string source = "def resize(float(N) X) -> (O) { " + body + R"( }
+      def loss(float(N) X) -> (L) { O = resize(X)  L +=! O(i) * (i + 1) }
+      def f(float(N) X) -> (dX) { dX = grad(loss)(X, 1) })";
+    EXPECT_TRUE(
+        matches_as_sizes_change(GetParam(), {source, {{21}}}, {{{33}}, {{17}}, {{41}}, {{29}}, {{63}}}))
+        << body;
+  }
+}
+
 }  // namespace
 }  // namespace tc::test
