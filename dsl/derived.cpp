@@ -244,7 +244,7 @@ DerivedName parse_derived(std::string_view name) {
   int batches = 0;
   for (size_t at = text.find("vmap("); at != std::string::npos; at = text.find("vmap(", at + 1)) ++batches;
   if (batches > kMaxBatches) throw ArgumentError(fmt::format("`vmap` is nested over {} times", kMaxBatches));
-  if (std::ranges::count(text, '(') - batches > kMaxOrder)
+  if (std::ranges::count(text, '(') - batches - static_cast<int>(kind == DerivedKind::forward) > kMaxOrder)
     throw ArgumentError(fmt::format("derivatives pass the limit of order {}", kMaxOrder));
   std::vector<std::string> words(1);
   int depth = 0;

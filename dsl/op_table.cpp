@@ -130,9 +130,11 @@ Slopes of_cbrt(const Point& p) { return {1 / (3 * p.f * p.f)}; }
 Slopes of_rcbrt(const Point& p) { return {-p.f / (3 * p.x)}; }
 Slopes of_scaling(const Point& p) { return {of(Op::ldexp, 1, p.y), 0}; }
 
+/// 0 at the origin, as in PyTorch.
 Slopes of_atan2(const Point& p) {
   const Quantity inverse = of(Op::rhypot, p.x, p.y);
-  return {p.y * inverse * inverse, -p.x * inverse * inverse};
+  const Quantity is_origin = of(Op::logical_and, p.x == 0, p.y == 0);
+  return {choose(is_origin, 0, p.y * inverse * inverse), choose(is_origin, 0, -p.x * inverse * inverse)};
 }
 
 /// `pow(x, 0)` and, for a positive `y`, `pow(0, y)` are constant, where the formulas would give NaN.

@@ -417,6 +417,24 @@ def test_a_few_winners_of_many_have_pytorchs_derivatives(body: str, scores: Any,
     torch.testing.assert_close(gradients(lambda *x: f(*x).sin(), *values), expected[0], rtol=1e-4, atol=1e-4)
 
 
+def test_an_angle_has_no_slope_at_the_origin() -> None:
+    z = torch.tensor([0, 1 + 2j, 1j], requires_grad=True)
+    angle = tc.define("def f(complex64(N) Z) -> (O) { O(i) = angle(Z(i)) }", device="reference").f
+    torch.testing.assert_close(*(torch.autograd.grad(f(z).sum(), z) for f in (angle, torch.angle)))
+    atan2 = function("T(N) Y, T(N) X", "O(i) = atan2(Y(i), X(i))")
+    torch.testing.assert_close(*(gradients(f, z.imag, z.real) for f in (atan2, torch.atan2)))
+
+
+def test_autograd_reaches_the_limit_of_order() -> None:
+    (x,) = learning(real(1))
+    y = function("T(N) X", "O(i) = exp(X(i))")(x)
+    for _ in range(8):
+        (y,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    torch.testing.assert_close(y, x.exp())
+    with pytest.raises(tc.ArgumentError, match="limit of order 8"):
+        torch.autograd.grad(y.sum(), x)
+
+
 def test_detach_holds_in_every_order() -> None:
     x = real(3)
     hessian = torch.func.hessian(function("T(N) X", "O +=! X(i) * X(i) * detach(X(i))"))(x)
