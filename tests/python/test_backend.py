@@ -38,8 +38,8 @@ def step(function: Callable[..., Any], *values: Any) -> list[Any]:
     seeds = [
         torch.arange(one.numel(), device=one.device).cos().view(one.shape).to(one.dtype) for one in learning
     ]
-    wanted = [leaf for leaf in leaves if leaf.requires_grad]
-    gradients = torch.autograd.grad(learning, wanted, seeds, materialize_grads=True) if learning else []
+    wanted = [leaf for leaf in leaves if leaf.requires_grad and leaf.numel() > 0]
+    gradients = torch.autograd.grad(learning, wanted, seeds, allow_unused=True) if learning else []
     strides = [
         [s for s, extent in zip(one.stride(), one.shape, strict=True) if extent > 1] for one in results
     ]
