@@ -228,6 +228,17 @@ TEST_P(Sweeps, ApplyScalarsLateOnlyWhereThatIsHarmless) {
   }
 }
 
+TEST_P(Sweeps, AddATransposedMatrixToANarrowResult) {
+  const Example example = swept({R"(def f<T>(T(N,D) A, T(D,M) B, T(M,N) C) -> (O) {
+      S(i,j) +=! A(i,k) * B(k,j)
+      O(i,j) = S(i,j) + C(j,i) })",
+                                 inputs_of({{128, 64}, {64, 128}, {128, 128}}),
+                                 {},
+                                 false,
+                                 kRounding});
+  EXPECT_TRUE(matches_reference(GetParam(), with("stage_pairs", example)));
+}
+
 TEST_P(Sweeps, KeepAnInfinityInALogSumExp) {
   constexpr int64_t kColumns = 700;
   const Tensor bias = random_between(-2, 2, Type::float32, {5, kColumns});

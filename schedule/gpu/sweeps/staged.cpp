@@ -43,7 +43,9 @@ Staged::Staged(const Group& group, const Points& points, const Expr& step) : gro
     nodes_.push_back(walk.sweep.pair_reads[parcel.product].value);
     const Expr offset = tile.shape.is_transposed ? tile.shape.offset_of(points.row_place, points.place)
                                                  : tile.shape.offset_of(points.place, points.row_place);
-    loads_.push_back(tile.shape.is_transposed && !walk.layout.has_runs &&
+    // Words hold a thread's plain columns. A result is computed after the threads have exchanged theirs.
+    const bool has_plain_columns = !walk.layout.has_runs && (walk.sweep.reduces() || !walk.layout.exchanges);
+    loads_.push_back(tile.shape.is_transposed && has_plain_columns &&
                              group.feeds.type_of_pairs() == Type::bfloat16
                          ? load_in_words(group, points, tile)
                          : walk.emitter.load(tile.array, plus(tile.start, offset)));
