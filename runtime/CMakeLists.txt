@@ -25,7 +25,7 @@ add_library(tc_runtime STATIC
   cpu/cpu_device.cpp cpu/thread_pool.cpp
   cuda/block_cache.cpp cuda/cublas.cpp cuda/cuda_device.cpp cuda/cuda_executable.cpp cuda/cufft.cpp cuda/driver.cpp
   cuda/fault_board.cpp cuda/graph_timer.cpp cuda/memory_pool.cpp cuda/side_streams.cpp
-  emulator/emulator_device.cpp emulator/fibers.cpp emulator/grid.cpp emulator/libraries.cpp
+  emulator/backlog.cpp emulator/emulator_device.cpp emulator/fibers.cpp emulator/grid.cpp emulator/libraries.cpp
   system/cleanup.cpp system/files.cpp system/parallel.cpp system/shared_library.cpp)
 target_include_directories(tc_runtime SYSTEM PRIVATE ${TC_CUDA_INCLUDE_DIR})
 target_link_libraries(tc_runtime PUBLIC tc_plan

@@ -71,7 +71,8 @@ class Device {
 /// Ways to expose faults in kernels that would be silent on the host. The emulator always reports a barrier
 /// or shuffle that not all its threads reach, and its shared memory always starts out poisoned.
 struct HostChecks {
-  bool runs_backwards = false;  ///< Takes blocks, threads and tasks from last to first.
+  /// Takes blocks, threads and tasks from last to first, and does asynchronous work as late as it may.
+  bool runs_backwards = false;
   /// Builds kernels with UBSan, which also traps a misaligned vector, and with AddressSanitizer if the
   /// process has its run time (link with `-fsanitize=address`, or preload it). A finding ends the process.
   bool sanitizes = false;

@@ -18,6 +18,11 @@ struct tc_host_barrier {
   void settle() {
     if (pending == 0 && pending_vectors == 0) *this = {count, count, 0, parity ^ 1};
   }
+
+  /// Of the copies that a phase waits for.
+  unsigned queue(int phase) const {
+    return tc_host_queue(tc_host_work::phases, 2 * tc_shared_address(this) + phase);
+  }
 };
 #endif
 
@@ -49,6 +54,9 @@ template <class Word>
 TC_INLINE void tc_end_phase_after_copies(Word* barrier) {
 #ifdef __CUDA_ARCH__
   asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(tc_shared_address(barrier)) : "memory");
+#else
+  const auto& state = *reinterpret_cast<tc_host_barrier*>(barrier);
+  tc_host_hand_over(tc_host_queue(tc_host_work::copies), state.queue(state.parity));
 #endif
   tc_end_phase(barrier);
 }
@@ -72,7 +80,9 @@ TC_INLINE void tc_await_phase(Word* barrier, int parity) {
       "r"(parity)
       : "memory");
 #else
-  tc_host_await_change(&reinterpret_cast<tc_host_barrier*>(barrier)->parity, parity);
+  const auto& state = *reinterpret_cast<tc_host_barrier*>(barrier);
+  tc_host_await_change(&state.parity, parity);
+  tc_host_finish(state.queue(parity));
 #endif
 }
 
@@ -85,7 +95,10 @@ TC_INLINE void tc_start_adding(T* to, const T* from, unsigned bytes) {
       "r"(tc_shared_address(from)), "r"(bytes)
       : "memory");
 #else
-  for (unsigned k = 0; k < bytes / sizeof(T); ++k) atomicAdd(to + k, from[k]);
+  tc_host_start(tc_host_queue(tc_host_work::additions), [=] {
+    for (unsigned k = 0; k < bytes / sizeof(T); ++k) atomicAdd(to + k, from[k]);
+  });
+  tc_host_commit(tc_host_queue(tc_host_work::additions));
 #endif
 }
 
@@ -93,6 +106,8 @@ template <int = 0>
 TC_INLINE void tc_await_adding() {
 #ifdef __CUDA_ARCH__
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+#else
+  tc_host_finish(tc_host_queue(tc_host_work::additions));
 #endif
 }
 
@@ -118,7 +133,12 @@ TC_INLINE void tc_copy_box(Element* to, Word* barrier, const tc_tensor_map* map,
   }
 #else
   auto& state = *reinterpret_cast<tc_host_barrier*>(barrier);
-  state.pending_vectors -= tc_host_copy_box(tc_shared_address(to), map, at) / 16;
+  const auto host = tc_host_load<tc::runtime::HostTensorMap>(map);
+  const int bytes = 2 * tc_host_box_size(host);
+  tc_host_start_copy(state.queue(state.parity), to, bytes,
+                     [=] { tc_host_copy_box(tc_shared_address(to), host, at); });
+  tc_host_commit(state.queue(state.parity));
+  state.pending_vectors -= bytes / 16;
   state.settle();
 #endif
 }

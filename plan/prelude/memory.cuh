@@ -95,8 +95,15 @@ TC_INLINE void tc_copy(Shared* shared, const T* global, bool is_present) {
                  "n"(kBytes));
   }
 #else
-  tc_store_vector<N>(reinterpret_cast<T*>(shared),
-                     is_present ? tc_load_vector<N>(global) : tc_vector<T, N>{});
+  const auto copy = [=] {
+    tc_store_vector<N>(reinterpret_cast<T*>(shared),
+                       is_present ? tc_load_vector<N>(global) : tc_vector<T, N>{});
+  };
+#ifdef __CUDA_ARCH__
+  copy();
+#else
+  tc_host_start_copy(tc_host_queue(tc_host_work::copies), shared, N * sizeof(T), copy);
+#endif
 #endif
 }
 
@@ -112,6 +119,8 @@ TC_INLINE void tc_prefetch([[maybe_unused]] const T* address) {
 TC_INLINE void tc_commit_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;");
+#elif !defined(__CUDA_ARCH__)
+  tc_host_commit(tc_host_queue(tc_host_work::copies));
 #endif
 }
 
@@ -120,6 +129,8 @@ template <int kPending>
 TC_INLINE void tc_await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#elif !defined(__CUDA_ARCH__)
+  tc_host_finish(tc_host_queue(tc_host_work::copies), kPending);
 #endif
 }
 

@@ -41,6 +41,8 @@ template <int = 0>
 TC_INLINE void tc_commit_products() {
 #ifdef __CUDA_ARCH__
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+#else
+  tc_host_commit(tc_host_queue(tc_host_work::products));
 #endif
 }
 
@@ -49,6 +51,7 @@ TC_INLINE void tc_await_products() {
 #ifdef __CUDA_ARCH__
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 #else
+  tc_host_finish(tc_host_queue(tc_host_work::products), kPending);
   __syncwarp();
 #endif
 }
@@ -97,41 +100,50 @@ TC_INLINE void tc_host_terms(float (&terms)[16], int own, unsigned long long des
   }
 }
 
+// Each gives a function that reads one of this thread's two rows of the left factor.
+// Only registers are read at once.
 template <class Element, bool kTransposed>
-TC_INLINE void tc_host_rows(float (&rows)[2][16], unsigned long long descriptor) {
-  for (int r = 0; r < 2; ++r)
-    tc_host_terms<Element, kTransposed>(rows[r], threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + 8 * r,
+TC_INLINE auto tc_host_left(unsigned long long descriptor) {
+  return [=](int r, float(&terms)[16]) {
+    tc_host_terms<Element, kTransposed>(terms, threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + 8 * r,
                                         descriptor);
+  };
 }
 
 template <class Element, bool>
-TC_INLINE void tc_host_rows(float (&rows)[2][16], unsigned a, unsigned b, unsigned c, unsigned d) {
+TC_INLINE auto tc_host_left(unsigned a, unsigned b, unsigned c, unsigned d) {
+  unsigned short rows[2][16];
   for (int half = 0; half < 2; ++half) {
     const unsigned long long* all =
         tc_host_exchange(~0U, (half == 0 ? a : c) | 1ULL * (half == 0 ? b : d) << 32);
     for (int k = 0; k < 16; ++k) {
-      const auto bits =
+      rows[k / 8][8 * half + k % 8] =
           static_cast<unsigned short>(all[threadIdx.x % 32 / 4 * 4 + k % 8 / 2] >> (k / 8 * 32 + k % 2 * 16));
-      rows[k / 8][8 * half + k % 8] = tc_widen(Element{bits});
     }
   }
+  return [=](int r, float(&terms)[16]) {
+    for (int k = 0; k < 16; ++k) terms[k] = tc_widen(Element{rows[r][k]});
+  };
 }
 
 template <class Element, int kColumns, int kLeftTransposed, int kRightTransposed, class... Left>
 static void tc_wgmma(tc_product_shape<Element, kColumns, kLeftTransposed, kRightTransposed>, float* totals,
                      int adds, unsigned long long right, Left... left) {
-  float rows[2][16];
-  tc_host_rows<Element, kLeftTransposed>(rows, left...);
-  for (int q = 0; q < kColumns / 4; ++q) {
-    float column[16];
-    tc_host_terms<Element, kRightTransposed>(column, q / 2 * 8 + threadIdx.x % 4 * 2 + q % 2, right);
-    for (int r = 0; r < 2; ++r) {
-      float& total = totals[q / 2 * 4 + 2 * r + q % 2];
-      double sum = adds != 0 ? total : 0;
-      for (int k = 0; k < 16; ++k) sum += static_cast<double>(rows[r][k]) * column[k];
-      total = static_cast<float>(sum);
+  const auto read_row = tc_host_left<Element, kLeftTransposed>(left...);
+  tc_host_start(tc_host_queue(tc_host_work::products), [=] {
+    float rows[2][16];
+    for (int r = 0; r < 2; ++r) read_row(r, rows[r]);
+    for (int q = 0; q < kColumns / 4; ++q) {
+      float column[16];
+      tc_host_terms<Element, kRightTransposed>(column, q / 2 * 8 + threadIdx.x % 4 * 2 + q % 2, right);
+      for (int r = 0; r < 2; ++r) {
+        float& total = totals[q / 2 * 4 + 2 * r + q % 2];
+        double sum = adds != 0 ? total : 0;
+        for (int k = 0; k < 16; ++k) sum += static_cast<double>(rows[r][k]) * column[k];
+        total = static_cast<float>(sum);
+      }
     }
-  }
+  });
 }
 #endif
 

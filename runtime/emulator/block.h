@@ -19,10 +19,31 @@ class Meetings {
   ~Meetings() = default;
 };
 
+/// Holds back the copies and products that threads have started, until a thread waits for them.
+class Backlog {
+ public:
+  struct Job {
+    void (*run)(const void* state);
+    unsigned long long state[20];  // NOLINT(modernize-avoid-c-arrays): nothing is included.
+  };
+
+  virtual void add(unsigned queue, const Job& job) = 0;
+  /// Makes a group of the jobs since the last one.
+  virtual void commit(unsigned queue) = 0;
+  /// Does the jobs of all groups but the last `pending`.
+  virtual void finish(unsigned queue, int pending) = 0;
+  /// Moves all jobs, and commits them.
+  virtual void hand_over(unsigned from, unsigned to) = 0;
+
+ protected:
+  ~Backlog() = default;
+};
+
 struct Block {
   void** parameters;
   char* shared;
   Meetings* meetings;
+  Backlog* backlog;  ///< Null if all work is done as soon as it starts.
   unsigned index;
   unsigned count;
   unsigned threads;

@@ -10,6 +10,7 @@
 
 #include "dsl/interruption.h"
 #include "runtime/device.h"
+#include "runtime/emulator/backlog.h"
 #include "runtime/emulator/fibers.h"
 #include "runtime/system/parallel.h"
 #include "tc/error.h"
@@ -80,9 +81,11 @@ struct Grid {
   void run_block(int64_t index, std::vector<char>& shared, ThreadGroups& groups) const {
     std::ranges::fill(shared, kPoison);
     NoMeetings none;
+    BlockBacklog backlog;
     const Block block = {parameters,
                          shared.data(),
                          &none,
+                         is_reversed ? &backlog : nullptr,
                          static_cast<unsigned>(index),
                          static_cast<unsigned>(blocks),
                          static_cast<unsigned>(kernel.threads)};

@@ -94,17 +94,56 @@ inline unsigned __ballot_sync(unsigned mask, int condition) {
 inline int __any_sync(unsigned mask, int condition) { return __ballot_sync(mask, condition) != 0; }
 inline int __all_sync(unsigned mask, int condition) { return __ballot_sync(mask, !condition) == 0; }
 
+// Asynchronous work. Each thread has a queue for each kind, and each barrier one for each parity.
+
+enum class tc_host_work : unsigned { copies, products, additions, phases };
+
+inline unsigned tc_host_queue(tc_host_work kind, unsigned owner = threadIdx.x) {
+  return 4 * owner + static_cast<unsigned>(kind);
+}
+
+template <class Work>
+void tc_host_start(unsigned queue, Work work) {
+  if (tc_host_block->backlog == nullptr) return work();
+  tc::runtime::Backlog::Job job = {[](const void* state) { (*static_cast<const Work*>(state))(); }, {}};
+  static_assert(sizeof work <= sizeof job.state);
+  __builtin_memcpy(job.state, &work, sizeof work);
+  tc_host_block->backlog->add(queue, job);
+}
+
+/// Until a copy has ended, its target holds neither the old values nor the new.
+template <class Work>
+void tc_host_start_copy(unsigned queue, void* to, unsigned bytes, Work work) {
+  __builtin_memset(to, -1, bytes);
+  tc_host_start(queue, work);
+}
+
+inline void tc_host_commit(unsigned queue) {
+  if (tc_host_block->backlog != nullptr) tc_host_block->backlog->commit(queue);
+}
+
+inline void tc_host_finish(unsigned queue, int pending = 0) {
+  if (tc_host_block->backlog != nullptr) tc_host_block->backlog->finish(queue, pending);
+}
+
+inline void tc_host_hand_over(unsigned from, unsigned to) {
+  if (tc_host_block->backlog != nullptr) tc_host_block->backlog->hand_over(from, to);
+}
+
 // Where a byte of a tile lies, whose rows have `width` elements of 16 bits.
 inline unsigned tc_host_swizzled(unsigned byte, unsigned width) {
   return byte ^ (byte >> 3 & (2 * width - 16));
 }
 
-/// Copies the box at `at` to byte `to` of shared memory, and gives its size in bytes.
-inline unsigned tc_host_copy_box(unsigned to, const void* encoded, const int (&at)[5]) {
-  const auto& map = *static_cast<const tc::runtime::HostTensorMap*>(encoded);
+inline int tc_host_box_size(const tc::runtime::HostTensorMap& map) {
   int count = 1;
   for (const auto& dimension : map.dimensions) count *= dimension.box;
-  for (int k = 0; k < count; ++k) {
+  return count;
+}
+
+/// Copies the box at `at` to byte `to` of shared memory.
+inline void tc_host_copy_box(unsigned to, const tc::runtime::HostTensorMap& map, const int (&at)[5]) {
+  for (int k = 0, count = tc_host_box_size(map); k < count; ++k) {
     long long offset = 0;
     bool is_inside = true;
     for (int d = 0, rest = k; d < 5; rest /= map.dimensions[d++].box) {
@@ -116,7 +155,6 @@ inline unsigned tc_host_copy_box(unsigned to, const void* encoded, const int (&a
     *reinterpret_cast<unsigned short*>(tc_host_shared() + tc_host_swizzled(byte, map.dimensions[0].box)) =
         is_inside ? map.first[offset] : 0;
   }
-  return 2 * count;
 }
 
 // Atomics. Each returns the old value.

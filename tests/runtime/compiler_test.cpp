@@ -130,6 +130,42 @@ TEST(EmulatorChecks, OneOrderOfThreadsExposesAMissingBarrier) {
   EXPECT_THAT(result_of(emulator_device({.runs_backwards = true}), plan, 2), ElementsAre(0, -1));
 }
 
+/// What `x[0]` holds after one thread has run `body` with its asynchronous work done at once, and then late.
+std::vector<int> early_and_late(const std::string& body) {
+  const Plan plan = plan_of("x[1] = 7; __syncwarp();" + body, 1, 1, 1024);
+  return {result_of(emulator_device({}), plan, 2)[0],
+          result_of(emulator_device({.runs_backwards = true}), plan, 2)[0]};
+}
+
+TEST(EmulatorChecks, LateCopiesExposeAMissingWait) {
+  const std::string copy = "*shared = 3; tc_copy<1>(shared, x + 1, true);";
+  const std::string in_group = copy + "tc_commit_copies();";
+  EXPECT_THAT(early_and_late(in_group + "tc_await_copies<0>(); *x = *shared;"), ElementsAre(7, 7));
+  EXPECT_THAT(early_and_late(in_group + "tc_await_copies<1>(); *x = *shared;"), ElementsAre(7, -1));
+  EXPECT_THAT(early_and_late(copy + "tc_await_copies<0>(); *x = *shared;"), ElementsAre(7, -1));
+  const std::string in_phase = "auto* barrier = tc_shared<long long>(8); tc_start_phases(barrier, 1);" + copy;
+  const std::string wait = "tc_await_phase(barrier, 0); *x = *shared;";
+  EXPECT_THAT(early_and_late(in_phase + "tc_end_phase_after_copies(barrier);" + wait), ElementsAre(7, 7));
+  EXPECT_THAT(early_and_late(in_phase + "tc_end_phase(barrier);" + wait), ElementsAre(7, -1));
+}
+
+TEST(EmulatorChecks, LateAdditionsExposeASourceThatIsReusedTooSoon) {
+  const std::string add = "*shared = 3; tc_start_adding(x, shared, 4);";
+  EXPECT_THAT(early_and_late(add + "tc_await_adding(); *shared = 5;"), ElementsAre(3, 3));
+  EXPECT_THAT(early_and_late(add + "*shared = 5; tc_await_adding();"), ElementsAre(3, 5));
+}
+
+TEST(EmulatorChecks, LateProductsExposeTotalsThatAreReadTooSoon) {
+  const std::string product = R"(
+    for (int k = 0; k < 256; ++k) shared[k] = 0x3F803F80;  // Ones.
+    float totals[4] = {};
+    const auto tile = tc_describe_tile(shared, 0, 64);
+    tc_start_product<tc_bfloat16, 8, 0, 0>(totals, false, tile, tile);
+    tc_commit_products();)";
+  EXPECT_THAT(early_and_late(product + "tc_await_products<0>(); *x = *totals;"), ElementsAre(16, 16));
+  EXPECT_THAT(early_and_late(product + "tc_await_products<1>(); *x = *totals;"), ElementsAre(16, 0));
+}
+
 TEST(EmulatorChecks, SharedMemoryIsPoisonedForEachBlock) {
   EXPECT_THAT(result_of(emulator_device({}), plan_of("x[i] = *shared; *shared = 5;", 1, 2, 4), 2),
               ElementsAre(-1, -1));
