@@ -7,9 +7,9 @@ import sys
 
 import pytest
 import torch
-from random_layers import Layer
 
 import tensor_comprehensions as tc
+from random_layers import Layer
 
 
 def step(function, arguments, wanted, slopes):

@@ -1,14 +1,14 @@
 """Random attention and dense layers, each as a definition and as the same formula in PyTorch."""
 
+import itertools
 import math
 import random
 import re
 
 import torch
 
-LETTERS = (
-    "bhgijdekmn"  # PyTorch's side holds every tensor with one dimension for each, of extent 1 if unused.
-)
+# PyTorch's side holds every tensor with one dimension for each, of extent 1 if unused.
+LETTERS = "bhgijdekmn"
 FUNCTIONS = {name: getattr(torch, name) for name in ("exp", "log", "tanh", "sigmoid", "sqrt")}
 FUNCTIONS |= {"max": torch.clamp_min, "INFINITY": math.inf}
 REDUCTIONS = {"+=!": torch.sum, "max=!": torch.amax}
@@ -200,7 +200,7 @@ def dense(layer):
     if layer.chance(0.2):
         squares = layer.reduce("+=!", "k", f"{values} * {values}")
         values = layer.map(f"{values} / sqrt({squares} / {size['k']} + 0.01) * {layer.input('k')}")
-    for inner, outer in zip(columns, columns[1:], strict=False):
+    for inner, outer in itertools.pairwise(columns):
         if layer.chance(0.15):
             values = f"{values} * {layer.input(layer.pick(inner, 'i', rows + inner))}"
         shape = batched + layer.pick(inner + outer, outer + inner)

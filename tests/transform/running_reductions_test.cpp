@@ -125,9 +125,8 @@ TEST_P(OnePass, ALogSumExpKeepsAnInfinity) {
                                                : c == 200 ? NAN
                                                           : 1; }},
                            256);
-  for (const std::string shift :
-       {"isinf(Top(r)) ? 0 : Top(r)", "max(min(Top(r), 1e30), -1e30)", "min(max(Top(r), -1e30), 1e30)",
-        "100 * tanh(Top(r) / 100)"}) {
+  for (const std::string shift : {"isinf(Top(r)) ? 0 : Top(r)", "max(min(Top(r), 1e30), -1e30)",
+                                  "min(max(Top(r), -1e30), 1e30)", "100 * tanh(Top(r) / 100)"}) {
     const Example example{over_rows("Top(r) max=! X(r,c)  Shift(r) = " + shift +
                                     "  S(r) +=! exp(X(r,c) - Shift(r))  O(r) = Shift(r) + log(S(r))"),
                           {x}};
