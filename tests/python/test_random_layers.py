@@ -38,7 +38,8 @@ def faults_of_call(layer, function, wanted, device):
     alone = [alone] if torch.is_tensor(alone) else alone
     results = [*zip(names, ours, theirs, exact, strict=True), *zip(names, alone, theirs, exact, strict=False)]
     for name, mine, peer, right in results:
-        allowed = 3 * distance(peer, right) + 2 * torch.finfo(layer.dtype).eps * right.norm().item()
+        factor = 3 + 30 / right.numel() ** 0.5  # In a few numbers, PyTorch's error may be small by luck.
+        allowed = factor * distance(peer, right) + 2 * torch.finfo(layer.dtype).eps * right.norm().item()
         if not distance(mine, right) <= allowed:
             yield f"{name} is off by {distance(mine, right):.3g}, over {allowed:.3g}, of {right.norm():.3g}"
 
