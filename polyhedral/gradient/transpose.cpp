@@ -52,6 +52,16 @@ bool is_diagonal(const Expr& read) {
          std::ssize(read->variables) < std::ranges::count_if(read->operands, moves);
 }
 
+/// Whether a subscript in `value` divides a sum of several indices, as the inverse of `X(i % 3, i % 5)` does.
+bool is_tangled(const Expr& value) {
+  const auto divides_several = [](const Expr& node) {
+    return node->variables.size() > 1 && (divisor_of(node, Op::divide) || divisor_of(node, Op::modulo));
+  };
+  return std::ranges::any_of(dsl::collect({value}, Kind::read), [&](const Expr& read) {
+    return std::ranges::any_of(dsl::collect(read->operands, Kind::apply), divides_several);
+  });
+}
+
 /// The terms of subscript `d` of `read` that walk a window beside a resampled place, as `k` in `i*N/7 + k`.
 /// Without them, the subscript can be inverted for any `N`.
 Expr taps_of(const Expr& read, size_t d) {
@@ -158,10 +168,16 @@ Part transpose(Writer& writer, std::string name, const std::vector<Expr>& points
     return part;
   }
   const std::optional<PendingSum> sum = gather_at_element(writer, points, read, adjoint);
-  if (sum)
-    return {add_up(writer, std::move(name), element_variables(writer.shape_of(read->id)), *sum), sum->reach};
-  return {{{}, writer.read(scatter_to_elements(writer, std::move(name), points, read, adjoint))},
-          dsl::make_boolean(false)};
+  if (!sum) {
+    return {{{}, writer.read(scatter_to_elements(writer, std::move(name), points, read, adjoint))},
+            dsl::make_boolean(false)};
+  }
+  const std::vector<Expr> element = element_variables(writer.shape_of(read->id));
+  dsl::Adjoint total = add_up(writer, name, element, *sum);
+  // Put into further subscripts, it would be too hard to invert for a higher derivative.
+  if (is_tangled(total.value) && !is_tangled(adjoint.value))
+    total.value = writer.tabulate(std::move(name), element, simplify(total.or_zero()));
+  return {total, sum->reach};
 }
 
 dsl::Adjoint add_up(Writer& writer, std::string name, const std::vector<Expr>& indices,

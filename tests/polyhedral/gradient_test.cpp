@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -244,6 +245,22 @@ TEST_P(Gradients, FollowASizeThatScalesASubscript) {
         matches_as_sizes_change(GetParam(), {source, {{21}}}, {{{33}}, {{17}}, {{41}}, {{29}}, {{63}}}))
         << body;
   }
+}
+
+// The loss is quadratic, so its gradient is linear, and its own derivative in any direction.
+TEST(DerivedDefinitions, NestThroughAWindowReadInAnIrregularOrder) {
+  const Program program = interpreted(R"(
+    def loss(double(43,9) X) -> (L) {
+      Y(i,j) +=! X(i+a,j+b) where a in 0:3, b in 0:3
+      L +=! X(i,j) * Y((2*i+1) % 41, (i+1) % 7)
+    }
+    def slope(double(43,9) X) -> (dX) { dX = grad(loss)(X, 1) })");
+  std::vector<double> values(size_t{43} * 9);
+  std::iota(values.begin(), values.end(), 0);
+  const Tensor x = Tensor::from(values, {43, 9});
+  const std::vector<double> slope = values_of(program["slope"](x)[0]);
+  EXPECT_EQ(slope[10], 5400);
+  EXPECT_EQ(values_of(program["jvp(slope)"](x, x).back()), slope);
 }
 
 }  // namespace
